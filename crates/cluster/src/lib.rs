@@ -1,0 +1,1 @@
+//! Watches, writers and leader election of the stowage scheduler.

@@ -1,0 +1,1 @@
+//! The caches, queue and scheduling cycle of the stowage scheduler.

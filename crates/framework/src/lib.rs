@@ -1,0 +1,1 @@
+//! Plugin traits of the stowage scheduler, and the views that plugins get.

@@ -1,0 +1,1 @@
+//! Compact, immutable Kubernetes objects for the stowage scheduler.

@@ -1,0 +1,1 @@
+//! Manifests in, reports out: the stowage scheduler without a cluster.

@@ -1,0 +1,1 @@
+//! A fast, pluggable Kubernetes pod scheduler that decides as kube-scheduler does.

@@ -1,0 +1,3 @@
+//! The `stowage` binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A real local control plane, and the tests that use it.
