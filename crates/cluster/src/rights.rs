@@ -1,0 +1,95 @@
+//! Checks the account's rights at the start, and names each that is missing.
+//!
+//! One that kube-scheduler needs too fails readiness. Any other holds up only the pods that need it.
+
+mod needs;
+mod rival;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use serde_json::json;
+
+use self::needs::Right;
+pub use self::rival::{Rival, refuse_rival};
+use crate::metrics::Metrics;
+use crate::review::{self, ReviewError};
+use crate::serve::Health;
+
+/// The pause before asking an API server that gave no answer again.
+const RETRY: Duration = Duration::from_secs(2);
+/// The pause before asking again for rights that were missing.
+const RECHECK: Duration = Duration::from_secs(10);
+
+/// The Lease on which leaders are elected.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
+
+/// Logs each missing right once, and keeps readiness current. Ends when none is missing.
+pub async fn verify(client: Client, lease: Option<Lease>, health: Arc<Health>, metrics: Arc<Metrics>) {
+    let needed = needs::all(lease.as_ref());
+    let mut missing = until_answered(|| lacking(&client, &needed)).await;
+    for right in &missing {
+        match right.only_for {
+            None => tracing::error!("missing right: {right}; not ready until it is granted"),
+            Some(feature) => tracing::warn!("missing right: {right}; it is needed only for {feature}"),
+        }
+    }
+    loop {
+        let essential = missing.iter().filter(|right| right.only_for.is_none());
+        health.set_missing_rights(essential.map(Right::to_string).collect());
+        metrics.set_missing_rights(missing.len());
+        if missing.is_empty() {
+            return;
+        }
+        tokio::time::sleep(RECHECK).await;
+        let still = until_answered(|| lacking(&client, &missing)).await;
+        for right in missing.iter().filter(|right| !still.contains(right)) {
+            tracing::info!("right granted: {right}");
+        }
+        missing = still;
+    }
+}
+
+async fn until_answered<T, F: Future<Output = Result<T, ReviewError>>>(ask: impl Fn() -> F) -> T {
+    loop {
+        match ask().await {
+            Ok(answer) => return answer,
+            Err(error) => tracing::debug!(%error, "no answer from the API server"),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+/// Those of `rights` that the account lacks, on resources that the cluster has.
+async fn lacking(client: &Client, rights: &[Right]) -> Result<Vec<Right>, ReviewError> {
+    let mut missing = Vec::new();
+    for right in rights {
+        let status = review::OWN_ACCESS.ask(client, json!({"resourceAttributes": right.attributes()})).await?;
+        if status["allowed"] != true && is_served(client, right).await? {
+            missing.push(right.clone());
+        }
+    }
+    Ok(missing)
+}
+
+async fn is_served(client: &Client, right: &Right) -> Result<bool, ReviewError> {
+    if right.group.is_empty() {
+        return Ok(true);
+    }
+    let Some(group) = review::get(client, &format!("/apis/{}", right.group)).await? else { return Ok(false) };
+    for version in group["versions"].as_array().into_iter().flatten() {
+        let path = format!("/apis/{}", version["groupVersion"].as_str().unwrap_or_default());
+        let list = review::get(client, &path).await?.unwrap_or_default();
+        if list["resources"].as_array().into_iter().flatten().any(|found| found["name"] == right.split().0) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

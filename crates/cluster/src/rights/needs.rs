@@ -1,0 +1,84 @@
+//! The rights that the scheduler uses. `config/deploy` grants these.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use super::Lease;
+
+const WATCH: &[&str] = &["list", "watch"];
+
+/// An API group, resources in it, and the verbs used on each.
+type Rule = (&'static str, &'static [&'static str], &'static [&'static str]);
+
+/// What kube-scheduler needs too.
+const ESSENTIAL: &[Rule] = &[
+    ("", &["nodes", "namespaces", "services", "replicationcontrollers"], WATCH),
+    ("", &["pods"], &["get", "list", "watch", "delete"]),
+    ("", &["pods/binding"], &["create"]),
+    ("", &["pods/status"], &["patch"]),
+    ("", &["persistentvolumes", "persistentvolumeclaims"], &["get", "list", "watch", "update", "patch"]),
+    ("apps", &["replicasets", "statefulsets"], WATCH),
+    ("events.k8s.io", &["events"], &["create", "patch"]),
+    ("policy", &["poddisruptionbudgets"], WATCH),
+    ("storage.k8s.io", &["storageclasses", "csinodes", "csidrivers", "csistoragecapacities"], WATCH),
+];
+
+/// What only one feature needs, or only a recent kube-scheduler's role grants.
+const OPTIONAL: &[(&str, Rule)] = &[("volume limits", ("storage.k8s.io", &["volumeattachments"], WATCH))];
+
+/// One verb on one resource.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Right {
+    verb: &'static str,
+    pub(super) group: &'static str,
+    /// With its subresource, as in `pods/binding`.
+    resource: &'static str,
+    lease: Option<Lease>,
+    /// The feature that needs it, unless it is essential.
+    pub(super) only_for: Option<&'static str>,
+}
+
+pub(super) fn all(lease: Option<&Lease>) -> Vec<Right> {
+    let rules = ESSENTIAL.iter().map(|rule| (None, rule)).chain(OPTIONAL.iter().map(|(why, rule)| (Some(*why), rule)));
+    let mut rights = Vec::new();
+    for (only_for, &(group, resources, verbs)) in rules {
+        for &resource in resources {
+            rights.extend(verbs.iter().map(|&verb| Right { verb, group, resource, lease: None, only_for }));
+        }
+    }
+    if lease.is_some() {
+        let (group, resource) = ("coordination.k8s.io", "leases");
+        let right = |verb| Right { verb, group, resource, lease: lease.cloned(), only_for: None };
+        rights.extend(["create", "get", "update"].map(right));
+    }
+    rights
+}
+
+impl Right {
+    /// The resource and its subresource, which may be empty.
+    pub(super) fn split(&self) -> (&str, &str) {
+        self.resource.split_once('/').unwrap_or((self.resource, ""))
+    }
+
+    pub(super) fn attributes(&self) -> Value {
+        let (resource, subresource) = self.split();
+        let namespace = self.lease.as_ref().map(|lease| &lease.namespace);
+        // A request to create carries no name for a role to match.
+        let name = self.lease.as_ref().filter(|_| self.verb != "create").map(|lease| &lease.name);
+        json!({
+            "verb": self.verb, "group": self.group, "resource": resource, "subresource": subresource,
+            "namespace": namespace, "name": name,
+        })
+    }
+}
+
+impl fmt::Display for Right {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.verb, self.resource)?;
+        if !self.group.is_empty() {
+            write!(f, " in {}", self.group)?;
+        }
+        self.lease.iter().try_for_each(|lease| write!(f, " ({}/{})", lease.namespace, lease.name))
+    }
+}
