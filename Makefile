@@ -1,0 +1,23 @@
+# Every target builds the whole workspace, since another set of features would compile the dependencies again.
+CARGO ?= cargo
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: test lint demo bench
+
+# Runs every test. The first run installs a control plane into the user's cache folder.
+test:
+	$(CARGO) test --workspace --locked
+
+# Checks the format and the lints of the Rust code.
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- --deny warnings
+
+# Schedules an example on a local control plane, and cleans up.
+demo:
+	$(CARGO) build --workspace --bins --locked
+	$(TARGET)/debug/demo
+
+# Runs the criterion benchmarks; FILTER narrows them.
+bench:
+	$(CARGO) bench --package stowage-benches --locked -- $(FILTER)

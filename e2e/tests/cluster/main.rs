@@ -1,0 +1,3 @@
+//! Tests against a real control plane, one module a topic.
+
+mod harness;
