@@ -1,1 +1,37 @@
-//! Compact, immutable Kubernetes objects for the stowage scheduler.
+//! Compact, immutable Kubernetes objects: only what scheduling reads, in a form that is cheap to compare and share.
+//!
+//! Values are never edited once built. A change in the cluster arrives as a new value.
+
+mod affinity;
+mod decode;
+mod labels;
+mod node;
+mod node_selector;
+mod object;
+mod pod;
+mod resources;
+mod shared;
+pub mod storage;
+mod taints;
+
+pub use affinity::{AffinityRole, AffinityTerm, PodAffinityRule, SpreadConstraint};
+pub use decode::{DecodeError, Decoder};
+pub use labels::{Labels, Operator, Requirement, Selector};
+pub use node::{Image, Node};
+pub use node_selector::{NodeAffinity, NodePreference, NodeSelector, NodeTerm};
+pub use object::{AnyObject, Api, Kind, Meta, Object, Tag};
+pub use pod::{
+    ClaimRef, Condition, DeviceClaimRef, Group, GroupSource, HostPort, Owner, Phase, Pod, Reason, Spec, Template,
+};
+pub use resources::{Amount, Resource, Resources};
+pub use shared::{Interner, Shared};
+pub use taints::{Effect, Taint, Toleration, TolerationOperator, repels};
+
+/// A name, label or other short text. Cloning one never allocates.
+pub type Name = smol_str::SmolStr;
+
+/// What tells an object from an earlier one of the same name.
+pub type Uid = Name;
+
+/// An object's `resourceVersion`, which grows with each write to its kind. 0 means that it has none.
+pub type Version = u64;

@@ -1,0 +1,234 @@
+//! A pod, in three layers: what is its own, what replicas share, and what even StatefulSet replicas share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+use crate::storage::InlineVolume;
+use crate::{
+    Amount, Labels, Name, NodeAffinity, NodePreference, PodAffinityRule, Resources, Shared, SpreadConstraint,
+    Toleration, Uid, Version,
+};
+
+/// What scheduling reads of a Pod. It displays as `namespace/name`.
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    /// `metadata.uid`.
+    pub uid: Uid,
+    /// `metadata.name`.
+    pub name: Name,
+    /// `metadata.resourceVersion`.
+    pub version: Version,
+    /// All that it may have in common with its replicas.
+    pub template: Shared<Template>,
+    /// `spec.nodeName`.
+    pub node: Option<Name>,
+    /// `status.nominatedNodeName`.
+    pub nominated_node: Option<Name>,
+    /// `status.phase`.
+    pub phase: Phase,
+    /// It has a `deletionTimestamp`.
+    pub terminating: bool,
+    /// It has the condition `DisruptionTarget`, with the reason `PreemptionByScheduler`.
+    pub preempted: bool,
+    /// `status.startTime`, in Unix seconds.
+    pub started: Option<i64>,
+    /// Its `PodScheduled` condition, if that is false with a scheduler's reason.
+    pub condition: Option<Condition>,
+    /// The whole object, kept only while it is unbound and an extender needs it.
+    pub json: Option<Arc<RawValue>>,
+}
+
+impl Pod {
+    /// `metadata.namespace`.
+    pub fn namespace(&self) -> &Name {
+        &self.template.namespace
+    }
+
+    /// Its template's spec.
+    pub fn spec(&self) -> &Spec {
+        &self.template.spec
+    }
+
+    /// Whether it has succeeded or failed, and so takes no room.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace(), self.name)
+    }
+}
+
+/// Where a pod is in its life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// Not yet running, or not known to be.
+    #[default]
+    Pending,
+    /// Running.
+    Running,
+    /// Ended well.
+    Succeeded,
+    /// Ended badly.
+    Failed,
+}
+
+/// Why a pod has no node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    /// The kind of cause.
+    pub reason: Reason,
+    /// The cause, for people.
+    pub message: Arc<str>,
+}
+
+/// The reason of a false `PodScheduled` condition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    /// It fits nowhere. Autoscalers add nodes for such pods.
+    Unschedulable,
+    /// Something else is wrong, which a new node would not mend.
+    SchedulerError,
+}
+
+impl Reason {
+    /// As the API spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unschedulable => "Unschedulable",
+            Self::SchedulerError => "SchedulerError",
+        }
+    }
+}
+
+/// A pod without its name and status. The replicas of a ReplicaSet share one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Template {
+    /// `metadata.namespace`.
+    pub namespace: Name,
+    /// `metadata.labels`.
+    pub labels: Shared<Labels>,
+    /// `metadata.annotations`, if the decoder keeps them.
+    pub annotations: Shared<Labels>,
+    /// The controlling owner.
+    pub owner: Option<Owner>,
+    /// The gang that it belongs to.
+    pub group: Option<Group>,
+    /// Its PersistentVolumeClaims, in the order of its volumes.
+    pub claims: Box<[ClaimRef]>,
+    /// Its ResourceClaims, without those that the status says are not needed.
+    pub device_claims: Box<[DeviceClaimRef]>,
+    /// `status.extendedResourceClaimStatus.resourceClaimName`.
+    pub extended_resource_claim: Option<Name>,
+    /// The rest.
+    pub spec: Shared<Spec>,
+}
+
+/// The object that controls another.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Owner {
+    /// Its `apiVersion`.
+    pub api_version: Name,
+    /// Its kind.
+    pub kind: Name,
+    /// Its name.
+    pub name: Name,
+    /// Its UID.
+    pub uid: Uid,
+}
+
+/// A pod's reference to a group in its namespace.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Group {
+    /// Which API defines the group.
+    pub source: GroupSource,
+    /// The group's name.
+    pub name: Name,
+}
+
+/// The ways to name a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum GroupSource {
+    /// The label `scheduling.x-k8s.io/pod-group`.
+    Label,
+    /// `spec.schedulingGroup.podGroupName`.
+    Native,
+}
+
+/// A volume that is backed by a PersistentVolumeClaim.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ClaimRef {
+    /// The claim's name, which for an ephemeral volume is `POD-VOLUME`.
+    pub name: Name,
+    /// A controller makes the claim for this pod alone.
+    pub ephemeral: bool,
+}
+
+/// One of `spec.resourceClaims`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DeviceClaimRef {
+    /// What the pod calls it.
+    pub alias: Name,
+    /// The claim's name, unless a controller has yet to make it.
+    pub name: Option<Name>,
+    /// It is made from a template, for this pod alone.
+    pub generated: bool,
+}
+
+/// A port that a pod takes on its node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    /// The address; none means every address.
+    pub ip: Option<Name>,
+    /// `TCP`, `UDP` or `SCTP`.
+    pub protocol: Name,
+    /// The number.
+    pub port: i32,
+}
+
+/// What a pod needs from a node. It holds no name that differs between replicas.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Spec {
+    /// `schedulerName`.
+    pub scheduler_name: Name,
+    /// `priority`.
+    pub priority: i32,
+    /// `preemptionPolicy` is `Never`.
+    pub never_preempts: bool,
+    /// The names of its `schedulingGates`.
+    pub gates: Box<[Name]>,
+    /// The room that it takes, with init containers, overhead and any resize under way.
+    pub requests: Resources,
+    /// Millicores that it counts for in scores once placed: a container that asks for none counts 100m.
+    pub padded_cpu: Amount,
+    /// Bytes that it counts for in scores once placed: a container that asks for none counts 200Mi.
+    pub padded_memory: Amount,
+    /// What it counts for in the NodeResourcesFit score while being placed: padded, and without pod-level requests.
+    pub scored_requests: Resources,
+    /// Each container's extended resources, init containers first; empty if it has none at all.
+    pub extended_requests: Box<[(Name, Resources)]>,
+    /// `nodeSelector` and required node affinity.
+    pub node_affinity: Option<Shared<NodeAffinity>>,
+    /// Preferred node affinity.
+    pub node_preferences: Option<Shared<Vec<NodePreference>>>,
+    /// `tolerations`.
+    pub tolerations: Shared<Vec<Toleration>>,
+    /// The host ports of its containers and sidecars.
+    pub host_ports: Box<[HostPort]>,
+    /// The image of each container and init container, with `:latest` added where there is no tag.
+    pub images: Box<[Name]>,
+    /// `topologySpreadConstraints`.
+    pub spread: Box<[SpreadConstraint]>,
+    /// Every term of `podAffinity` and `podAntiAffinity`.
+    pub pod_affinity: Box<[Shared<PodAffinityRule>]>,
+    /// The disks that it names directly, without a claim.
+    pub inline_volumes: Box<[InlineVolume]>,
+    /// What the node must list in `status.declaredFeatures`.
+    pub required_features: Box<[Name]>,
+    /// Why it must not be placed: a field that could not be read, or a hard constraint that is not implemented.
+    pub fault: Option<Box<str>>,
+}
