@@ -1,0 +1,240 @@
+//! Stages without their types. A *rule* is a stage together with one input, and its loops over nodes are monomorphic.
+
+use std::any::Any;
+use std::fmt::{self, Debug};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use ahash::AHasher;
+use stowage_model::Name;
+
+use super::{NodeRef, Nodes, Store};
+use crate::facet::Mask;
+use crate::{
+    Admit, Bind, Context, Count, CountFilter, CountScore, Facets, Filter, Grouping, Groups, Input, KeyRange, NodeSet,
+    Outcome, Point, PostFilter, Prepared, Release, Reserve, Score, Sort, Totals, Verdict,
+};
+
+/// A stage in a profile.
+#[derive(Clone)]
+pub struct Enabled {
+    /// Its plugin's name.
+    pub plugin: Name,
+    /// Where it runs.
+    pub point: Point,
+    /// A score's weight.
+    pub weight: i32,
+    /// The stage.
+    pub stage: Stage,
+}
+
+/// A stage of any type.
+#[derive(Clone)]
+#[expect(missing_docs, reason = "each variant is the trait of its name")]
+pub enum Stage {
+    Sort(Arc<dyn Sort>),
+    Admit(Arc<dyn Admit>),
+    Grouping(Arc<dyn Grouping>),
+    Filter(Arc<dyn AnyFilter>),
+    CountFilter(Arc<dyn AnyCountFilter>),
+    Release(Arc<dyn Release>),
+    PostFilter(Arc<dyn PostFilter>),
+    Score(Arc<dyn AnyScore>),
+    CountScore(Arc<dyn AnyCountScore>),
+    Reserve(Arc<dyn Reserve>),
+    Bind(Arc<dyn Bind>),
+}
+
+/// A stage with one input. Rules are equal if they have the same stage and equal inputs.
+pub trait Rule: Any + Debug {
+    /// Feeds the stage's identity and the input to `hasher`.
+    fn hash_into(&self, hasher: &mut AHasher);
+    /// Whether `other` is an equal rule.
+    fn equals(&self, other: &dyn Any) -> bool;
+    /// This rule, to pass to [`Rule::equals`].
+    fn as_any(&self) -> &dyn Any;
+}
+
+struct Applied<S, I> {
+    stage: Arc<S>,
+    input: I,
+}
+
+impl<S, I: Debug> Debug for Applied<S, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.input.fmt(f)
+    }
+}
+
+impl<S: 'static, I: Input> Rule for Applied<S, I> {
+    fn hash_into(&self, hasher: &mut AHasher) {
+        hasher.write_usize(Arc::as_ptr(&self.stage).addr());
+        Hash::hash(&self.input, hasher);
+    }
+
+    fn equals(&self, other: &dyn Any) -> bool {
+        other.downcast_ref::<Self>().is_some_and(|it| Arc::ptr_eq(&self.stage, &it.stage) && self.input == it.input)
+    }
+
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+}
+
+/// A [`Filter`] of any type.
+pub trait AnyFilter: Send + Sync {
+    /// See [`Filter::prepare`].
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>>;
+}
+
+/// A [`Filter`] with one input.
+pub trait FilterRule: Rule {
+    /// The facets that it reads.
+    fn reads(&self) -> Mask;
+    /// See [`Filter::CACHED`].
+    fn cached(&self) -> bool;
+    /// See [`Filter::check`].
+    fn check(&self, node: NodeRef<'_>, verdict: &mut Verdict);
+    /// Takes the nodes that it turns down out of `fitting`. Returns the worst outcome that it met, or at least
+    /// [`Outcome::Failed`] if it met that.
+    fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Outcome;
+}
+
+impl<F: Filter> AnyFilter for F {
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>> {
+        Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: self, input }) as _))
+    }
+}
+
+impl<F: Filter> FilterRule for Applied<F, F::Input> {
+    fn reads(&self) -> Mask {
+        F::Reads::MASK
+    }
+
+    fn cached(&self) -> bool {
+        F::CACHED
+    }
+
+    fn check(&self, node: NodeRef<'_>, verdict: &mut Verdict) {
+        self.stage.check(&self.input, F::Reads::view(node), verdict);
+    }
+
+    fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Outcome {
+        let mut worst = Outcome::Fits;
+        if !self.stage.check_all(&self.input, F::Reads::table(nodes), fitting) {
+            let mut verdict = Verdict::default();
+            fitting.retain(|slot| {
+                verdict.reset();
+                self.check(nodes.node_ref(slot, store), &mut verdict);
+                worst = worst.max(verdict.outcome());
+                verdict.fits()
+            });
+        }
+        worst
+    }
+}
+
+/// A [`Score`] of any type.
+pub trait AnyScore: Send + Sync {
+    /// See [`Score::prepare`].
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn ScoreRule>>;
+}
+
+/// A [`Score`] with one input.
+pub trait ScoreRule: Rule {
+    /// The facets that it reads.
+    fn reads(&self) -> Mask;
+    /// See [`Score::CACHED`].
+    fn cached(&self) -> bool;
+    /// See [`Score::NORMALIZE`].
+    fn normalize(&self) -> Option<fn(i32, KeyRange) -> i32>;
+    /// See [`Score::score`].
+    fn key(&self, node: NodeRef<'_>) -> i32;
+    /// Writes the keys of at least the nodes in `wanted` to their slots of `keys`.
+    fn fill(&self, nodes: &Nodes, store: &Store, wanted: &NodeSet, keys: &mut [i32]);
+    /// See [`Score::remark`].
+    fn remark(&self, node: NodeRef<'_>) -> Option<String>;
+}
+
+impl<S: Score> AnyScore for S {
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn ScoreRule>> {
+        Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: self, input }) as _))
+    }
+}
+
+impl<S: Score> ScoreRule for Applied<S, S::Input> {
+    fn reads(&self) -> Mask {
+        S::Reads::MASK
+    }
+
+    fn cached(&self) -> bool {
+        S::CACHED
+    }
+
+    fn normalize(&self) -> Option<fn(i32, KeyRange) -> i32> {
+        S::NORMALIZE
+    }
+
+    fn key(&self, node: NodeRef<'_>) -> i32 {
+        self.stage.score(&self.input, S::Reads::view(node))
+    }
+
+    fn fill(&self, nodes: &Nodes, store: &Store, wanted: &NodeSet, keys: &mut [i32]) {
+        if !self.stage.score_all(&self.input, S::Reads::table(nodes), keys) {
+            wanted.iter().for_each(|slot| keys[slot] = self.key(nodes.node_ref(slot, store)));
+        }
+    }
+
+    fn remark(&self, node: NodeRef<'_>) -> Option<String> {
+        self.stage.remark(&self.input, S::Reads::view(node))
+    }
+}
+
+/// A [`CountFilter`] of any type.
+pub trait AnyCountFilter: Send + Sync {
+    /// See [`CountFilter::prepare`].
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)>;
+}
+
+/// A [`CountFilter`] with one input.
+pub trait CountFilterRule: Rule {
+    /// See [`CountFilter::check`].
+    fn check(&self, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict);
+}
+
+impl<F: CountFilter> AnyCountFilter for F {
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)> {
+        Ok(self.prepare(cx)?.map(|(input, counts)| (Box::new(Applied { stage: self, input }) as _, counts)))
+    }
+}
+
+impl<F: CountFilter> CountFilterRule for Applied<F, F::Input> {
+    fn check(&self, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict) {
+        self.stage.check(&self.input, index, here, totals, verdict);
+    }
+}
+
+/// A [`CountScore`] of any type.
+pub trait AnyCountScore: Send + Sync {
+    /// See [`CountScore::prepare`].
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountScoreRule>, Vec<Count>)>;
+}
+
+/// A [`CountScore`] with one input.
+pub trait CountScoreRule: Rule {
+    /// See [`CountScore::score`].
+    fn score(&self, groups: &Groups<'_>, scores: &mut [i64]);
+}
+
+impl<S: CountScore> AnyCountScore for S {
+    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountScoreRule>, Vec<Count>)> {
+        let prepared = self.prepare(cx)?.filter(|(_, counts)| !counts.is_empty());
+        Ok(prepared.map(|(input, counts)| (Box::new(Applied { stage: self, input }) as _, counts)))
+    }
+}
+
+impl<S: CountScore> CountScoreRule for Applied<S, S::Input> {
+    fn score(&self, groups: &Groups<'_>, scores: &mut [i64]) {
+        self.stage.score(&self.input, groups, scores);
+    }
+}

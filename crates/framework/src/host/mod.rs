@@ -1,0 +1,14 @@
+//! What the engine needs to run plugins: the tables behind their views, and their stages with the types erased.
+//!
+//! Plugins use none of this, except in tests.
+
+mod erased;
+mod nodes;
+mod store;
+
+pub use erased::{
+    AnyCountFilter, AnyCountScore, AnyFilter, AnyScore, CountFilterRule, CountScoreRule, Enabled, FilterRule, Rule,
+    ScoreRule, Stage,
+};
+pub use nodes::{NodeRef, NodeState, Nodes};
+pub use store::{Changes, Read, Store};

@@ -1,0 +1,304 @@
+//! The table of nodes and what is on them, with its indexes.
+
+use std::sync::Arc;
+
+use stowage_model::{HostPort, Name, Node, Pod, Resources, Shared, Taint};
+
+use super::Store;
+use crate::facet::{self, Facets, Load, Mask, Room};
+use crate::lanes::Lane;
+use crate::{LabelIndex, Lanes, NameIndex, NodeIndex, NodeSet, Objects, Slot};
+
+/// A node and its pods.
+#[derive(Clone, Debug, Default)]
+pub struct NodeState {
+    pub(crate) load: Load,
+    pub(crate) node: Node,
+    pub(crate) ports: Vec<HostPort>,
+    pub(crate) pods: Vec<Arc<Pod>>,
+}
+
+impl NodeState {
+    /// The node; only its name, if it does not exist.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// What it offers.
+    #[inline]
+    pub fn room(&self) -> Room<'_> {
+        Room { resources: &self.node.allocatable, pods: self.node.max_pods }
+    }
+
+    /// What its pods take.
+    pub fn load(&self) -> &Load {
+        &self.load
+    }
+
+    /// The ports that its pods hold, once for each pod.
+    pub fn ports(&self) -> &[HostPort] {
+        &self.ports
+    }
+
+    /// Its pods.
+    pub fn pods(&self) -> &[Arc<Pod>] {
+        &self.pods
+    }
+
+    /// Charges `pod` to it.
+    pub fn add(&mut self, pod: Arc<Pod>) {
+        let spec = pod.spec();
+        self.load.requested += &spec.requests;
+        self.load.padded_cpu += spec.padded_cpu;
+        self.load.padded_memory += spec.padded_memory;
+        self.load.pods += 1;
+        self.ports.extend_from_slice(&spec.host_ports);
+        self.pods.push(pod);
+    }
+
+    /// Undoes [`NodeState::add`] of this very value, and returns whether it was there.
+    pub fn remove(&mut self, pod: &Arc<Pod>) -> bool {
+        let Some(at) = self.position(pod) else { return false };
+        self.pods.swap_remove(at);
+        let spec = pod.spec();
+        self.load.requested -= &spec.requests;
+        self.load.padded_cpu -= spec.padded_cpu;
+        self.load.padded_memory -= spec.padded_memory;
+        self.load.pods -= 1;
+        for port in &spec.host_ports {
+            if let Some(at) = self.ports.iter().position(|held| held == port) {
+                self.ports.swap_remove(at);
+            }
+        }
+        true
+    }
+
+    fn position(&self, pod: &Arc<Pod>) -> Option<usize> {
+        self.pods.iter().rposition(|own| Arc::ptr_eq(own, pod))
+    }
+}
+
+/// All that a plugin's view of one node is cut from.
+#[derive(Clone, Copy)]
+pub struct NodeRef<'a> {
+    /// The node, or a trial copy of it.
+    pub state: &'a NodeState,
+    /// A reader that records for its slot.
+    pub objects: Objects<'a>,
+}
+
+/// Every node by slot. A name keeps its slot for as long as the node exists or has pods.
+///
+/// The capacity is a multiple of 64, and every lane and set that is used with the table has that length.
+#[derive(Debug, Default)]
+pub struct Nodes {
+    states: Vec<NodeState>,
+    free: Vec<Slot>,
+    live: NodeSet,
+    len: usize,
+    names: NameIndex,
+    labels: LabelIndex,
+    taints: NodeIndex<Shared<Vec<Taint>>>,
+    images: NodeIndex<Name>,
+    allocatable: Lanes,
+    usage: Lanes,
+}
+
+impl Nodes {
+    /// How many nodes exist.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether no node exists.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The slots whose nodes exist.
+    pub fn live(&self) -> &NodeSet {
+        &self.live
+    }
+
+    /// The length of lanes and sets.
+    pub fn capacity(&self) -> usize {
+        self.live.capacity()
+    }
+
+    /// Every slot that was ever used.
+    pub fn states(&self) -> &[NodeState] {
+        &self.states
+    }
+
+    /// The node in `slot`, ready for a plugin.
+    #[inline]
+    pub fn node_ref<'a>(&'a self, slot: Slot, store: &'a Store) -> NodeRef<'a> {
+        NodeRef { state: &self.states[slot], objects: store.objects_for(slot) }
+    }
+
+    /// The slots by name, those of absent nodes with pods included.
+    pub fn names(&self) -> &NameIndex {
+        &self.names
+    }
+
+    /// The nodes by label.
+    pub fn labels(&self) -> &LabelIndex {
+        &self.labels
+    }
+
+    /// The nodes by their list of taints.
+    pub fn taints(&self) -> &NodeIndex<Shared<Vec<Taint>>> {
+        &self.taints
+    }
+
+    pub(crate) fn images(&self) -> &NodeIndex<Name> {
+        &self.images
+    }
+
+    pub(crate) fn allocatable(&self) -> &Lanes {
+        &self.allocatable
+    }
+
+    pub(crate) fn usage(&self) -> &Lanes {
+        &self.usage
+    }
+
+    /// The slot for `name`, a new one if need be. Put the node or a pod there next.
+    pub fn slot_for(&mut self, name: &Name) -> Slot {
+        if let Some(slot) = self.names.get(name) {
+            return slot;
+        }
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.states.push(NodeState::default());
+            self.states.len() - 1
+        });
+        if slot >= self.capacity() {
+            // A new capacity voids every column, so grow by a share and not by a word.
+            self.live.grow(slot + slot / 32 + 1);
+            let slots = self.capacity();
+            self.states.reserve_exact(slots - self.states.len());
+            self.allocatable.grow(slots);
+            self.usage.grow(slots);
+            self.usage.padded_cpu.grow(slots);
+            self.usage.padded_memory.grow(slots);
+        }
+        self.states[slot].node.name = name.clone();
+        self.names.0.insert(name.clone(), slot);
+        slot
+    }
+
+    /// Stores the node of `slot`, or its absence. Returns the facets that changed: all, if it came or went.
+    pub fn set_node(&mut self, slot: Slot, node: Option<Node>) -> Mask {
+        let (was_live, is_live) = (self.live.contains(slot), node.is_some());
+        let new = node.unwrap_or_else(|| Node { name: self.states[slot].node.name.clone(), ..Node::default() });
+        let old = std::mem::replace(&mut self.states[slot].node, new);
+        let changed = if was_live == is_live { difference(&old, &self.states[slot].node) } else { Mask::ALL };
+        self.live.set(slot, is_live);
+        self.len = self.len + usize::from(is_live) - usize::from(was_live);
+        for (node, present) in [(&old, false), (&self.states[slot].node, is_live)] {
+            if changed.meets(facet::Labels::MASK) {
+                self.labels.set(&node.labels, slot, present);
+            }
+            if changed.meets(facet::Taints::MASK) {
+                self.taints.set(&node.taints, slot, present);
+            }
+            if changed.meets(facet::Images::MASK) {
+                node.images.iter().for_each(|image| self.images.set(&image.name, slot, present));
+            }
+        }
+        if changed.meets(facet::Allocatable::MASK) {
+            self.add_lanes_for(slot);
+            let node = &self.states[slot].node;
+            copy_to_lanes(&node.allocatable, slot, &mut self.allocatable);
+            self.allocatable.pods.set(slot, node.max_pods);
+        }
+        self.release_if_vacant(slot);
+        changed
+    }
+
+    /// Charges `pod` to `slot`.
+    pub fn add_pod(&mut self, slot: Slot, pod: Arc<Pod>) {
+        self.states[slot].add(pod);
+        self.copy_load(slot);
+    }
+
+    /// Takes this very value off `slot`, and returns whether it was there.
+    pub fn remove_pod(&mut self, slot: Slot, pod: &Arc<Pod>) -> bool {
+        let found = self.states[slot].remove(pod);
+        self.copy_load(slot);
+        self.release_if_vacant(slot);
+        found
+    }
+
+    /// Works out the load and ports of `slot` again from `pods`, and returns whether anything differed.
+    pub fn recount(&mut self, slot: Slot, pods: impl IntoIterator<Item = Arc<Pod>>) -> bool {
+        let state = &mut self.states[slot];
+        let mut fresh = NodeState { node: state.node.clone(), ..NodeState::default() };
+        pods.into_iter().for_each(|pod| fresh.add(pod));
+        let same_ports =
+            fresh.ports.len() == state.ports.len() && fresh.ports.iter().all(|it| state.ports.contains(it));
+        let differed = fresh.load != state.load || fresh.pods.len() != state.pods.len() || !same_ports;
+        if differed {
+            *state = fresh;
+            self.copy_load(slot);
+            self.release_if_vacant(slot);
+        }
+        differed
+    }
+
+    fn copy_load(&mut self, slot: Slot) {
+        let load = &self.states[slot].load;
+        copy_to_lanes(&load.requested, slot, &mut self.usage);
+        self.usage.pods.set(slot, load.pods);
+        self.usage.padded_cpu.set(slot, load.padded_cpu);
+        self.usage.padded_memory.set(slot, load.padded_memory);
+    }
+
+    /// Gives lanes to the resources that this node is the first to offer.
+    fn add_lanes_for(&mut self, slot: Slot) {
+        for (name, _) in self.states[slot].node.allocatable.scalars() {
+            let known = &self.usage.scalars;
+            if known.len() < Lanes::MAX_SCALARS && known.iter().all(|(known, _)| known != name) {
+                let (mut offered, mut used) = (Lane::default(), Lane::default());
+                offered.grow(self.live.capacity());
+                used.grow(self.live.capacity());
+                for (slot, state) in self.states.iter().enumerate() {
+                    used.set(slot, state.load.requested.scalar(name));
+                }
+                self.allocatable.scalars.push((name.clone(), offered));
+                self.usage.scalars.push((name.clone(), used));
+            }
+        }
+    }
+
+    fn release_if_vacant(&mut self, slot: Slot) {
+        let state = &mut self.states[slot];
+        if state.pods.is_empty() && !self.live.contains(slot) && self.names.0.remove(&state.node.name).is_some() {
+            *state = NodeState::default();
+            self.free.push(slot);
+        }
+    }
+}
+
+fn copy_to_lanes(amounts: &Resources, slot: Slot, lanes: &mut Lanes) {
+    lanes.cpu.set(slot, amounts.cpu);
+    lanes.memory.set(slot, amounts.memory);
+    lanes.ephemeral_storage.set(slot, amounts.ephemeral_storage);
+    lanes.scalars.iter_mut().for_each(|(name, lane)| lane.set(slot, amounts.scalar(name)));
+}
+
+fn difference(old: &Node, new: &Node) -> Mask {
+    let Node { name: _, labels, annotations, taints, unschedulable, allocatable, max_pods, images, features, json: _ } =
+        old;
+    [
+        (*labels != new.labels, facet::Labels::MASK),
+        (*annotations != new.annotations, facet::Annotations::MASK),
+        (*taints != new.taints, facet::Taints::MASK),
+        (*unschedulable != new.unschedulable, facet::Unschedulable::MASK),
+        (*allocatable != new.allocatable || *max_pods != new.max_pods, facet::Allocatable::MASK),
+        (*images != new.images, facet::Images::MASK),
+        (*features != new.features, facet::Features::MASK),
+    ]
+    .into_iter()
+    .fold(Mask::NONE, |changed, (differs, mask)| if differs { changed | mask } else { changed })
+}

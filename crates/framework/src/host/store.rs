@@ -1,0 +1,287 @@
+//! Watched objects, the overlays of reservations, and who read what.
+
+use std::cell::RefCell;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use ahash::{HashMap, RandomState};
+use smallvec::SmallVec;
+use stowage_model::{AnyObject, Kind, Meta, Name, Tag, Version};
+
+use crate::{Members, PlacedRule, Slot};
+
+type Stored = Arc<dyn AnyObject>;
+
+/// A question that was put to the store. Only its hash is kept: a collision costs a needless retry, nothing more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Read(u64);
+
+impl Read {
+    /// A read of whatever `subject` names.
+    pub fn of(subject: impl Hash) -> Self {
+        const HASHER: RandomState = RandomState::with_seeds(1, 2, 3, 4);
+        Self(HASHER.hash_one(subject))
+    }
+
+    /// A read of how many nodes there are, or how many hold an image.
+    pub fn nodes() -> Self {
+        Self::of(0)
+    }
+
+    pub(crate) fn object(kind: &str, namespace: &str, name: &str) -> Self {
+        Self::of((1, kind, namespace, name))
+    }
+
+    pub(crate) fn tag(kind: &str, tag: &Tag) -> Self {
+        Self::of((2, kind, tag))
+    }
+
+    pub(crate) fn kind(kind: &str) -> Self {
+        Self::of((3, kind))
+    }
+
+    pub(crate) fn access(kind: &str) -> Self {
+        Self::of((4, kind))
+    }
+}
+
+/// The reads whose answers may have changed.
+pub type Changes = Vec<Read>;
+
+/// Every object that plugins can read.
+pub struct Store {
+    shelves: Vec<Shelf>,
+    /// The nodes for which each read was made, by any plugin.
+    node_readers: RefCell<HashMap<Read, Members>>,
+    changes: Changes,
+}
+
+pub(crate) struct Shelf {
+    kind: Kind,
+    by_namespace: HashMap<Name, HashMap<Name, Entry>>,
+    /// Each list is sorted by namespace and name.
+    by_tag: HashMap<Tag, SmallVec<[Stored; 1]>>,
+    unavailable: Option<String>,
+    len: usize,
+}
+
+#[derive(Default)]
+struct Entry {
+    watched: Option<Stored>,
+    /// The last one is what readers see.
+    overlays: Vec<Overlay>,
+}
+
+struct Overlay {
+    id: u64,
+    object: Stored,
+    /// The version from which the watched object includes it, once that is known.
+    written: Option<Version>,
+}
+
+impl Entry {
+    fn visible(&self) -> Option<&Stored> {
+        self.overlays.last().map(|overlay| &overlay.object).or(self.watched.as_ref())
+    }
+
+    fn drop_overtaken_overlays(&mut self) {
+        let seen = self.watched.as_ref().map(|watched| watched.identity().version);
+        self.overlays.retain(|overlay| overlay.written.zip(seen).is_none_or(|(written, seen)| seen < written));
+    }
+}
+
+impl Store {
+    /// An empty store for these kinds.
+    pub fn new(kinds: &[Kind]) -> Self {
+        let shelf = |kind| Shelf {
+            kind,
+            by_namespace: HashMap::default(),
+            by_tag: HashMap::default(),
+            unavailable: None,
+            len: 0,
+        };
+        let shelves = [Kind::of::<PlacedRule>()].iter().chain(kinds).copied().map(shelf).collect();
+        Self { shelves, node_readers: RefCell::default(), changes: Changes::new() }
+    }
+
+    /// Whether it keeps objects of `kind`.
+    pub fn keeps(&self, kind: Kind) -> bool {
+        self.shelves.iter().any(|shelf| shelf.kind == kind)
+    }
+
+    /// How many objects it holds.
+    pub fn len(&self) -> usize {
+        self.shelves.iter().map(|shelf| shelf.len).sum()
+    }
+
+    /// Whether it holds no object.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Every object of `kind` as readers see it, by namespace and name.
+    pub fn list(&self, kind: Kind) -> Vec<Stored> {
+        self.shelf(kind).sorted().into_iter().cloned().collect()
+    }
+
+    /// Stores what the watch shows.
+    pub fn put(&mut self, object: Stored) {
+        let meta = object.identity().clone();
+        self.change(object.kind(), &meta, |entry| {
+            if entry.watched.as_ref().is_some_and(|old| old.identity().uid != meta.uid) {
+                entry.overlays.retain(|overlay| overlay.object.identity().uid.is_empty());
+            }
+            entry.watched = Some(object);
+            entry.drop_overtaken_overlays();
+        });
+    }
+
+    /// Forgets an object that is gone, with the overlays on it.
+    pub fn remove(&mut self, kind: Kind, meta: &Meta) {
+        self.change(kind, meta, |entry| *entry = Entry::default());
+    }
+
+    /// Replaces all watched objects of `kind`.
+    pub fn replace(&mut self, kind: Kind, objects: Vec<Stored>) {
+        let listed: ahash::HashSet<_> = objects.iter().map(|it| key(it.identity())).collect();
+        let entries = self.shelf(kind).by_namespace.values().flat_map(HashMap::values);
+        let watched = entries.filter_map(|entry| entry.watched.as_ref().map(|it| it.identity()));
+        let gone: Vec<_> = watched.filter(|meta| !listed.contains(&key(meta))).cloned().collect();
+        gone.iter().for_each(|meta| self.remove(kind, meta));
+        objects.into_iter().for_each(|object| self.put(object));
+    }
+
+    /// Says why `kind` cannot be watched, or that it can.
+    pub fn set_unavailable(&mut self, kind: Kind, cause: Option<String>) {
+        let at = self.position(kind);
+        if std::mem::replace(&mut self.shelves[at].unavailable, cause) != self.shelves[at].unavailable {
+            self.changes.push(Read::access(kind.api.plural));
+        }
+    }
+
+    /// Lays `object` over the watched one, under an `id` of the caller's.
+    pub fn assume(&mut self, id: u64, object: &Stored) {
+        let overlay = Overlay { id, object: Arc::clone(object), written: None };
+        self.change(object.kind(), object.identity(), |entry| entry.overlays.push(overlay));
+    }
+
+    /// Keeps the overlay `id` on `object` only until the watch shows the version `written`. With none, drops it now.
+    pub fn settle(&mut self, id: u64, object: &Stored, written: Option<Version>) {
+        self.change(object.kind(), object.identity(), |entry| {
+            entry.overlays.retain(|overlay| overlay.id != id || written.is_some());
+            entry.overlays.iter_mut().filter(|overlay| overlay.id == id).for_each(|overlay| overlay.written = written);
+            entry.drop_overtaken_overlays();
+        });
+    }
+
+    /// Notes that something kept elsewhere has changed.
+    pub fn announce(&mut self, read: Read) {
+        self.changes.push(read);
+    }
+
+    /// Whether anything has changed since [`Store::take_changes`].
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// Returns what has changed since the last call.
+    pub fn take_changes(&mut self) -> Changes {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// The nodes for which each read was made. Whoever takes an entry out must treat its nodes as changed.
+    pub fn node_readers(&mut self) -> &mut HashMap<Read, Members> {
+        self.node_readers.get_mut()
+    }
+
+    pub(crate) fn record_for_node(&self, read: Read, slot: Slot) {
+        self.node_readers.borrow_mut().entry(read).or_default().insert(slot);
+    }
+
+    #[inline]
+    pub(crate) fn shelf(&self, kind: Kind) -> &Shelf {
+        &self.shelves[self.position(kind)]
+    }
+
+    #[inline]
+    fn position(&self, kind: Kind) -> usize {
+        let found = self.shelves.iter().position(|shelf| shelf.kind == kind);
+        found.unwrap_or_else(|| panic!("{} is not watched: name it with Plugin::watches", kind.api.kind))
+    }
+
+    fn change(&mut self, kind: Kind, meta: &Meta, edit: impl FnOnce(&mut Entry)) {
+        let at = self.position(kind);
+        let shelf = &mut self.shelves[at];
+        let names = shelf.by_namespace.entry(meta.namespace.clone()).or_default();
+        let entry = names.entry(meta.name.clone()).or_default();
+        let (old, was_assumed) = (entry.visible().cloned(), !entry.overlays.is_empty());
+        edit(entry);
+        let (new, is_assumed) = (entry.visible().cloned(), !entry.overlays.is_empty());
+        if new.is_none() {
+            names.remove(&meta.name);
+            if names.is_empty() {
+                shelf.by_namespace.remove(&meta.namespace);
+            }
+        }
+        shelf.len = shelf.len + usize::from(new.is_some()) - usize::from(old.is_some());
+
+        let same = match (&old, &new) {
+            (Some(old), Some(new)) => old.equals(&**new) && was_assumed == is_assumed,
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        let plural = kind.api.plural;
+        for (object, present) in [(old, false), (new, true)] {
+            let Some(object) = object else { continue };
+            for tag in object.index_tags() {
+                if !same {
+                    self.changes.push(Read::tag(plural, &tag));
+                }
+                shelf.file(tag, &object, present);
+            }
+        }
+        if !same {
+            self.changes.extend([Read::object(plural, &meta.namespace, &meta.name), Read::kind(plural)]);
+        }
+    }
+}
+
+fn key(meta: &Meta) -> (&Name, &Name) {
+    (&meta.namespace, &meta.name)
+}
+
+impl Shelf {
+    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Stored> {
+        self.by_namespace.get(namespace)?.get(name)?.visible()
+    }
+
+    pub(crate) fn is_assumed(&self, namespace: &str, name: &str) -> bool {
+        self.by_namespace.get(namespace).and_then(|names| names.get(name)).is_some_and(|it| !it.overlays.is_empty())
+    }
+
+    pub(crate) fn tagged(&self, tag: &Tag) -> &[Stored] {
+        self.by_tag.get(tag).map_or(&[], |objects| objects)
+    }
+
+    pub(crate) fn sorted(&self) -> Vec<&Stored> {
+        let mut objects: Vec<_> =
+            self.by_namespace.values().flat_map(HashMap::values).filter_map(Entry::visible).collect();
+        objects.sort_unstable_by_key(|object| key(object.identity()));
+        objects
+    }
+
+    pub(crate) fn unavailable(&self) -> Option<&str> {
+        self.unavailable.as_deref()
+    }
+
+    fn file(&mut self, tag: Tag, object: &Stored, present: bool) {
+        let objects = self.by_tag.entry(tag.clone()).or_default();
+        match objects.binary_search_by_key(&key(object.identity()), |filed| key(filed.identity())) {
+            Err(at) if present => objects.insert(at, Arc::clone(object)),
+            Ok(at) if !present => drop(objects.remove(at)),
+            _ => {}
+        }
+        if objects.is_empty() {
+            self.by_tag.remove(&tag);
+        }
+    }
+}

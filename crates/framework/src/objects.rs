@@ -1,0 +1,94 @@
+//! The reader through which plugins reach objects other than the pod and the node.
+
+use std::cell::RefCell;
+
+use stowage_model::{Kind, Name, Object, Tag};
+
+use crate::Slot;
+use crate::host::{Read, Store};
+
+/// Reads watched objects, with what has been reserved but not yet seen laid over them.
+///
+/// Each read is recorded, absence included. When its answer changes, what was derived from it is derived again, and
+/// pods that were waiting are tried again. So read no more than is needed: by name if possible, else by tag.
+///
+/// Reading a kind that no plugin [watches](crate::Plugin::watches) is a mistake in the plugin, and panics.
+#[derive(Clone, Copy)]
+pub struct Objects<'a> {
+    store: &'a Store,
+    reader: Reader<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum Reader<'a> {
+    Nobody,
+    List(&'a RefCell<Vec<Read>>),
+    Node(Slot),
+}
+
+impl Store {
+    /// A reader that records nothing.
+    pub fn objects(&self) -> Objects<'_> {
+        Objects { store: self, reader: Reader::Nobody }
+    }
+
+    /// A reader that records in `reads`.
+    pub fn objects_into<'a>(&'a self, reads: &'a RefCell<Vec<Read>>) -> Objects<'a> {
+        Objects { store: self, reader: Reader::List(reads) }
+    }
+
+    /// A reader that records its reads as part of the node in `slot`.
+    #[inline]
+    pub fn objects_for(&self, slot: Slot) -> Objects<'_> {
+        Objects { store: self, reader: Reader::Node(slot) }
+    }
+}
+
+impl<'a> Objects<'a> {
+    /// The object called `name`. A cluster-wide one has an empty `namespace`.
+    pub fn get<T: Object>(self, namespace: &str, name: &str) -> Option<&'a T> {
+        self.record(|| Read::object(T::API.plural, namespace, name));
+        self.store.shelf(Kind::of::<T>()).get(namespace, name)?.downcast_ref()
+    }
+
+    /// Whether [`Objects::get`] gives what a reservation assumed, which the watch has yet to show.
+    pub fn is_assumed<T: Object>(self, namespace: &str, name: &str) -> bool {
+        self.record(|| Read::object(T::API.plural, namespace, name));
+        self.store.shelf(Kind::of::<T>()).is_assumed(namespace, name)
+    }
+
+    /// The objects that have the [tag](Object::tags) made of these three, by namespace and name.
+    pub fn tagged<T: Object>(
+        self,
+        index: &'static str,
+        first: &Name,
+        second: &Name,
+    ) -> impl Iterator<Item = &'a T> + Clone + use<'a, T> {
+        let tag = Tag(index, first.clone(), second.clone());
+        self.record(|| Read::tag(T::API.plural, &tag));
+        self.store.shelf(Kind::of::<T>()).tagged(&tag).iter().filter_map(|object| object.downcast_ref())
+    }
+
+    /// Every object of the kind, by namespace and name.
+    pub fn all<T: Object>(self) -> Vec<&'a T> {
+        self.record(|| Read::kind(T::API.plural));
+        self.store.shelf(Kind::of::<T>()).sorted().into_iter().filter_map(|object| object.downcast_ref()).collect()
+    }
+
+    /// Why the kind cannot be watched, such as a missing right. It then seems to have no objects, so a plugin that
+    /// would misjudge a pod without them should refuse that pod with this cause.
+    pub fn unavailable<T: Object>(self) -> Option<&'a str> {
+        self.record(|| Read::access(T::API.plural));
+        self.store.shelf(Kind::of::<T>()).unavailable()
+    }
+
+    /// Records a read of something that is not kept in the store.
+    #[doc(hidden)]
+    pub fn record(self, read: impl FnOnce() -> Read) {
+        match self.reader {
+            Reader::Nobody => {}
+            Reader::List(reads) => reads.borrow_mut().push(read()),
+            Reader::Node(slot) => self.store.record_for_node(read(), slot),
+        }
+    }
+}

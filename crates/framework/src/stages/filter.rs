@@ -1,0 +1,42 @@
+//! Hard rules.
+
+use crate::{Context, Count, Facets, Input, NodeSet, Prepared, Table, Totals, Verdict, View};
+
+/// A hard rule that judges each node by itself.
+pub trait Filter: Send + Sync + 'static {
+    /// What it takes from the pod.
+    type Input: Input;
+    /// What it sees of a node.
+    type Reads: Facets;
+
+    /// Set this to false if the same input and node can give another answer later. The filter then runs on every
+    /// attempt, and pods that do not fit are tried again on a timer.
+    const CACHED: bool = true;
+
+    /// Derives the input.
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<Self::Input>;
+
+    /// Judges one node.
+    fn check(&self, input: &Self::Input, node: View<'_, Self::Reads>, verdict: &mut Verdict);
+
+    /// An optional shortcut: takes out of `fitting` exactly the nodes that [`Filter::check`] would turn down, and
+    /// returns true. Or leaves it alone and returns false, to have each node checked.
+    fn check_all(&self, _input: &Self::Input, _nodes: Table<'_, Self::Reads>, _fitting: &mut NodeSet) -> bool {
+        false
+    }
+}
+
+/// A hard rule about pods on other nodes, such as spreading or anti-affinity.
+///
+/// One placement can move a whole zone, so no verdict is kept. The plugin declares counts, and judges their values.
+pub trait CountFilter: Send + Sync + 'static {
+    /// What it takes from the pod, besides the counts.
+    type Input: Input;
+
+    /// Derives the input and declares the counts.
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<(Self::Input, Vec<Count>)>;
+
+    /// Judges the nodes whose domain holds `here` pods of the count at `index`, or that are in no domain of it.
+    /// A node's counts are judged in order, until one objects. `totals` has an entry for every count.
+    fn check(&self, input: &Self::Input, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict);
+}

@@ -1,0 +1,26 @@
+//! The traits that plugins implement, one for each stage of a pod's way to its node.
+//!
+//! Any method may run any number of times for a pod, or not at all when its answer is already known.
+
+mod filter;
+mod post_filter;
+mod queueing;
+mod reserve;
+mod score;
+
+use std::fmt::Debug;
+use std::hash::Hash;
+
+pub use filter::{CountFilter, Filter};
+pub use post_filter::{PostFilter, Proposal, Release, Relief, Trial};
+pub use queueing::{Admit, Gang, GangProgress, Grouping, Sort};
+pub use reserve::{Bind, Binding, Progress, Reservation, Reserve, Step};
+pub use score::{CountScore, Groups, KeyRange, MAX_SCORE, Score};
+
+/// All that a plugin takes from a pod, and so the key under which its results are kept.
+///
+/// Make it resolved content, never an identity: a volume's node affinity, not its claim's name. Whatever is in it
+/// needlessly keeps pods from sharing results.
+pub trait Input: Hash + Eq + Debug + 'static {}
+
+impl<T: Hash + Eq + Debug + 'static> Input for T {}
