@@ -1,1 +1,25 @@
 //! The caches, queue and scheduling cycle of the stowage scheduler.
+//!
+//! The engine has no async code, clock, socket or lock, and lives on one thread. The same events, times and seed give
+//! the same commands. A driver loops over four calls:
+//!
+//! 1. [`Engine::handle`] for each event that has come in.
+//! 2. [`Engine::step`], until it returns `None` or more events are waiting. A standby leaves this out.
+//! 3. [`Engine::commands`], to carry them out.
+//! 4. [`Engine::next_deadline`], to know how long it may sleep.
+
+mod engine;
+mod explanation;
+mod protocol;
+mod settings;
+mod stats;
+
+pub use engine::Engine;
+pub use explanation::{
+    ClassExplanation, ColumnExplanation, Explanation, GangExplanation, NodeExplanation, Preemption, Rejection,
+};
+pub use protocol::{
+    Advice, BindOutcome, Binder, Command, Event, Question, Report, Setback, Ticket, Time, WriteOutcome,
+};
+pub use settings::{Extender, Settings};
+pub use stats::{Attempt, AttemptResult, Stats, Totals};

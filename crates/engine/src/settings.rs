@@ -1,0 +1,71 @@
+//! How an engine is set up.
+
+use stowage_framework::Profile;
+use stowage_model::{Kind, Name, Pod};
+
+/// All that is fixed for an engine's life.
+#[derive(Clone)]
+pub struct Settings {
+    /// At least one. The first gives the queue its order.
+    pub profiles: Vec<Profile>,
+    /// The extenders, which all profiles share.
+    pub extenders: Vec<Extender>,
+    /// The most bindings and reservations being written at once. No decision is made while all are in use.
+    pub binding_slots: usize,
+    /// Whether to use the equivalence cache. The decisions are the same without it.
+    pub cached: bool,
+    /// The most bytes in columns. By default 2 KiB a node, and at least 4 MiB.
+    pub cache_bytes: Option<usize>,
+    /// Picks among nodes of equal score.
+    pub seed: u64,
+    /// There is no cluster. Reservations then take effect at once, bindings need no slot and no reply, a pod that
+    /// names no profile gets the first, and no extender is asked.
+    pub offline: bool,
+}
+
+impl Settings {
+    /// The defaults, for a cluster.
+    pub fn new(profiles: Vec<Profile>) -> Self {
+        Self {
+            profiles,
+            extenders: Vec::new(),
+            binding_slots: 16,
+            cached: true,
+            cache_bytes: None,
+            seed: 0,
+            offline: false,
+        }
+    }
+
+    /// The kinds that some profile reads, each once.
+    pub fn kinds(&self) -> Vec<Kind> {
+        let mut kinds = Vec::new();
+        for kind in self.profiles.iter().flat_map(Profile::kinds) {
+            if !kinds.contains(kind) {
+                kinds.push(*kind);
+            }
+        }
+        kinds
+    }
+}
+
+/// What the engine needs to know of an extender.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Extender {
+    /// It hears only of pods that ask for one of these; if there are none, of all pods.
+    pub managed_resources: Vec<Name>,
+    /// It has a filter or a prioritize verb.
+    pub advises: bool,
+    /// It has a preempt verb.
+    pub vets_preemption: bool,
+    /// It has a bind verb.
+    pub binds: bool,
+}
+
+impl Extender {
+    /// Whether it hears of `pod`.
+    pub fn is_interested(&self, pod: &Pod) -> bool {
+        self.managed_resources.is_empty()
+            || self.managed_resources.iter().any(|name| pod.spec().requests.scalar(name) > 0)
+    }
+}
