@@ -1,1 +1,7 @@
 //! A fast, pluggable Kubernetes pod scheduler that decides as kube-scheduler does.
+
+mod cli;
+mod commands;
+
+pub use cli::main;
+pub use stowage_plugins::registry;

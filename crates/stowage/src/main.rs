@@ -1,3 +1,5 @@
 //! The `stowage` binary.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    stowage_scheduler::main(stowage_scheduler::registry())
+}
