@@ -2,6 +2,7 @@
 //!
 //! Every label's values come from the configuration or from a closed set, never from a pod or a node.
 
+mod engine;
 mod process;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 use smol_str::SmolStr;
+use stowage_engine::Stats;
 
 /// Attempts beyond this share one series, as they do in kube-scheduler.
 const MOST_ATTEMPTS: u32 = 15;
@@ -77,6 +79,7 @@ struct ProfileSeries {
 #[derive(Debug)]
 pub struct Metrics {
     registry: Registry,
+    engine: Arc<engine::Published>,
     profiles: Vec<ProfileSeries>,
     algorithm: Histogram,
     pod_latency: Family<Labels<1>, Histogram>,
@@ -109,6 +112,8 @@ impl Metrics {
     /// Creates the series for a scheduler with these profiles.
     pub fn new(profiles: &[impl AsRef<str>]) -> Arc<Self> {
         let mut registry = Registry::default();
+        let engine = Arc::<engine::Published>::default();
+        registry.register_collector(Box::new(engine.clone()));
         registry.register_collector(Box::new(process::Process::new()));
         registry.register("stowage_build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         let r = &mut registry;
@@ -141,8 +146,14 @@ impl Metrics {
             undecodable: register(r, "stowage_undecodable_objects", "Objects not understood", Family::default()),
             dropped_events: register(r, "stowage_dropped_events", "Events that were never written", Counter::default()),
             missing_rights: register(r, "stowage_missing_rights", "Rights that the account lacks", Gauge::default()),
+            engine,
             registry,
         })
+    }
+
+    /// Replaces the engine's counts.
+    pub fn publish(&self, stats: Stats) {
+        *self.engine.0.lock() = stats;
     }
 
     /// Records the time that the engine spent on one attempt.
@@ -185,6 +196,8 @@ impl Metrics {
     /// Records a full list of a watched kind, the first one included.
     pub fn relisted(&self, kind: &str) {
         self.relists.get_or_create(&[label("kind", kind)]).inc();
+        // An alert on `increase` misses a series that starts at 1.
+        self.undecodable.get_or_create(&[label("kind", kind)]).inc_by(0);
     }
 
     /// Records a watched object that could not be decoded.
@@ -257,6 +270,23 @@ mod tests {
             ],
         );
         assert!(!metrics.render().contains("named by a pod"));
+    }
+
+    #[test]
+    fn the_engines_counts_appear_as_published() {
+        let metrics = Metrics::new(&["stowage"]);
+        let mut stats = Stats { unschedulable: 7, assumed_pods: 2, unknown_bindings: 1, ..Stats::default() };
+        stats.totals.collisions = 3;
+        metrics.publish(stats);
+        assert_lines(
+            &metrics,
+            &[
+                r#"scheduler_pending_pods{queue="unschedulable"} 7"#,
+                r#"scheduler_cache_size{type="assumed_pods"} 2"#,
+                "stowage_unknown_bindings 1",
+                "stowage_collisions_total 3",
+            ],
+        );
     }
 
     #[test]

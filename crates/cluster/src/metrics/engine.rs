@@ -1,0 +1,72 @@
+//! The engine's own counts, as last published. The engine never touches a metric, and a scrape never waits for it.
+
+use std::fmt;
+
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use stowage_engine::Stats;
+
+#[derive(Debug, Default)]
+pub(super) struct Published(pub(super) Mutex<Stats>);
+
+impl Collector for Published {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let stats = self.0.lock().clone();
+        encode_counters(&stats, &mut encoder)?;
+        encode_gauges(&stats, &mut encoder)?;
+        encode_labelled_gauges(&stats, &mut encoder)
+    }
+}
+
+fn encode_counters(Stats { totals, .. }: &Stats, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    for (name, value, help) in [
+        ("scheduler_preemption_attempts", totals.preemption_attempts, "Times that preemption was tried."),
+        ("stowage_preemption_victims", totals.victims, "Pods evicted."),
+        ("stowage_column_hits", totals.column_hits, "Uses of a cached column."),
+        ("stowage_column_misses", totals.column_misses, "Columns worked out for all nodes."),
+        ("stowage_column_evictions", totals.column_evictions, "Columns dropped to keep within the budget."),
+        ("stowage_cache_disagreements", totals.disagreements, "Cached answers that the plain path overruled."),
+        ("stowage_expired_assumptions", totals.expiries, "Assumed pods that passed their deadline unconfirmed."),
+        ("stowage_collisions", totals.collisions, "Nodes over-committed by our binding and another's together."),
+        ("stowage_audits", totals.audits, "Whole passes of the audit."),
+        ("stowage_audit_repairs", totals.audit_repairs, "Differences that the audit found and repaired."),
+        ("stowage_plugin_panics", totals.plugin_panics, "Panics of plugins."),
+    ] {
+        let mut counter = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+        counter.encode_counter::<NoLabelSet, _, u64>(&value, None)?;
+    }
+    Ok(())
+}
+
+fn encode_gauges(stats: &Stats, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    for (name, value, help) in [
+        ("stowage_unknown_bindings", stats.unknown_bindings, "Pods that hold room for a binding that may yet land."),
+        ("stowage_parked_classes", stats.parked_classes, "Classes of refused or held pods."),
+        ("stowage_nominations", stats.nominations, "Pods with a nominated node."),
+        ("stowage_objects", stats.objects, "Objects kept for plugins."),
+        ("stowage_columns", stats.columns, "Columns in the equivalence cache."),
+        ("stowage_column_bytes", stats.column_bytes, "The size of those columns."),
+        ("stowage_index_entries", stats.index_entries, "Entries in the tables that grow with the pods seen."),
+    ] {
+        encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&(value as i64))?;
+    }
+    Ok(())
+}
+
+fn encode_labelled_gauges(stats: &Stats, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let Stats { active, backoff, unschedulable, gated, nodes, placed_pods, assumed_pods, .. } = *stats;
+    let queues = [("active", active), ("backoff", backoff), ("unschedulable", unschedulable), ("gated", gated)];
+    let sizes = [("nodes", nodes), ("pods", placed_pods), ("assumed_pods", assumed_pods)];
+    for (name, label, values, help) in [
+        ("scheduler_pending_pods", "queue", queues.as_slice(), "Pods that wait, by what for."),
+        ("scheduler_cache_size", "type", sizes.as_slice(), "Nodes and pods in the scheduler cache."),
+    ] {
+        let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+        for &(kind, value) in values {
+            family.encode_family(&[(label, kind)])?.encode_gauge(&(value as i64))?;
+        }
+    }
+    Ok(())
+}
