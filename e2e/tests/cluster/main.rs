@@ -1,3 +1,5 @@
 //! Tests against a real control plane, one module a topic.
 
 mod harness;
+mod install;
+mod serving;

@@ -1,0 +1,1 @@
+../deploy/cluster-role.yaml

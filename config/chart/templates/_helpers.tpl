@@ -1,0 +1,22 @@
+{{- define "stowage.labels" -}}
+app.kubernetes.io/name: stowage
+{{- end }}
+
+{{- define "stowage.selector" -}}
+{{ include "stowage.labels" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "stowage.metadata" -}}
+name: {{ .Release.Name | quote }}
+labels: {{- include "stowage.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "stowage.namespacedMetadata" -}}
+namespace: {{ .Release.Namespace | quote }}
+{{ include "stowage.metadata" . }}
+{{- end }}
+
+{{- define "stowage.config" -}}
+{{ if kindIs "string" .Values.config }}{{ .Values.config }}{{ else }}{{ toYaml .Values.config }}{{ end }}
+{{- end }}

@@ -1,0 +1,14 @@
+# For batch work: fills nodes one by one, so that an autoscaler can remove the empty ones.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - schedulerName: stowage
+    pluginConfig:
+      - name: NodeResourcesFit
+        args:
+          scoringStrategy:
+            type: MostAllocated
+      # The default spreading of replicas would outweigh the packing. A pod's own constraints still hold.
+      - name: PodTopologySpread
+        args:
+          defaultingType: List
