@@ -2,7 +2,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: test lint demo bench
+.PHONY: test lint lint-config demo bench
 
 # Runs every test. The first run installs a control plane into the user's cache folder.
 test:
@@ -12,6 +12,12 @@ test:
 lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- --deny warnings
+
+# Checks the scripts, the workflows and the alert rules. It needs shellcheck, actionlint and promtool.
+lint-config:
+	shellcheck .ci/run
+	actionlint
+	sed '1,/^spec:/d' config/monitoring/alerts.yaml | promtool check rules /dev/stdin
 
 # Schedules an example on a local control plane, and cleans up.
 demo:

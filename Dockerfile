@@ -1,0 +1,15 @@
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+# A Deployment written for kube-scheduler starts it by one of these paths.
+RUN cargo install --locked --path crates/stowage --root /image/usr/local --no-track \
+    && mkdir /image/bin /image/usr/bin \
+    && for folder in / /bin /usr/bin /usr/local/bin; do \
+         ln -s /usr/local/bin/stowage "/image${folder}/kube-scheduler"; \
+       done
+
+FROM gcr.io/distroless/cc-debian12:nonroot
+COPY --from=build /image /
+USER 65532:65532
+EXPOSE 10259
+ENTRYPOINT ["/usr/local/bin/stowage"]
