@@ -15,9 +15,10 @@ pub type Ticket = u64;
 /// Something that happened in the cluster.
 #[derive(Debug)]
 pub enum Event {
-    /// A pod as a watch, a read or the reply to a write shows it. An older version than the known one is ignored.
-    /// Only a watch may bring a UID that the engine has not seen.
+    /// A pod as the watch shows it. An older version than the known one is ignored.
     Pod(Arc<Pod>),
+    /// A pod as a read or the reply to a write shows it. The same, but it cannot bring back a pod that is gone.
+    PodRead(Arc<Pod>),
     /// The pod with this UID is gone.
     PodDeleted(Uid),
     /// Every pod, from a consistent list that began after all earlier watch events.
@@ -50,7 +51,7 @@ pub enum Event {
 
 /// How a binding ended.
 ///
-/// After a 404 or a 409, send what a read of the pod shows first, as [`Event::Pod`] or [`Event::PodDeleted`].
+/// After a 404 or a 409, send what a read of the pod shows first, as [`Event::PodRead`] or [`Event::PodDeleted`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BindOutcome {
     /// The server stored it.
@@ -104,13 +105,13 @@ pub enum Command {
     },
     /// Bring a pod's status to this state. It replaces any unsent report on the pod, and is never dropped.
     Report(Report),
-    /// Read a pod, and send [`Event::Pod`] or [`Event::PodDeleted`]. If the read fails, send nothing.
+    /// Read a pod, and send [`Event::PodRead`] or [`Event::PodDeleted`]. If the read fails, send nothing.
     Read(Arc<Pod>),
     /// Make these writes in order, up to the first that fails.
     Write {
         /// For [`Event::Written`].
         ticket: Ticket,
-        /// The writes. If one changes a pod, send that as [`Event::Pod`] before the reply.
+        /// The writes. If one changes a pod, send that as [`Event::PodRead`] before the reply.
         writes: Vec<Write>,
     },
     /// Mark a pod as preempted, and delete it with its UID as a precondition and its full grace period.

@@ -1,5 +1,7 @@
 //! How an engine is set up.
 
+use std::time::Duration;
+
 use stowage_framework::Profile;
 use stowage_model::{Kind, Name, Pod};
 
@@ -12,6 +14,10 @@ pub struct Settings {
     pub extenders: Vec<Extender>,
     /// The most bindings and reservations being written at once. No decision is made while all are in use.
     pub binding_slots: usize,
+    /// How long a pod waits after its first error. The wait doubles with each further one.
+    pub initial_backoff: Duration,
+    /// The longest such wait.
+    pub max_backoff: Duration,
     /// Whether to use the equivalence cache. The decisions are the same without it.
     pub cached: bool,
     /// The most bytes in columns. By default 2 KiB a node, and at least 4 MiB.
@@ -30,6 +36,8 @@ impl Settings {
             profiles,
             extenders: Vec::new(),
             binding_slots: 16,
+            initial_backoff: Duration::from_secs(1),
+            max_backoff: Duration::from_secs(10),
             cached: true,
             cache_bytes: None,
             seed: 0,

@@ -75,6 +75,12 @@ impl<'a> Objects<'a> {
         self.store.shelf(Kind::of::<T>()).sorted().into_iter().filter_map(|object| object.downcast_ref()).collect()
     }
 
+    /// Whether a placed pod mounts the PersistentVolumeClaim called `claim`.
+    pub fn is_claim_mounted(self, namespace: &Name, claim: &Name) -> bool {
+        self.record(|| Read::mount(namespace, claim));
+        self.store.is_mounted(namespace, claim)
+    }
+
     /// Why the kind cannot be watched, such as a missing right. It then seems to have no objects, so a plugin that
     /// would misjudge a pod without them should refuse that pod with this cause.
     pub fn unavailable<T: Object>(self) -> Option<&'a str> {

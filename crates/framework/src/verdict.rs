@@ -68,7 +68,7 @@ impl Verdict {
         self.object(Outcome::Hopeless, reason)
     }
 
-    /// The filter cannot tell. If no earlier filter turns the node down, the pod stays pending with this error.
+    /// The filter cannot tell. If no other filter turns the node down, the pod stays pending with this error.
     #[inline]
     pub fn fail(&mut self, error: impl Display) -> &mut Self {
         self.object(Outcome::Failed, error)

@@ -125,7 +125,8 @@ fn prometheus_finds_the_series_of_every_alert_and_panel() {
     let dashboard: Value = serde_json::from_str(&read("dashboard.json").replace("$__rate_interval", "1m")).unwrap();
 
     let (certificate, key) = cluster.key_pair();
-    let tls = [format!("--tls-cert-file={}", certificate.display()), format!("--tls-private-key-file={}", key.display())];
+    let tls =
+        [format!("--tls-cert-file={}", certificate.display()), format!("--tls-private-key-file={}", key.display())];
     let (_stowage, port) = start_with_flags(&cluster, json!({}), &["--leader-elect", &tls[0], &tls[1]]);
     let config = json!({
         "global": {"scrape_interval": "500ms"},
@@ -135,7 +136,8 @@ fn prometheus_finds_the_series_of_every_alert_and_panel() {
             "bearer_token": reader(&cluster), "static_configs": [{"targets": [format!("127.0.0.1:{port}")]}],
         }],
     });
-    let (config, address) = (cluster.write("prometheus.json", &config.to_string()), format!("127.0.0.1:{}", free_port()));
+    let (config, address) =
+        (cluster.write("prometheus.json", &config.to_string()), format!("127.0.0.1:{}", free_port()));
     let mut command = Command::new(program("prometheus"));
     command.args(["--web.listen-address", &address, "--config.file"]).arg(&config);
     let mut server = cluster.spawn(command.arg("--storage.tsdb.path").arg(config.with_extension("data")));

@@ -11,4 +11,4 @@ pub use erased::{
     ScoreRule, Stage,
 };
 pub use nodes::{NodeRef, NodeState, Nodes};
-pub use store::{Changes, Read, Store};
+pub use store::{Read, Store};

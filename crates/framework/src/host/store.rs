@@ -1,6 +1,7 @@
 //! Watched objects, the overlays of reservations, and who read what.
 
 use std::cell::RefCell;
+use std::collections::hash_map;
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -40,20 +41,23 @@ impl Read {
         Self::of((3, kind))
     }
 
+    pub(crate) fn mount(namespace: &str, claim: &str) -> Self {
+        Self::of((5, namespace, claim))
+    }
+
     pub(crate) fn access(kind: &str) -> Self {
         Self::of((4, kind))
     }
 }
-
-/// The reads whose answers may have changed.
-pub type Changes = Vec<Read>;
 
 /// Every object that plugins can read.
 pub struct Store {
     shelves: Vec<Shelf>,
     /// The nodes for which each read was made, by any plugin.
     node_readers: RefCell<HashMap<Read, Members>>,
-    changes: Changes,
+    /// How many placed pods mount each claim, by namespace and name.
+    mounts: HashMap<(Name, Name), u32>,
+    changes: Vec<Read>,
 }
 
 pub(crate) struct Shelf {
@@ -101,7 +105,7 @@ impl Store {
             len: 0,
         };
         let shelves = [Kind::of::<PlacedRule>()].iter().chain(kinds).copied().map(shelf).collect();
-        Self { shelves, node_readers: RefCell::default(), changes: Changes::new() }
+        Self { shelves, node_readers: RefCell::default(), mounts: HashMap::default(), changes: Vec::new() }
     }
 
     /// Whether it keeps objects of `kind`.
@@ -174,6 +178,22 @@ impl Store {
         });
     }
 
+    /// Notes that one placed pod more, or one fewer, mounts a claim.
+    pub fn count_mount(&mut self, namespace: &Name, claim: &Name, mounted: bool) {
+        match self.mounts.entry((namespace.clone(), claim.clone())) {
+            hash_map::Entry::Occupied(mut pods) if mounted => return *pods.get_mut() += 1,
+            hash_map::Entry::Occupied(mut pods) if *pods.get() > 1 => return *pods.get_mut() -= 1,
+            hash_map::Entry::Occupied(last) => _ = last.remove(),
+            hash_map::Entry::Vacant(first) if mounted => _ = first.insert(1),
+            hash_map::Entry::Vacant(_) => return,
+        }
+        self.changes.push(Read::mount(namespace, claim));
+    }
+
+    pub(crate) fn is_mounted(&self, namespace: &Name, claim: &Name) -> bool {
+        self.mounts.contains_key(&(namespace.clone(), claim.clone()))
+    }
+
     /// Notes that something kept elsewhere has changed.
     pub fn announce(&mut self, read: Read) {
         self.changes.push(read);
@@ -184,9 +204,9 @@ impl Store {
         !self.changes.is_empty()
     }
 
-    /// Returns what has changed since the last call.
-    pub fn take_changes(&mut self) -> Changes {
-        std::mem::take(&mut self.changes)
+    /// Moves the reads whose answers have changed since the last call to the end of `changes`.
+    pub fn take_changes(&mut self, changes: &mut Vec<Read>) {
+        changes.append(&mut self.changes);
     }
 
     /// The nodes for which each read was made. Whoever takes an entry out must treat its nodes as changed.
