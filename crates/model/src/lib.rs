@@ -2,13 +2,16 @@
 //!
 //! Values are never edited once built. A change in the cluster arrives as a new value.
 
+#[macro_use]
+pub mod decode;
+
 mod affinity;
-mod decode;
 mod labels;
 mod node;
 mod node_selector;
 mod object;
 mod pod;
+mod quantity;
 mod resources;
 mod shared;
 pub mod storage;
@@ -23,6 +26,7 @@ pub use object::{AnyObject, Api, Kind, Meta, Object, Tag};
 pub use pod::{
     ClaimRef, Condition, DeviceClaimRef, Group, GroupSource, HostPort, Owner, Phase, Pod, Reason, Spec, Template,
 };
+pub use quantity::{Quantity, QuantityError, readable};
 pub use resources::{Amount, Resource, Resources};
 pub use shared::{Interner, Shared};
 pub use taints::{Effect, Taint, Toleration, TolerationOperator, repels};
