@@ -16,6 +16,7 @@ mod resources;
 mod shared;
 pub mod storage;
 mod taints;
+pub mod workloads;
 
 pub use affinity::{AffinityRole, AffinityTerm, PodAffinityRule, SpreadConstraint};
 pub use decode::{DecodeError, Decoder};
@@ -24,7 +25,8 @@ pub use node::{Image, Node};
 pub use node_selector::{NodeAffinity, NodePreference, NodeSelector, NodeTerm};
 pub use object::{AnyObject, Api, Kind, Meta, Object, Tag};
 pub use pod::{
-    ClaimRef, Condition, DeviceClaimRef, Group, GroupSource, HostPort, Owner, Phase, Pod, Reason, Spec, Template,
+    ClaimRef, Condition, DeviceClaimRef, ExtendedRequests, Group, GroupSource, HostPort, Owner, Phase, Pod, Reason,
+    Spec, Template,
 };
 pub use quantity::{Quantity, QuantityError, readable};
 pub use resources::{Amount, Resource, Resources};

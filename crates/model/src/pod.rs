@@ -179,6 +179,17 @@ pub struct DeviceClaimRef {
     pub generated: bool,
 }
 
+/// What one container asks for of the resources that devices may serve.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ExtendedRequests {
+    /// The container's name.
+    pub container: Name,
+    /// It is an init container that ends before the others start.
+    pub transient: bool,
+    /// Its extended resources, and those named after a device class.
+    pub resources: Resources,
+}
+
 /// A port that a pod takes on its node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPort {
@@ -210,7 +221,7 @@ pub struct Spec {
     /// What it counts for in the NodeResourcesFit score while being placed: padded, and without pod-level requests.
     pub scored_requests: Resources,
     /// Each container's extended resources, init containers first; empty if it has none at all.
-    pub extended_requests: Box<[(Name, Resources)]>,
+    pub extended_requests: Box<[ExtendedRequests]>,
     /// `nodeSelector` and required node affinity.
     pub node_affinity: Option<Shared<NodeAffinity>>,
     /// Preferred node affinity.

@@ -34,6 +34,11 @@ impl Resource {
         }
     }
 
+    /// Whether `name` is that of an extended resource: one with a domain that is not Kubernetes' own.
+    pub fn is_extended(name: &str) -> bool {
+        name.contains('/') && !name.contains("kubernetes.io/")
+    }
+
     /// What Kubernetes calls it.
     pub fn as_str(&self) -> &str {
         match self {

@@ -24,15 +24,26 @@ macro_rules! wire {
     };
 }
 
+mod duration;
 mod metadata;
+mod node;
+mod placement;
+mod pod;
+mod pod_wire;
+mod requests;
+mod salvage;
 mod selectors;
 mod wire;
 
+use std::sync::{Arc, LazyLock};
+
+pub use duration::GoDuration;
 pub use metadata::{Metadata, OwnerReference};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 pub use wire::{List, Map, ResourceList, Size, Text, Timestamp, or_default};
 
-use crate::{Interner, Node, Pod};
+use crate::{Interner, Labels, Shared};
 
 /// Why an object could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -70,19 +81,15 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Reads a Pod, and fails on any field that cannot be understood.
-    pub fn pod(&self, _json: &str) -> Result<Pod, DecodeError> {
-        Err(DecodeError("pods cannot be decoded yet".into()))
+    fn annotations_of(&self, metadata: &Metadata<'_>) -> Result<Shared<Labels>, DecodeError> {
+        static NONE: LazyLock<Shared<Labels>> = LazyLock::new(Shared::default);
+        if !self.annotations {
+            return Ok(NONE.clone());
+        }
+        Ok(self.interner.share(metadata.annotations()?.labels(&self.interner)))
     }
+}
 
-    /// Reads what it can of a Pod that [`Decoder::pod`] refused, with the cause in its `fault`. If it is bound, it
-    /// takes all of its node's room. Returns nothing if not even its identity can be read.
-    pub fn salvage_pod(&self, _json: &str, _cause: &DecodeError) -> Option<Pod> {
-        None
-    }
-
-    /// Reads a Node.
-    pub fn node(&self, _json: &str) -> Result<Node, DecodeError> {
-        Err(DecodeError("nodes cannot be decoded yet".into()))
-    }
+fn keep(json: &str) -> Result<Arc<RawValue>, DecodeError> {
+    from_json::<Box<RawValue>>(json).map(Arc::from)
 }

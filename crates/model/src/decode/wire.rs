@@ -118,6 +118,15 @@ impl<V> Map<'_, V> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// Takes the entries of `defaults` whose keys it lacks.
+    pub(super) fn complete(&mut self, mut defaults: Self) {
+        defaults.0.retain(|(key, _)| self.get(key).is_none());
+        if !defaults.is_empty() {
+            self.0.append(&mut defaults.0);
+            self.0.sort_by(|a, b| (*a.0).cmp(&b.0));
+        }
+    }
 }
 
 impl Map<'_> {
