@@ -1,8 +1,8 @@
-# Every target builds the whole workspace, since another set of features would compile the dependencies again.
+# Debug targets build the whole workspace, since another set of features would compile the dependencies again.
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: test lint lint-config demo bench
+.PHONY: test lint lint-config demo bench compare
 
 # Runs every test. The first run installs a control plane into the user's cache folder.
 test:
@@ -27,3 +27,8 @@ demo:
 # Runs the criterion benchmarks; FILTER narrows them.
 bench:
 	$(CARGO) bench --package stowage-benches --locked -- $(FILTER)
+
+# Times stowage against kube-scheduler. For a smaller run: make compare ARGS="replicas,trickle --nodes 100"
+compare:
+	$(CARGO) build --release --locked --package stowage-scheduler --package stowage-compare
+	STOWAGE_BIN=$(TARGET)/release/stowage $(TARGET)/release/compare $(ARGS)

@@ -1,0 +1,61 @@
+//! Times stowage and kube-scheduler on the same workloads, each on a fresh control plane, and checks every placement.
+//!
+//! Both are measured as whole processes, through Linux's `/proc`. Run it on an otherwise idle machine.
+
+mod checks;
+mod fixtures;
+mod observer;
+mod race;
+mod report;
+mod workloads;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum, value_parser};
+
+use crate::race::Contestant;
+use crate::workloads::Workload;
+
+/// More than this might not fit, and the run would never end.
+const MOST_PODS_A_NODE: u32 = 60;
+
+/// Times stowage and kube-scheduler side by side. STOWAGE_BIN names another build of stowage.
+#[derive(Parser)]
+struct Arguments {
+    /// The workloads to run [default: all]
+    #[arg(value_delimiter = ',')]
+    workloads: Vec<Workload>,
+    #[command(flatten)]
+    size: Size,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+struct Size {
+    /// Nodes in the cluster, each with one running pod
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(3..=100_000))]
+    nodes: u32,
+    /// Pods in a backlog
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    pods: u32,
+    /// The length of the idle and trickle workloads
+    #[arg(long, default_value_t = 60, value_parser = value_parser!(u32).range(1..=3600))]
+    seconds: u32,
+}
+
+fn main() {
+    let Arguments { workloads, size } = Arguments::parse();
+    if size.pods.max(size.seconds * workloads::ARRIVALS_A_SECOND) > size.nodes * MOST_PODS_A_NODE {
+        let problem = format!("--pods and --seconds may ask for at most {MOST_PODS_A_NODE} pods a node");
+        Arguments::command().error(ErrorKind::ValueValidation, problem).exit();
+    }
+    let workloads = if workloads.is_empty() { Workload::value_variants() } else { &workloads };
+    let mut report = report::Report::default();
+    for &workload in workloads {
+        let [peer, ours] = [Contestant::KubeScheduler, Contestant::Stowage].map(|contestant| {
+            let figures = race::run(contestant, workload, size);
+            eprintln!("{workload:?}, {contestant:?}: {figures:.3?}");
+            figures
+        });
+        report.add(workload, &peer, &ours);
+    }
+    println!("{} nodes\n{report}", size.nodes);
+}

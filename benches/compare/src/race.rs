@@ -1,0 +1,170 @@
+//! One contestant's run of one workload.
+
+use std::fs;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use stowage_e2e::{Cluster, Object, Options, Process, program, stowage_binary};
+
+use crate::observer::{Observer, is_bound, is_refused};
+use crate::workloads::{ARRIVALS_A_SECOND, Workload};
+use crate::{Size, checks, fixtures};
+
+const UPDATES_A_SECOND: u32 = 100;
+/// A scheduler that uses less of a core than this has no work left over.
+const QUIET: f64 = 0.015;
+/// One that retries for ever is never quiet.
+const LONGEST_SETTLING: u32 = 60;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Contestant {
+    KubeScheduler,
+    Stowage,
+}
+
+/// CPU is for each pod, or each update when idle. For a backlog it counts from the start of the process.
+#[derive(Debug, Default)]
+pub struct Figures {
+    pub cpu_ms: f64,
+    pub server_cpu_ms: f64,
+    pub peak_mib: f64,
+    /// Of a backlog, from its first decision to its last.
+    pub pods_a_second: Option<f64>,
+    /// Of a trickle, from creation to binding.
+    pub median_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+}
+
+pub fn run(contestant: Contestant, workload: Workload, size: Size) -> Figures {
+    let cluster = Cluster::start(Options { without_controllers: !workload.needs_controllers(), ..Options::default() });
+    let pods = workload.prepare(&cluster, size);
+    let asked = pods.len();
+    let figures = match workload {
+        Workload::Idle => idle(&cluster, contestant, size),
+        Workload::Trickle => trickle(&cluster, contestant, pods),
+        Workload::Unschedulable => backlog(&cluster, contestant, pods, is_refused),
+        _ => backlog(&cluster, contestant, pods, is_bound),
+    };
+    checks::verify(&cluster, workload, size, asked);
+    figures
+}
+
+fn backlog(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, decided: fn(&Value) -> bool) -> Figures {
+    let count = pods.len();
+    cluster.create_many(pods);
+    let observer = Observer::start(cluster, decided);
+    let mut meter = Meter::start(cluster, contestant);
+    let mut times = Vec::from_iter(observer.times(count, || meter.scheduler.assert_alive()).into_values());
+    times.sort_unstable();
+    let pods_a_second = (count > 1).then(|| (count - 1) as f64 / (times[count - 1] - times[0]).as_secs_f64());
+    Figures { pods_a_second, ..meter.finish(count) }
+}
+
+fn trickle(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>) -> Figures {
+    let count = pods.len();
+    let observer = Observer::start(cluster, is_bound);
+    let mut meter = Meter::start_warm(cluster, contestant);
+    let created = Vec::from_iter(paced(ARRIVALS_A_SECOND, pods).map(|pod| (Instant::now(), cluster.create(pod))));
+    let bound = observer.times(count, || meter.scheduler.assert_alive());
+    let mut waits = Vec::from_iter(created.iter().map(|(sent, pod)| bound[pod.name()] - *sent));
+    waits.sort_unstable();
+    let percentile = |percent: usize| Some(waits[(count * percent).div_ceil(100) - 1].as_secs_f64() * 1e3);
+    Figures { median_ms: percentile(50), p99_ms: percentile(99), ..meter.finish(count) }
+}
+
+/// Sends what kubelets do: nodes' heartbeats, and changes in their pods' status.
+fn idle(cluster: &Cluster, contestant: Contestant, size: Size) -> Figures {
+    let meter = Meter::start_warm(cluster, contestant);
+    let updates = size.seconds * UPDATES_A_SECOND;
+    for n in paced(UPDATES_A_SECOND, 0..updates) {
+        let number = n / 2 % size.nodes;
+        let (kind, name) =
+            if n % 2 == 0 { ("Node", fixtures::node_name(number)) } else { ("Pod", format!("resident-{number}")) };
+        let conditions = json!([{"type": "Ready", "status": "True", "message": format!("report {n}")}]);
+        cluster.patch_status(kind, &name, json!({"conditions": conditions}));
+    }
+    meter.finish(updates as usize)
+}
+
+fn paced<T>(a_second: u32, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    let start = Instant::now();
+    (0..).zip(items).map(move |(n, item)| {
+        sleep((Duration::from_secs(n) / a_second).saturating_sub(start.elapsed()));
+        item
+    })
+}
+
+/// A running scheduler, and the CPU that it and the API server had used when measuring began.
+struct Meter {
+    scheduler: Process,
+    server: u32,
+    scheduler_before: f64,
+    server_before: f64,
+}
+
+impl Meter {
+    fn start(cluster: &Cluster, contestant: Contestant) -> Self {
+        let mut settings = json!({"profiles": [{"schedulerName": "stowage"}]});
+        let path = match contestant {
+            Contestant::Stowage => stowage_binary(),
+            Contestant::KubeScheduler => {
+                // At its default of 50 requests a second, the limit would be all that is measured.
+                settings["clientConnection"] = json!({"qps": 5000, "burst": 5000});
+                program("kube-scheduler")
+            }
+        };
+        // Otherwise a contestant's first run would pay for reading its program from disk.
+        fs::read(&path).expect("the scheduler's program");
+        let server = cluster.apiserver_id().expect("a running API server");
+        let server_before = cpu_seconds(server);
+        let scheduler = cluster
+            .spawn(Command::new(path).args(["--secure-port=0", "--config"]).arg(cluster.configuration(settings)));
+        Self { scheduler, server, scheduler_before: 0.0, server_before }
+    }
+
+    /// Leaves the start and the first lists out of the measurement.
+    fn start_warm(cluster: &Cluster, contestant: Contestant) -> Self {
+        let meter = Self::start(cluster, contestant);
+        cluster.create(fixtures::pod("first", 100));
+        cluster.bound("first");
+        let scheduler_before = meter.settle();
+        Self { scheduler_before, server_before: cpu_seconds(meter.server), ..meter }
+    }
+
+    /// Waits out work that was put off, such as events, and returns the scheduler's CPU so far.
+    fn settle(&self) -> f64 {
+        let mut used = cpu_seconds(self.scheduler.id());
+        for _ in 0..LONGEST_SETTLING {
+            sleep(Duration::from_secs(1));
+            let before = std::mem::replace(&mut used, cpu_seconds(self.scheduler.id()));
+            if used - before < QUIET {
+                break;
+            }
+        }
+        used
+    }
+
+    fn finish(mut self, units: usize) -> Figures {
+        let each_ms = |seconds: f64| seconds * 1e3 / units as f64;
+        let cpu_ms = each_ms(self.settle() - self.scheduler_before);
+        self.scheduler.assert_alive();
+        Figures {
+            cpu_ms,
+            server_cpu_ms: each_ms(cpu_seconds(self.server) - self.server_before),
+            peak_mib: numbers_after(self.scheduler.id(), "status", "VmHWM:")[0] / 1024.0,
+            ..Figures::default()
+        }
+    }
+}
+
+/// User and system time, which `/proc` gives in hundredths of a second.
+fn cpu_seconds(process: u32) -> f64 {
+    numbers_after(process, "stat", ")")[10..12].iter().sum::<f64>() / 100.0
+}
+
+fn numbers_after(process: u32, file: &str, mark: &str) -> Vec<f64> {
+    let text = fs::read_to_string(format!("/proc/{process}/{file}")).expect("Linux's /proc");
+    text.rsplit(mark).next().unwrap_or_default().split_whitespace().filter_map(|word| word.parse().ok()).collect()
+}

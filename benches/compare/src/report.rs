@@ -1,0 +1,46 @@
+//! The figures side by side, as a Markdown table.
+
+use std::fmt;
+
+use clap::ValueEnum;
+use comfy_table::{Table, presets};
+
+use crate::race::Figures;
+use crate::workloads::Workload;
+
+#[derive(Default)]
+pub struct Report(Vec<[String; 5]>);
+
+impl Report {
+    pub fn add(&mut self, workload: Workload, peer: &Figures, ours: &Figures) {
+        let name = workload.to_possible_value().expect("a name").get_name().to_owned();
+        let unit = if workload == Workload::Idle { "an update" } else { "a pod" };
+        let mut row = |measure: &str, more_is_better: bool, read: fn(&Figures) -> Option<f64>| {
+            if let (Some(peer), Some(ours)) = (read(peer), read(ours)) {
+                let gain = if more_is_better { ours / peer } else { peer / ours };
+                self.0.push([name.clone(), measure.to_owned(), rounded(peer), rounded(ours), rounded(gain)]);
+            }
+        };
+        row(&format!("CPU ms {unit}"), false, |figures| Some(figures.cpu_ms));
+        row("pods a second", true, |figures| figures.pods_a_second);
+        row("median ms to bind", false, |figures| figures.median_ms);
+        row("99th percentile ms to bind", false, |figures| figures.p99_ms);
+        row("peak MiB", false, |figures| Some(figures.peak_mib));
+        row(&format!("API server's CPU ms {unit}"), false, |figures| Some(figures.server_cpu_ms));
+    }
+}
+
+/// To three significant digits, or whole.
+fn rounded(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+    format!("{value:.decimals$}")
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut table = Table::new();
+        table.load_style(presets::ASCII_MARKDOWN);
+        table.set_header(["Workload", "Measure", "kube-scheduler", "stowage", "Times better"]).add_rows(&self.0);
+        table.fmt(f)
+    }
+}
