@@ -4,8 +4,8 @@ use std::cell::RefCell;
 
 use stowage_model::{Kind, Name, Object, Tag};
 
-use crate::Slot;
 use crate::host::{Read, Store};
+use crate::{Refusal, Slot};
 
 /// Reads watched objects, with what has been reserved but not yet seen laid over them.
 ///
@@ -79,6 +79,17 @@ impl<'a> Objects<'a> {
     pub fn is_claim_mounted(self, namespace: &Name, claim: &Name) -> bool {
         self.record(|| Read::mount(namespace, claim));
         self.store.is_mounted(namespace, claim)
+    }
+
+    /// Whether a placed pod names the disk with this CSI handle directly, without a claim.
+    pub fn is_disk_mounted(self, handle: &Name) -> bool {
+        self.is_claim_mounted(&Name::default(), handle)
+    }
+
+    /// Fails if the kind is [unavailable](Objects::unavailable), for a plugin that would misjudge a pod without it.
+    pub fn need<T: Object>(self) -> Result<(), Refusal> {
+        self.unavailable::<T>()
+            .map_or(Ok(()), |cause| Err(Refusal::Error(format!("{} cannot be read: {cause}", T::API.plural))))
     }
 
     /// Why the kind cannot be watched, such as a missing right. It then seems to have no objects, so a plugin that

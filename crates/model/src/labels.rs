@@ -89,7 +89,7 @@ impl Requirement {
 }
 
 /// Requirements that must all hold. The default has none, and so matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Selector(Box<[Requirement]>);
 
 impl Selector {

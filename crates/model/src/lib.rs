@@ -6,6 +6,8 @@
 pub mod decode;
 
 mod affinity;
+mod budget;
+pub mod groups;
 mod labels;
 mod node;
 mod node_selector;
@@ -19,6 +21,7 @@ mod taints;
 pub mod workloads;
 
 pub use affinity::{AffinityRole, AffinityTerm, PodAffinityRule, SpreadConstraint};
+pub use budget::DisruptionBudget;
 pub use decode::{DecodeError, Decoder};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use node::{Image, Node};

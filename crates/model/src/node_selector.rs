@@ -3,7 +3,7 @@
 use crate::{Labels, Name, Operator, Selector};
 
 /// Conditions on a node that must all hold. A term with none matches no node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeTerm {
     /// `matchExpressions`.
     pub labels: Selector,
@@ -24,7 +24,7 @@ impl NodeTerm {
 }
 
 /// Terms of which one must match.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeSelector {
     /// `nodeSelectorTerms`.
     pub terms: Box<[NodeTerm]>,

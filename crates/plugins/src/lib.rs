@@ -1,6 +1,13 @@
 //! Built-in plugins of the stowage scheduler.
 
+mod coscheduling;
+mod default_preemption;
+mod volumes;
+
 /// Every built-in plugin.
 pub fn registry() -> stowage_framework::Registry {
-    stowage_framework::Registry::default()
+    let mut registry = stowage_framework::Registry::default();
+    volumes::register(&mut registry);
+    registry.register("DefaultPreemption", default_preemption::plugin).register("Coscheduling", coscheduling::plugin);
+    registry
 }

@@ -2,6 +2,7 @@
 
 use super::pod_wire::{Container, DeviceClaim, Port, Status, Volume, WirePod, WireSpec};
 use super::{DecodeError, Decoder, Metadata, Text, from_json, keep, placement, requests};
+use crate::storage::{InTree, InlineVolume};
 use crate::{
     ClaimRef, Condition, DeviceClaimRef, Group, GroupSource, HostPort, Name, Phase, Pod, Reason, Spec, Template,
 };
@@ -85,7 +86,7 @@ impl Decoder {
             images: wire.all_containers().map(|container| self.image(&container.image)).collect(),
             spread: Default::default(),
             pod_affinity: Default::default(),
-            inline_volumes: Default::default(),
+            inline_volumes: inline_volumes(wire),
             required_features: required_features(wire),
             fault: None,
         }
@@ -140,6 +141,24 @@ fn claim(volume: &Volume<'_>, pod: &str) -> Option<ClaimRef> {
         Some(source) => Some(ClaimRef { name: source.claim_name.name(), ephemeral: false }),
         None => volume.ephemeral.map(|_| ClaimRef { name: format!("{pod}-{}", &*volume.name).into(), ephemeral: true }),
     }
+}
+
+fn inline_volumes(spec: &WireSpec<'_>) -> Box<[InlineVolume]> {
+    let inline = |volume: &Volume<'_>| {
+        let sources = [
+            (InTree::AwsEbs, &volume.aws_elastic_block_store),
+            (InTree::GcePd, &volume.gce_persistent_disk),
+            (InTree::AzureDisk, &volume.azure_disk),
+            (InTree::Cinder, &volume.cinder),
+            (InTree::Portworx, &volume.portworx_volume),
+            (InTree::Iscsi, &volume.iscsi),
+            (InTree::Rbd, &volume.rbd),
+        ];
+        sources.into_iter().find_map(|(kind, source)| Some(kind.inline(source.as_ref()?)))
+    };
+    let mut volumes: Box<[_]> = spec.volumes.iter().filter_map(inline).collect();
+    volumes.sort_unstable();
+    volumes
 }
 
 fn claim_name(claim: &DeviceClaim<'_>) -> Option<Name> {

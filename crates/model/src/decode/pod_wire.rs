@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::selectors::{Mark, Weight};
 use super::{List, Map, Metadata, ResourceList, Text, Timestamp, or_default};
+use crate::storage::Source;
 use crate::{NodePreference, NodeSelector, Selector};
 
 wire! {
@@ -72,6 +73,13 @@ wire! {
         pub name: Text<'a>,
         pub persistent_volume_claim: Option<ClaimSource<'a>>,
         pub ephemeral: Option<IgnoredAny>,
+        pub aws_elastic_block_store: Option<Box<Source<'a>>>,
+        pub gce_persistent_disk: Option<Box<Source<'a>>>,
+        pub azure_disk: Option<Box<Source<'a>>>,
+        pub cinder: Option<Box<Source<'a>>>,
+        pub portworx_volume: Option<Box<Source<'a>>>,
+        pub iscsi: Option<Box<Source<'a>>>,
+        pub rbd: Option<Box<Source<'a>>>,
     }
 
     pub(super) struct ClaimSource<'a> { pub claim_name: Text<'a> }

@@ -1,26 +1,18 @@
 //! Claims, volumes and the objects that describe storage drivers.
 
-use crate::{Api, DecodeError, Interner, Meta, Object};
+mod claim;
+mod class;
+mod csi;
+mod in_tree;
+mod nearby;
+mod volume;
 
-/// A disk that a pod names directly.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum InlineVolume {}
+pub use claim::{AccessModes, Claim, Terms};
+pub use class::{Capacity, StorageClass};
+pub use csi::{Attachment, CsiDriver, CsiNode, Disk, InstalledDriver};
+pub use in_tree::{Exclusive, InlineVolume};
+pub(crate) use in_tree::{InTree, Source};
+pub use nearby::Nearby;
+pub use volume::{Reach, Volume, ZONE_LABELS, Zones};
 
-/// A PersistentVolumeClaim.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Claim {
-    /// Its identity.
-    pub meta: Meta,
-}
-
-impl Object for Claim {
-    const API: Api = Api::v1("", "PersistentVolumeClaim", "persistentvolumeclaims").namespaced();
-
-    fn decode(_json: &str, _interner: &Interner) -> Result<Self, DecodeError> {
-        Err(DecodeError("claims cannot be decoded yet".into()))
-    }
-
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-}
+const GROUP: &str = "storage.k8s.io";

@@ -1,0 +1,154 @@
+//! The two kinds of PodGroup.
+
+use std::time::Duration;
+
+use serde::de::IgnoredAny;
+
+use crate::decode::{List, Metadata, ResourceList, Text, from_json};
+use crate::{Amount, Api, DecodeError, Interner, Meta, Object, Resources};
+
+/// The PodGroup of `scheduling.x-k8s.io`, which pods name in a label.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodGroup {
+    /// Its identity.
+    pub meta: Meta,
+    /// `spec.minMember`, and at least 1.
+    pub min_members: usize,
+    /// `spec.minResources`, but for `pods`.
+    pub min_resources: Resources,
+    /// `spec.minResources.pods`.
+    pub min_pods: Amount,
+    /// `spec.scheduleTimeoutSeconds`, if it is positive.
+    pub timeout: Option<Duration>,
+    /// `status`.
+    pub status: GroupStatus,
+}
+
+/// What a [`PodGroup`] says of its members.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GroupStatus {
+    /// `phase`, if it is one of those known.
+    pub phase: Option<GroupPhase>,
+    /// How many are running.
+    pub running: usize,
+    /// How many ended well.
+    pub succeeded: usize,
+    /// How many ended badly.
+    pub failed: usize,
+}
+
+/// Where a [`PodGroup`] is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupPhase {
+    /// It has too few members.
+    Pending,
+    /// It has enough, but too few have started.
+    Scheduling,
+    /// Enough have started.
+    Running,
+    /// Enough have succeeded.
+    Finished,
+    /// Enough have started, and one has failed.
+    Failed,
+}
+
+impl GroupPhase {
+    const ALL: [Self; 5] = [Self::Pending, Self::Scheduling, Self::Running, Self::Finished, Self::Failed];
+
+    /// As the API spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "Pending",
+            Self::Scheduling => "Scheduling",
+            Self::Running => "Running",
+            Self::Finished => "Finished",
+            Self::Failed => "Failed",
+        }
+    }
+}
+
+impl Object for PodGroup {
+    const API: Api = Api::v1("scheduling.x-k8s.io", "PodGroup", "podgroups").namespaced().optional(&["v1alpha1"]);
+
+    fn decode(json: &str, interner: &Interner) -> Result<Self, DecodeError> {
+        wire! {
+            struct Wire<'a> { metadata: Metadata<'a>, spec: Option<Spec<'a>>, status: Option<Status<'a>> }
+            struct Spec<'a> {
+                min_member: Option<usize>,
+                min_resources: ResourceList<'a>,
+                schedule_timeout_seconds: Option<i32>,
+            }
+            struct Status<'a> { phase: Text<'a>, running: Option<usize>, succeeded: Option<usize>, failed: Option<usize> }
+        }
+        let Wire { metadata, spec, status } = from_json(json)?;
+        let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
+        let seconds = spec.schedule_timeout_seconds.filter(|seconds| *seconds > 0);
+        Ok(Self {
+            meta: metadata.meta(&Self::API),
+            min_members: spec.min_member.unwrap_or(0).max(1),
+            min_resources: spec.min_resources.resources(interner),
+            min_pods: spec.min_resources.quantity("pods").units(),
+            timeout: seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into())),
+            status: GroupStatus {
+                phase: GroupPhase::ALL.into_iter().find(|phase| phase.as_str() == &*status.phase),
+                running: status.running.unwrap_or(0),
+                succeeded: status.succeeded.unwrap_or(0),
+                failed: status.failed.unwrap_or(0),
+            },
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+/// Kubernetes' own PodGroup, which pods name in `spec.schedulingGroup`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NativePodGroup {
+    /// Its identity.
+    pub meta: Meta,
+    /// `spec.schedulingPolicy.gang.minCount`; none if its pods are placed singly.
+    pub min_members: Option<usize>,
+    /// The path of a hard constraint that it sets and that is not implemented.
+    pub unsupported: Option<&'static str>,
+}
+
+impl Object for NativePodGroup {
+    const API: Api = Api::v1("scheduling.k8s.io", "PodGroup", "podgroups")
+        .namespaced()
+        .optional(&["v1beta1", "v1alpha3", "v1alpha2"]);
+
+    fn decode(json: &str, _: &Interner) -> Result<Self, DecodeError> {
+        wire! {
+            struct Wire<'a> { metadata: Metadata<'a>, spec: Option<Spec<'a>> }
+            struct Spec<'a> {
+                scheduling_policy: Option<Policy>,
+                scheduling_constraints: Option<Constraints>,
+                resource_claims: List<IgnoredAny>,
+                parent_composite_pod_group_name: Text<'a>,
+            }
+            struct Policy { basic: Option<IgnoredAny>, gang: Option<Gang> }
+            struct Gang { min_count: usize }
+            struct Constraints { topology: List<IgnoredAny> }
+        }
+        let Wire { metadata, spec } = from_json(json)?;
+        let spec = spec.unwrap_or_default();
+        let policy = spec.scheduling_policy.unwrap_or_default();
+        let unsupported = [
+            (policy.basic.is_none() && policy.gang.is_none(), "a spec.schedulingPolicy other than basic or gang"),
+            (spec.scheduling_constraints.is_some_and(|it| !it.topology.is_empty()), "spec.schedulingConstraints"),
+            (!spec.resource_claims.is_empty(), "spec.resourceClaims"),
+            (!spec.parent_composite_pod_group_name.is_empty(), "spec.parentCompositePodGroupName"),
+        ];
+        Ok(Self {
+            meta: metadata.meta(&Self::API),
+            min_members: policy.gang.map(|gang| gang.min_count.max(1)),
+            unsupported: unsupported.into_iter().find_map(|(is_set, field)| is_set.then_some(field)),
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}

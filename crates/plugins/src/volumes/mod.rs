@@ -1,0 +1,32 @@
+//! The four plugins that keep a pod with its disks.
+
+mod binding;
+mod limits;
+mod restrictions;
+mod zone;
+
+use serde::de::IgnoredAny;
+use stowage_framework::{Objects, Refusal, Registry};
+use stowage_model::{ClaimRef, Name, Object, Template};
+
+pub(crate) fn register(registry: &mut Registry) {
+    registry
+        .register("VolumeRestrictions", |_: IgnoredAny| Ok(restrictions::plugin()))
+        .register("NodeVolumeLimits", |_: IgnoredAny| Ok(limits::plugin()))
+        .register("VolumeBinding", binding::plugin)
+        .register("VolumeZone", |_: IgnoredAny| Ok(zone::plugin()));
+}
+
+/// A pod's claims, each once however often it is mounted.
+fn distinct_claims(pod: &Template) -> impl Iterator<Item = &ClaimRef> {
+    let is_first = |at: usize, claim: &ClaimRef| pod.claims[..at].iter().all(|earlier| earlier.name != claim.name);
+    pod.claims.iter().enumerate().filter(move |(at, claim)| is_first(*at, claim)).map(|(_, claim)| claim)
+}
+
+/// An object without which the pod cannot be placed.
+fn require<'a, T: Object>(objects: Objects<'a>, namespace: &str, name: &Name) -> Result<&'a T, Refusal> {
+    objects.get(namespace, name).ok_or_else(|| {
+        let absent = || Refusal::Unschedulable(format!("{} {name:?} not found", T::API.kind.to_lowercase()));
+        objects.need::<T>().err().unwrap_or_else(absent)
+    })
+}
