@@ -1,5 +1,6 @@
 //! Built-in plugins of the stowage scheduler.
 
+pub mod cel;
 mod coscheduling;
 mod default_preemption;
 mod volumes;
