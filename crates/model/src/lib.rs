@@ -7,6 +7,7 @@ pub mod decode;
 
 mod affinity;
 mod budget;
+pub mod devices;
 pub mod groups;
 mod labels;
 mod node;
