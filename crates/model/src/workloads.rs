@@ -24,6 +24,15 @@ impl Object for Namespace {
     fn meta(&self) -> &Meta {
         &self.meta
     }
+
+    fn tags(&self) -> Vec<Tag> {
+        self.labels.iter().map(|(key, value)| Tag(Self::BY_LABEL, key.clone(), value.clone())).collect()
+    }
+}
+
+impl Namespace {
+    /// The index of Namespaces by each label's key and value.
+    pub const BY_LABEL: &str = "label";
 }
 
 macro_rules! selecting {

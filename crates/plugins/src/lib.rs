@@ -2,13 +2,60 @@
 
 pub mod cel;
 mod coscheduling;
+mod default_binder;
 mod default_preemption;
+mod image_locality;
+mod inter_pod_affinity;
+mod node_affinity;
+mod node_declared_features;
+mod node_name;
+mod node_ports;
+mod node_unschedulable;
+mod priority_sort;
+mod resources;
+mod scheduling_gates;
+mod taint_toleration;
+mod topology_spread;
 mod volumes;
 
+use stowage_framework::{KeyRange, MAX_SCORE, Objects, Refusal, Registry};
+use stowage_model::Object;
+
 /// Every built-in plugin.
-pub fn registry() -> stowage_framework::Registry {
-    let mut registry = stowage_framework::Registry::default();
+pub fn registry() -> Registry {
+    let mut registry = Registry::default();
+    registry.register("Coscheduling", coscheduling::plugin);
+    registry.register("DefaultBinder", default_binder::plugin);
+    registry.register("DefaultPreemption", default_preemption::plugin);
+    registry.register("ImageLocality", image_locality::plugin);
+    registry.register("InterPodAffinity", inter_pod_affinity::plugin);
+    registry.register("NodeAffinity", node_affinity::plugin);
+    registry.register("NodeDeclaredFeatures", node_declared_features::plugin);
+    registry.register("NodeName", node_name::plugin);
+    registry.register("NodePorts", node_ports::plugin);
+    registry.register("NodeResourcesBalancedAllocation", resources::balanced_allocation);
+    registry.register("NodeResourcesFit", resources::fit);
+    registry.register("NodeUnschedulable", node_unschedulable::plugin);
+    registry.register("PodTopologySpread", topology_spread::plugin);
+    registry.register("PrioritySort", priority_sort::plugin);
+    registry.register("SchedulingGates", scheduling_gates::plugin);
+    registry.register("TaintToleration", taint_toleration::plugin);
     volumes::register(&mut registry);
-    registry.register("DefaultPreemption", default_preemption::plugin).register("Coscheduling", coscheduling::plugin);
     registry
+}
+
+/// The arguments of a plugin that takes none. Any that are given are refused by name.
+#[derive(Debug, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoArgs {}
+
+/// Scales keys that are not negative so that the greatest scores 100. If all are 0, so are the scores.
+fn share_of_best(key: i32, range: KeyRange) -> i32 {
+    (i64::from(MAX_SCORE) * i64::from(key)).checked_div(range.max.into()).unwrap_or(0) as i32
+}
+
+/// Refuses the pod while objects of the kind `T` cannot be watched, since a hard rule would be judged without them.
+fn require<T: Object>(objects: Objects<'_>) -> Result<(), Refusal> {
+    let refuse = |cause| Err(Refusal::Error(format!("{} cannot be read: {cause}", T::API.plural)));
+    objects.unavailable::<T>().map_or(Ok(()), refuse)
 }

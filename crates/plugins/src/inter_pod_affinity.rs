@@ -1,0 +1,187 @@
+//! InterPodAffinity: a pod's rules about the pods near it, and their rules about it.
+
+use serde::Deserialize;
+use smallvec::SmallVec;
+use stowage_framework::{
+    Context, Count, CountFilter, CountScore, Domains, Groups, MAX_SCORE, Objects, Plugin, PodQuery, Prepared, Refusal,
+    Scope, Totals, Verdict,
+};
+use stowage_model::workloads::Namespace;
+use stowage_model::{AffinityRole, AffinityTerm, Labels, Name, PodAffinityRule, Shared};
+
+use crate::require;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Args {
+    hard_pod_affinity_weight: Option<i32>,
+    ignore_preferred_terms_of_existing_pods: bool,
+}
+
+pub fn plugin(args: Args) -> Result<Plugin, String> {
+    let hard_weight = args.hard_pod_affinity_weight.unwrap_or(1);
+    if !(0..=100).contains(&hard_weight) {
+        return Err(format!("hardPodAffinityWeight: {hard_weight} is not between 0 and 100"));
+    }
+    let score = Preferred { hard_weight, needs_own_wish: args.ignore_preferred_terms_of_existing_pods };
+    Ok(Plugin::new().ignores_annotations().watches::<Namespace>().count_filter(Required).count_score(score))
+}
+
+/// The namespaces that `term` covers, sorted; or none, for all.
+fn namespaces(term: &AffinityTerm, objects: Objects<'_>) -> Result<Option<Box<[Name]>>, Refusal> {
+    let Some(selector) = &term.namespace_selector else { return Ok(Some(term.namespaces.clone())) };
+    if selector.is_empty() {
+        return Ok(None);
+    }
+    require::<Namespace>(objects)?;
+    let candidates = match selector.anchors().next() {
+        Some((key, values)) => {
+            values.iter().flat_map(|value| objects.tagged(Namespace::BY_LABEL, key, value)).collect()
+        }
+        None => objects.all::<Namespace>(),
+    };
+    let selected = candidates.into_iter().filter(|it| selector.matches(&it.labels)).map(|it| &it.meta.name);
+    let mut names: Vec<Name> = selected.chain(&term.namespaces).cloned().collect();
+    names.sort_unstable();
+    names.dedup();
+    Ok(Some(names.into()))
+}
+
+/// The pods that every one of `terms` selects.
+fn selected_by(terms: &[&AffinityTerm], objects: Objects<'_>) -> Result<PodQuery, Refusal> {
+    let mut common: Option<Box<[Name]>> = None;
+    for term in terms {
+        common = match (common, namespaces(term, objects)?) {
+            (Some(old), Some(new)) => Some(old.into_iter().filter(|name| new.binary_search(name).is_ok()).collect()),
+            (old, new) => old.or(new),
+        };
+    }
+    let selector = Shared::new(terms.iter().flat_map(|term| term.selector.requirements()).cloned().collect());
+    Ok(PodQuery::Matching { namespaces: common, selector, terminating: true })
+}
+
+fn near(pods: PodQuery, term: &AffinityTerm) -> Count {
+    Count { pods, domains: Domains::ByLabel(term.topology_key.clone()), scope: Scope::default() }
+}
+
+/// Whether a placed pod's rule, which selects this pod's labels, covers its namespace too.
+fn covers(rule: &PodAffinityRule, cx: &Context<'_>) -> bool {
+    static NO_LABELS: std::sync::LazyLock<Labels> = std::sync::LazyLock::new(Labels::default);
+    let pod = cx.pod();
+    let its_labels = || cx.objects().get::<Namespace>("", &pod.namespace).map_or(&*NO_LABELS, |it| &it.labels);
+    rule.term.selects(&pod.labels, &pod.namespace, its_labels)
+}
+
+struct Required;
+
+/// The counts come in three runs: the pod's affinity, its anti-affinity, and placed pods' anti-affinity.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Rules {
+    keys: SmallVec<[Name; 2]>,
+    affinity_end: usize,
+    anti_affinity_end: usize,
+    /// The pod matches its own affinity terms, and so may be the first of its kind.
+    may_lead: bool,
+}
+
+impl CountFilter for Required {
+    type Input = Rules;
+
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<(Rules, Vec<Count>)> {
+        let own = |role| cx.spec().pod_affinity.iter().filter(move |rule| rule.role == role).map(|rule| &rule.term);
+        let (mut counts, mut keys, mut may_lead) = (Vec::new(), SmallVec::new(), false);
+        let mut declare = |pods, term: &AffinityTerm| {
+            counts.push(near(pods, term));
+            keys.push(term.topology_key.clone());
+        };
+
+        let wanted: SmallVec<[_; 2]> = own(AffinityRole::Requires).collect();
+        if !wanted.is_empty() {
+            let companions = selected_by(&wanted, cx.objects())?;
+            may_lead = companions.weight(cx.pod(), false) > 0;
+            wanted.iter().for_each(|term| declare(companions.clone(), term));
+        }
+        let mut anti_affinity_end = wanted.len();
+        for term in own(AffinityRole::Forbids) {
+            declare(selected_by(&[term], cx.objects())?, term);
+            anti_affinity_end += 1;
+        }
+        for rule in cx.placed_rules().filter(|rule| rule.role == AffinityRole::Forbids) {
+            if rule.term.namespace_selector.as_ref().is_some_and(|selector| !selector.is_empty()) {
+                require::<Namespace>(cx.objects())?;
+            }
+            if covers(rule, cx) {
+                declare(PodQuery::Carrying(rule.clone()), &rule.term);
+            }
+        }
+        Ok((!counts.is_empty())
+            .then(|| (Rules { keys, affinity_end: wanted.len(), anti_affinity_end, may_lead }, counts)))
+    }
+
+    fn check(&self, rules: &Rules, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict) {
+        const UNMET: &str = "node(s) didn't match pod affinity rules";
+        let key = &rules.keys[index];
+        let leads = || rules.may_lead && totals[..rules.affinity_end].iter().all(|total| total.pods == 0);
+        match (here, index < rules.affinity_end) {
+            (None, true) => verdict.rule_out(UNMET).detail(format_args!("has no label {key}")),
+            (Some(0), true) if !leads() => {
+                verdict.rule_out(UNMET).detail(format_args!("no wanted pod shares its {key}"))
+            }
+            (Some(pods @ 1..), false) if index < rules.anti_affinity_end => verdict
+                .reject("node(s) didn't match pod anti-affinity rules")
+                .detail(format_args!("shares its {key} with {pods} unwanted pod(s)")),
+            (Some(pods @ 1..), false) => verdict
+                .reject("node(s) didn't satisfy existing pods anti-affinity rules")
+                .detail(format_args!("shares its {key} with {pods} pod(s) that shun this one")),
+            _ => {}
+        }
+    }
+}
+
+struct Preferred {
+    /// What a placed pod's required affinity to this pod is worth.
+    hard_weight: i32,
+    needs_own_wish: bool,
+}
+
+impl CountScore for Preferred {
+    /// What a pod of each count is worth.
+    type Input = SmallVec<[i32; 4]>;
+
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<(Self::Input, Vec<Count>)> {
+        let (mut weights, mut counts) = (SmallVec::new(), Vec::new());
+        for rule in &cx.spec().pod_affinity {
+            if let AffinityRole::Prefers(weight) = rule.role {
+                weights.push(weight);
+                counts.push(near(selected_by(&[&rule.term], cx.objects())?, &rule.term));
+            }
+        }
+        if self.needs_own_wish && counts.is_empty() {
+            return Ok(None);
+        }
+        for rule in cx.placed_rules() {
+            let weight = match rule.role {
+                AffinityRole::Prefers(weight) => weight,
+                AffinityRole::Requires => self.hard_weight,
+                AffinityRole::Forbids => 0,
+            };
+            if weight != 0 && covers(rule, cx) {
+                weights.push(weight);
+                counts.push(near(PodQuery::Carrying(rule.clone()), &rule.term));
+            }
+        }
+        Ok((!counts.is_empty()).then_some((weights, counts)))
+    }
+
+    fn score(&self, weights: &Self::Input, groups: &Groups<'_>, scores: &mut [i64]) {
+        let (mut least, mut most) = (i64::MAX, i64::MIN);
+        for (counts, score) in groups.iter().zip(&mut *scores) {
+            *score = counts.iter().zip(weights).map(|(pods, it)| i64::from(pods.unwrap_or(0)) * i64::from(*it)).sum();
+            (least, most) = (least.min(*score), most.max(*score));
+        }
+        for score in scores {
+            let share = if most > least { (*score - least) as f64 / (most - least) as f64 } else { 0.0 };
+            *score = (f64::from(MAX_SCORE) * share) as i64;
+        }
+    }
+}

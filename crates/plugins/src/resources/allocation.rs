@@ -1,0 +1,173 @@
+//! The score of NodeResourcesFit: how full the pod would leave a node.
+
+use serde::Deserialize;
+use smallvec::SmallVec;
+use stowage_framework::{Context, Prepared, Score, Table, View, vectorized};
+use stowage_model::{Amount, Resource};
+
+use super::{Asked, BLOCK, Lane, Reads, ResourceSpec, Scored, lesser, whole};
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Strategy {
+    r#type: StrategyType,
+    #[serde(default)]
+    resources: Vec<ResourceSpec>,
+    #[serde(default)]
+    requested_to_capacity_ratio: Ratio,
+}
+
+#[derive(Default, Deserialize)]
+enum StrategyType {
+    #[default]
+    LeastAllocated,
+    MostAllocated,
+    RequestedToCapacityRatio,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Ratio {
+    shape: Vec<ShapePoint>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ShapePoint {
+    utilization: i32,
+    score: i32,
+}
+
+/// How one resource is rated.
+enum Rating {
+    /// By the percentage that stays free.
+    Free,
+    /// By the percentage in use.
+    Used,
+    /// By the score that a shape gives each percentage in use.
+    Shaped(Box<[f64; 101]>),
+}
+
+pub struct Allocation {
+    resources: Scored,
+    rating: Rating,
+}
+
+impl Allocation {
+    pub fn new(strategy: Strategy) -> Result<Self, String> {
+        let rating = match strategy.r#type {
+            StrategyType::LeastAllocated => Rating::Free,
+            StrategyType::MostAllocated => Rating::Used,
+            StrategyType::RequestedToCapacityRatio => {
+                let table = tabulate(&strategy.requested_to_capacity_ratio.shape);
+                Rating::Shaped(table.map_err(|cause| format!("requestedToCapacityRatio.shape: {cause}"))?)
+            }
+        };
+        Ok(Self { resources: Scored::new(&strategy.resources, 100)?, rating })
+    }
+}
+
+fn tabulate(shape: &[ShapePoint]) -> Result<Box<[f64; 101]>, &'static str> {
+    let last = shape.last().ok_or("it needs at least one point")?;
+    if !shape.is_sorted_by(|a, b| a.utilization < b.utilization) {
+        return Err("utilization must rise from each point to the next");
+    }
+    if !shape.iter().all(|point| (0..=100).contains(&point.utilization) && (0..=10).contains(&point.score)) {
+        return Err("utilization must be between 0 and 100, and score between 0 and 10");
+    }
+    let score = |percent: i32| match shape.iter().position(|point| percent <= point.utilization) {
+        None => 10 * last.score,
+        Some(0) => 10 * shape[0].score,
+        Some(at) => {
+            let (from, to) = (shape[at - 1], shape[at]);
+            let rise = 10 * (to.score - from.score) * (percent - from.utilization);
+            10 * from.score + rise / (to.utilization - from.utilization)
+        }
+    };
+    Ok(Box::new(std::array::from_fn(|percent| score(percent as i32).into())))
+}
+
+/// `part` of `all`, which is positive and no smaller, in whole percent.
+#[inline]
+fn percent(part: Amount, all: Amount) -> i32 {
+    if all < 1 << 57 { (part as u64 * 100 / all as u64) as i32 } else { (part * 100 / all) as i32 }
+}
+
+impl Score for Allocation {
+    type Input = Asked;
+    type Reads = Reads;
+
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<Asked> {
+        Ok(Some(self.resources.asked(&cx.spec().scored_requests)))
+    }
+
+    fn score(&self, asked: &Asked, (room, load): View<'_, Reads>) -> i32 {
+        let (mut sum, mut weights) = (0, 0);
+        for (resource, weight, asked) in self.resources.counted(asked) {
+            let (offered, used) = match resource {
+                Resource::Cpu => (room.resources.cpu, load.padded_cpu),
+                Resource::Memory => (room.resources.memory, load.padded_memory),
+                _ => (room.resources.get(resource), load.requested.get(resource)),
+            };
+            if offered == 0 {
+                continue;
+            }
+            let used = (used + asked).min(offered);
+            let rating = match &self.rating {
+                Rating::Free => percent(offered - used, offered),
+                Rating::Used => percent(used, offered),
+                Rating::Shaped(table) => match table[percent(used, offered) as usize] as i32 {
+                    0 => continue,
+                    rating => rating,
+                },
+            };
+            (sum, weights) = (sum + rating * weight, weights + weight);
+        }
+        match (&self.rating, weights) {
+            (_, 0) => 0,
+            (Rating::Shaped(_), _) => (2 * sum + weights) / (2 * weights),
+            _ => sum / weights,
+        }
+    }
+
+    fn score_all(&self, asked: &Asked, (offered, used): Table<'_, Reads>, keys: &mut [i32]) -> bool {
+        let lanes = self.resources.counted(asked).map(|(resource, weight, asked)| {
+            Some((Lane::new(offered.of(resource), used.padded(resource), asked)?, f64::from(weight)))
+        });
+        lanes.collect::<Option<SmallVec<[_; 4]>>>().map(|lanes| rate_all(&self.rating, &lanes, keys)).is_some()
+    }
+}
+
+vectorized! {
+    fn rate_all(rating: &Rating, lanes: &[(Lane, f64)], keys: &mut [i32]) {
+        // What stays free is `offered - used`, so both plain ratings are `base * offered + sign * used`.
+        let (base, sign) = if matches!(rating, Rating::Free) { (100.0, -100.0) } else { (0.0, 100.0) };
+        for (block, keys) in keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
+            let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
+            for &(lane, weight) in lanes {
+                let (offered, used) = (&lane.offered[block], &lane.used[block]);
+                let mut ratings = [0.0; BLOCK];
+                for at in 0..BLOCK {
+                    let used = lesser(used[at] + lane.asked, offered[at]);
+                    // Where nothing is offered this is NaN, and is left out below.
+                    ratings[at] = ((base * offered[at] + sign * used) / offered[at]).floor();
+                }
+                let mut least = 0.0;
+                if let Rating::Shaped(table) = rating {
+                    ratings.iter_mut().for_each(|it| *it = if *it >= 0.0 { table[*it as usize] } else { 0.0 });
+                    least = 1.0;
+                }
+                for at in 0..BLOCK {
+                    let counts = ratings[at] >= least;
+                    sums[at] += if counts { ratings[at] * weight } else { 0.0 };
+                    weights[at] += if counts { weight } else { 0.0 };
+                }
+            }
+            let rounding = if matches!(rating, Rating::Shaped(_)) { 0.5 } else { 0.0 };
+            for at in 0..BLOCK {
+                let mean = (sums[at] + rounding * weights[at]) / weights[at];
+                keys[at] = whole(if weights[at] > 0.0 { mean.floor() } else { 0.0 });
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The filter of NodeResourcesFit: a node has room for one more pod, and for each of its requests.
+
+use smallvec::SmallVec;
+use stowage_framework::{Context, Filter, NodeSet, Prepared, Table, Verdict, View, vectorized};
+use stowage_model::{Amount, Name, Resource, readable};
+
+use super::{BLOCK, Lane, Reads};
+
+pub struct Fit {
+    ignored: Vec<Name>,
+    ignored_groups: Vec<Name>,
+}
+
+/// A pod's requests that are checked. A request for nothing always fits.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Needs {
+    cpu: Amount,
+    memory: Amount,
+    ephemeral_storage: Amount,
+    scalars: Vec<(Resource, Amount)>,
+}
+
+impl Needs {
+    #[inline(always)]
+    fn each(&self, mut visit: impl FnMut(&Resource, Amount)) {
+        let mut visit_if_any = |resource: &Resource, amount| {
+            if amount > 0 {
+                visit(resource, amount);
+            }
+        };
+        visit_if_any(&Resource::Cpu, self.cpu);
+        visit_if_any(&Resource::Memory, self.memory);
+        visit_if_any(&Resource::EphemeralStorage, self.ephemeral_storage);
+        self.scalars.iter().for_each(|(resource, amount)| visit_if_any(resource, *amount));
+    }
+}
+
+impl Fit {
+    pub fn new(ignored: Vec<Name>, ignored_groups: Vec<Name>) -> Result<Self, String> {
+        match ignored_groups.iter().find(|group| group.contains('/')) {
+            Some(group) => {
+                Err(format!("ignoredResourceGroups: {group:?} is not a group: leave out the part from the /"))
+            }
+            None => Ok(Self { ignored, ignored_groups }),
+        }
+    }
+
+    fn ignores(&self, name: &Name) -> bool {
+        let is_in = |group: &Name| name.split_once('/').is_some_and(|(own, _)| own == group);
+        (self.ignored.contains(name) || self.ignored_groups.iter().any(is_in)) && Resource::is_extended(name)
+    }
+}
+
+impl Filter for Fit {
+    type Input = Needs;
+    type Reads = Reads;
+
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<Needs> {
+        let requests = &cx.spec().requests;
+        let checked = requests.scalars().iter().filter(|(name, _)| !self.ignores(name));
+        Ok(Some(Needs {
+            cpu: requests.cpu,
+            memory: requests.memory,
+            ephemeral_storage: requests.ephemeral_storage,
+            scalars: checked.map(|(name, amount)| (Resource::Scalar(name.clone()), *amount)).collect(),
+        }))
+    }
+
+    fn check(&self, needs: &Needs, (room, load): View<'_, Reads>, verdict: &mut Verdict) {
+        if load.pods >= room.pods {
+            verdict.reject("Too many pods").detail(format_args!("holds {} of {} pods", load.pods, room.pods));
+        }
+        needs.each(|resource, needed| {
+            let offered = room.resources.get(resource);
+            let free = offered - load.requested.get(resource);
+            if needed > free {
+                report_shortage(resource, needed, offered, free, verdict);
+            }
+        });
+    }
+
+    fn check_all(&self, needs: &Needs, (offered, used): Table<'_, Reads>, fitting: &mut NodeSet) -> bool {
+        let mut lanes = SmallVec::<[_; 6]>::new();
+        lanes.push(Lane::new(offered.pods(), used.pods(), 1));
+        needs.each(|resource, needed| lanes.push(Lane::new(offered.of(resource), used.of(resource), needed)));
+        let is_exact = lanes.iter().all(Option::is_some);
+        if is_exact {
+            lanes.into_iter().flatten().for_each(|lane| keep_roomy(lane, fitting.words_mut()));
+        }
+        is_exact
+    }
+}
+
+fn report_shortage(resource: &Resource, needed: Amount, offered: Amount, free: Amount, verdict: &mut Verdict) {
+    let reason = format_args!("Insufficient {resource}");
+    let verdict = if needed > offered { verdict.rule_out(reason) } else { verdict.reject(reason) };
+    verdict.detail(std::fmt::from_fn(|f| {
+        write!(f, "needs {} {resource}, {} free", readable(resource, needed), readable(resource, free.max(0)))
+    }));
+}
+
+vectorized! {
+    fn keep_roomy(lane: Lane, words: &mut [u64]) {
+        for (word, (offered, used)) in words.iter_mut().zip(lane.offered.iter().zip(lane.used)) {
+            if *word != 0 {
+                let mut roomy = 0;
+                for at in 0..BLOCK {
+                    roomy |= u64::from(used[at] + lane.asked <= offered[at]) << at;
+                }
+                *word &= roomy;
+            }
+        }
+    }
+}
