@@ -2,6 +2,7 @@
 
 mod cli;
 mod commands;
+pub mod config;
 
 pub use cli::main;
 pub use stowage_plugins::registry;

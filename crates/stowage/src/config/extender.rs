@@ -1,0 +1,135 @@
+//! `extenders`: HTTP services that have a say in decisions.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stowage_model::{Name, Resource};
+
+use super::connection::{given, go_duration};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One of `extenders`. A verb that is absent is never called.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
+pub struct Extender {
+    /// The address, to which a slash and the verb are added.
+    pub url_prefix: String,
+    /// The verb that rules out nodes.
+    #[serde(deserialize_with = "given")]
+    pub filter_verb: Option<String>,
+    /// The verb that scores nodes.
+    #[serde(deserialize_with = "given")]
+    pub prioritize_verb: Option<String>,
+    /// The verb that vets victims.
+    #[serde(deserialize_with = "given")]
+    pub preempt_verb: Option<String>,
+    /// The verb that binds.
+    #[serde(deserialize_with = "given")]
+    pub bind_verb: Option<String>,
+    /// The weight of its scores.
+    pub weight: u32,
+    /// `enableHTTPS`.
+    #[serde(rename = "enableHTTPS")]
+    pub enable_https: bool,
+    /// `tlsConfig`.
+    pub tls_config: ExtenderTls,
+    /// The longest that a call may take; never 0.
+    #[serde(with = "go_duration")]
+    pub http_timeout: Duration,
+    /// It is sent the names of nodes, and not whole Nodes.
+    pub node_cache_capable: bool,
+    /// It hears only of pods that ask for one of these; if there are none, of all pods.
+    pub managed_resources: Vec<ManagedResource>,
+    /// Scheduling goes on without it when it fails.
+    pub ignorable: bool,
+}
+
+/// An extender's `tlsConfig`. Each `*_data` is PEM in base64, and wins over its file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
+pub struct ExtenderTls {
+    /// The server's certificate is not checked.
+    pub insecure: bool,
+    /// The name to expect in that certificate.
+    #[serde(deserialize_with = "given")]
+    pub server_name: Option<String>,
+    /// The client's certificate.
+    #[serde(deserialize_with = "given")]
+    pub cert_file: Option<PathBuf>,
+    /// The client's key.
+    #[serde(deserialize_with = "given")]
+    pub key_file: Option<PathBuf>,
+    /// The authorities to trust.
+    #[serde(deserialize_with = "given")]
+    pub ca_file: Option<PathBuf>,
+    /// The client's certificate.
+    #[serde(deserialize_with = "given")]
+    pub cert_data: Option<String>,
+    /// The client's key.
+    #[serde(deserialize_with = "given", skip_serializing)]
+    pub key_data: Option<String>,
+    /// The authorities to trust.
+    #[serde(deserialize_with = "given")]
+    pub ca_data: Option<String>,
+}
+
+/// An extended resource that an extender looks after.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
+pub struct ManagedResource {
+    /// Its name.
+    pub name: Name,
+    /// NodeResourcesFit does not check it.
+    #[serde(default)]
+    pub ignored_by_scheduler: bool,
+}
+
+impl Extender {
+    pub(super) fn advises(&self) -> bool {
+        self.filter_verb.is_some() || self.prioritize_verb.is_some()
+    }
+
+    pub(super) fn for_engine(&self) -> stowage_engine::Extender {
+        stowage_engine::Extender {
+            managed_resources: self.managed_resources.iter().map(|resource| resource.name.clone()).collect(),
+            advises: self.advises(),
+            vets_preemption: self.preempt_verb.is_some(),
+            binds: self.bind_verb.is_some(),
+        }
+    }
+
+    fn check(&self, earlier: &[Self]) -> Result<(), String> {
+        let is_called = self.advises() || self.preempt_verb.is_some() || self.bind_verb.is_some();
+        if is_called && !["http://", "https://"].iter().any(|scheme| self.url_prefix.starts_with(scheme)) {
+            return Err("urlPrefix: it must begin with http:// or https://".into());
+        }
+        if self.prioritize_verb.is_some() && self.weight == 0 {
+            return Err("weight: an extender with a prioritizeVerb needs a weight of at least 1".into());
+        }
+        if self.bind_verb.is_some() && earlier.iter().any(|other| other.bind_verb.is_some()) {
+            return Err("bindVerb: only one extender can bind".into());
+        }
+        for (at, ManagedResource { name, .. }) in self.managed_resources.iter().enumerate() {
+            let mut others = earlier.iter().flat_map(|it| &it.managed_resources).chain(&self.managed_resources[..at]);
+            if !Resource::is_extended(name) {
+                return Err(format!("managedResources: {name:?} is not an extended resource, such as example.com/gpu"));
+            } else if others.any(|other| other.name == *name) {
+                return Err(format!("managedResources: {name:?} is listed twice"));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check_and_order(extenders: &mut [Extender]) -> Result<(), String> {
+    for at in 0..extenders.len() {
+        extenders[at].check(&extenders[..at]).map_err(|cause| format!("extenders[{at}].{cause}"))?;
+        if extenders[at].http_timeout.is_zero() {
+            extenders[at].http_timeout = DEFAULT_TIMEOUT;
+        }
+    }
+    extenders.sort_by_key(|extender| extender.ignorable);
+    Ok(())
+}
