@@ -7,8 +7,8 @@ use stowage_model::{
     Api, DecodeError, Interner, Meta, Name, Object, Pod, PodAffinityRule, Shared, Spec, Tag, Template, Uid,
 };
 
-use crate::Objects;
-use crate::host::{Nodes, Read};
+use crate::host::{Enabled, Nodes, Read};
+use crate::{Objects, Point};
 
 /// A plugin's input for a pod; `None` if it has nothing to say; or why the pod cannot be placed at all.
 pub type Prepared<T> = Result<Option<T>, Refusal>;
@@ -32,13 +32,19 @@ pub struct Context<'a> {
     pod: &'a Pod,
     nodes: &'a Nodes,
     objects: Objects<'a>,
+    stages: &'a [Enabled],
     personal: Cell<bool>,
 }
 
 impl<'a> Context<'a> {
     #[doc(hidden)]
     pub fn new(pod: &'a Pod, nodes: &'a Nodes, objects: Objects<'a>) -> Self {
-        Self { pod, nodes, objects, personal: Cell::new(false) }
+        Self { pod, nodes, objects, stages: &[], personal: Cell::new(false) }
+    }
+
+    #[doc(hidden)]
+    pub fn among(self, stages: &'a [Enabled]) -> Self {
+        Self { stages, ..self }
     }
 
     #[doc(hidden)]
@@ -71,6 +77,11 @@ impl<'a> Context<'a> {
     /// The other objects.
     pub fn objects(&self) -> Objects<'a> {
         self.objects
+    }
+
+    /// Whether the pod's profile runs `plugin` at `point`, for a rule that leaves part of its work to that plugin.
+    pub fn is_enabled(&self, point: Point, plugin: &str) -> bool {
+        self.stages.iter().any(|stage| stage.point == point && stage.plugin == plugin)
     }
 
     /// How many nodes there are.

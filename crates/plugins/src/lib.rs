@@ -4,6 +4,7 @@ pub mod cel;
 mod coscheduling;
 mod default_binder;
 mod default_preemption;
+mod dynamic_resources;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
@@ -27,6 +28,7 @@ pub fn registry() -> Registry {
     registry.register("Coscheduling", coscheduling::plugin);
     registry.register("DefaultBinder", default_binder::plugin);
     registry.register("DefaultPreemption", default_preemption::plugin);
+    registry.register(dynamic_resources::NAME, dynamic_resources::plugin);
     registry.register("ImageLocality", image_locality::plugin);
     registry.register("InterPodAffinity", inter_pod_affinity::plugin);
     registry.register("NodeAffinity", node_affinity::plugin);

@@ -37,7 +37,9 @@ pub struct Allocation {
     pub nodes: Option<Shared<NodeSelector>>,
     /// `allocationTimestamp`, in Unix seconds.
     pub time: Option<i64>,
-    /// The classes whose configuration is to be copied, each with its requests. Decoding leaves it empty.
+    /// It was made here and not read from the server, which may not have it yet.
+    pub proposed: bool,
+    /// For a proposed one, the classes whose configuration is to be copied, each with its requests.
     pub configured: Vec<(Shared<ClassSpec>, Vec<Name>)>,
 }
 
@@ -103,6 +105,7 @@ impl WireAllocation<'_> {
             grants: self.devices.results.iter().map(grant).collect(),
             nodes: self.node_selector.map(|selector| interner.share(selector)),
             time: self.allocation_timestamp.map(|time| time.0),
+            proposed: false,
             configured: Vec::new(),
         }
     }

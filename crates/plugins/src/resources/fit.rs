@@ -18,6 +18,8 @@ pub struct Needs {
     memory: Amount,
     ephemeral_storage: Amount,
     scalars: Vec<(Resource, Amount)>,
+    /// Those that are checked only on a node that has some, since devices can serve them elsewhere.
+    served: Vec<Name>,
 }
 
 impl Needs {
@@ -63,6 +65,7 @@ impl Filter for Fit {
             memory: requests.memory,
             ephemeral_storage: requests.ephemeral_storage,
             scalars: checked.map(|(name, amount)| (Resource::Scalar(name.clone()), *amount)).collect(),
+            served: crate::dynamic_resources::left_to_devices(cx),
         }))
     }
 
@@ -73,7 +76,7 @@ impl Filter for Fit {
         needs.each(|resource, needed| {
             let offered = room.resources.get(resource);
             let free = offered - load.requested.get(resource);
-            if needed > free {
+            if needed > free && (offered > 0 || needs.served.iter().all(|name| name != resource.as_str())) {
                 report_shortage(resource, needed, offered, free, verdict);
             }
         });
@@ -83,7 +86,7 @@ impl Filter for Fit {
         let mut lanes = SmallVec::<[_; 6]>::new();
         lanes.push(Lane::new(offered.pods(), used.pods(), 1));
         needs.each(|resource, needed| lanes.push(Lane::new(offered.of(resource), used.of(resource), needed)));
-        let is_exact = lanes.iter().all(Option::is_some);
+        let is_exact = needs.served.is_empty() && lanes.iter().all(Option::is_some);
         if is_exact {
             lanes.into_iter().flatten().for_each(|lane| keep_roomy(lane, fitting.words_mut()));
         }

@@ -1,0 +1,135 @@
+//! All that a pod's devices ask of a node: the plugin's input.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use stowage_framework::{Objects, Prepared, Refusal};
+use stowage_model::devices::{DeviceTaintRule, Readiness, ResourceClaim, ResourceSlice};
+use stowage_model::{Labels, Name, NodeSelector, Resources, Shared, Template, Uid};
+
+use super::extended;
+use super::search::{Failure, Search};
+use super::wanted::{Catalog, Wanted};
+
+pub(super) type Claims<'a> = SmallVec<[&'a ResourceClaim; 2]>;
+
+/// A pod's claims, each once. Its UID is asked for only if it matters, so that replicas can share the answer.
+pub(super) fn claims<'a>(
+    pod: &Template,
+    uid: impl Fn() -> &'a Uid,
+    objects: Objects<'a>,
+) -> Result<Claims<'a>, Refusal> {
+    let mut claims = Claims::new();
+    for reference in &pod.device_claims {
+        let Some(name) = &reference.name else {
+            return Err(Refusal::Hold(format!("the resourceclaim for {:?} is not created yet", reference.alias)));
+        };
+        let hold = |cause| Err(Refusal::Hold(format!("resourceclaim {name:?} {cause}")));
+        let Some(claim) = objects.get::<ResourceClaim>(&pod.namespace, name) else {
+            objects.need::<ResourceClaim>()?;
+            return hold("not found");
+        };
+        if claim.terminating {
+            return hold("is being deleted");
+        }
+        if reference.generated && claim.owner.as_ref() != Some(uid()) {
+            return hold("was not created for this pod");
+        }
+        if !claims.iter().any(|known| std::ptr::eq(*known, claim)) {
+            claims.push(claim);
+        }
+    }
+    Ok(claims)
+}
+
+/// One node, and the objects around it.
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    pub name: &'a Name,
+    pub labels: &'a Labels,
+    pub allocatable: &'a Resources,
+    pub objects: Objects<'a>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Demand {
+    /// The claims that have no allocation, in the pod's order.
+    pub open: SmallVec<[Arc<Wanted>; 1]>,
+    /// The nodes on which each of the others can be used.
+    pub bounds: Vec<Shared<NodeSelector>>,
+    /// A failure that a device of an allocated claim reports.
+    pub failed_condition: Option<Name>,
+    /// The extended resources that a class serves, each with its requests.
+    pub served: Vec<(Name, Arc<Wanted>)>,
+    /// The pod owns a claim for extended resources from an earlier attempt.
+    pub has_leftover: bool,
+}
+
+impl Demand {
+    pub(super) fn new<'a>(
+        catalog: &Catalog,
+        pod: &Template,
+        uid: impl Fn() -> &'a Uid,
+        claims: &Claims<'_>,
+        objects: Objects<'_>,
+    ) -> Prepared<Self> {
+        let mut demand = Self::default();
+        for claim in claims {
+            if claim.users.len() >= ResourceClaim::MAX_USERS && !claim.users.contains(uid()) {
+                let (name, limit) = (&claim.meta.name, ResourceClaim::MAX_USERS);
+                return Err(Refusal::Unschedulable(format!("resourceclaim {name:?} is in use by {limit} pods")));
+            }
+            match &claim.allocation {
+                Some(allocation) => demand.bounds.extend(allocation.nodes.clone()),
+                None => demand.open.push(resolve(catalog, claim, objects)?),
+            }
+            if let Readiness::Failed(condition) = &claim.readiness {
+                demand.failed_condition = Some(condition.clone());
+            }
+        }
+        for (resource, class) in extended::served(&pod.spec, objects) {
+            let spec = extended::Plan::new(&pod.spec, resource).claim_spec(class);
+            demand.served.push((resource.clone(), catalog.resolve(&spec, objects)?));
+        }
+        if !demand.served.is_empty() {
+            objects.need::<ResourceClaim>()?;
+            demand.has_leftover = extended::leftovers(uid(), objects).next().is_some();
+        }
+        if !demand.open.is_empty() || !demand.served.is_empty() {
+            objects.need::<ResourceSlice>()?;
+            objects.need::<DeviceTaintRule>()?;
+        }
+        Ok((!claims.is_empty() || !demand.served.is_empty()).then_some(demand))
+    }
+
+    /// The extended resources that devices must provide on a node, because it has none of them itself.
+    pub(super) fn served_at<'a>(&'a self, site: Site<'a>) -> impl Iterator<Item = &'a (Name, Arc<Wanted>)> {
+        self.served.iter().filter(|(resource, _)| site.allocatable.scalar(resource) == 0)
+    }
+
+    /// Finds devices on a node, and shows them to `read`. Claims are numbered as in `open`, and the one for extended
+    /// resources comes after them.
+    pub(super) fn allocate<T>(&self, site: Site<'_>, read: impl FnOnce(&Search<'_>) -> T) -> Result<T, Failure> {
+        let mut search = Search::default();
+        self.open.iter().enumerate().for_each(|(claim, wanted)| search.ask(claim, wanted));
+        self.served_at(site).for_each(|(_, wanted)| search.ask(self.open.len(), wanted));
+        search.run(site)?;
+        Ok(read(&search))
+    }
+}
+
+fn resolve(catalog: &Catalog, claim: &ResourceClaim, objects: Objects<'_>) -> Result<Arc<Wanted>, Refusal> {
+    let error = |cause: &str| Refusal::Error(format!("claim {}: {cause}", claim.meta));
+    if let Some(fault) = &claim.spec.fault {
+        return Err(error(fault));
+    }
+    let least = claim.spec.requests.iter().filter_map(|it| it.choices.iter().map(|it| it.count.unwrap_or(1)).min());
+    let least = least.fold(0, usize::saturating_add);
+    if least > ResourceClaim::MAX_DEVICES {
+        return Err(error(&super::search::too_many(least)));
+    }
+    catalog.resolve(&claim.spec, objects).map_err(|refusal| match refusal {
+        Refusal::Error(cause) => error(&cause),
+        other => other,
+    })
+}

@@ -1,0 +1,188 @@
+//! The devices that one node can reach, and what is left of them.
+//!
+//! Only the slices and claims of that node's pools are read, so an allocation changes only the nodes of its pool.
+
+use ahash::HashSet;
+use smallvec::SmallVec;
+use stowage_framework::Objects;
+use stowage_model::devices::{
+    CounterSet, Description, Device, DeviceTaintRule, Grant, PoolId, Reach, ResourceClaim, ResourceSlice,
+};
+use stowage_model::{Name, Quantity, Shared};
+
+use super::demand::Site;
+
+static NO_NAME: Name = Name::new_inline("");
+
+type Slices<'a> = SmallVec<[&'a ResourceSlice; 2]>;
+
+/// A device that the node can reach.
+#[derive(Clone, Copy)]
+pub(super) struct Offer<'a> {
+    /// Its pool's place in the inventory.
+    pub pool: usize,
+    pub device: &'a Device,
+    pub reach: &'a Reach,
+}
+
+/// A complete and valid pool.
+pub(super) struct Pool<'a> {
+    pub id: &'a PoolId,
+    /// The taint rules that cover some of it.
+    pub rules: Vec<&'a DeviceTaintRule>,
+    /// Some of its partitions exclude others in a way that is not implemented.
+    pub has_compatibility_groups: bool,
+    /// What claims hold of it, sorted by device.
+    grants: SmallVec<[&'a Grant; 8]>,
+    /// What is left of each counter of each set.
+    counters: Vec<(&'a CounterSet, Vec<i128>)>,
+}
+
+#[derive(Default)]
+pub(super) struct Inventory<'a> {
+    pub pools: SmallVec<[Pool<'a>; 1]>,
+    /// In the order in which they are tried.
+    pub offers: SmallVec<[Offer<'a>; 8]>,
+    /// A pool that its driver is still publishing.
+    pub incomplete: Option<&'a PoolId>,
+    /// A pool that contradicts itself, and how.
+    pub invalid: Option<(&'a PoolId, &'static str)>,
+}
+
+impl<'a> Inventory<'a> {
+    /// Takes stock. Pools of a driver whose device is not `of_interest` are left unread.
+    pub(super) fn gather(&mut self, site: Site<'a>, of_interest: impl Fn(&Shared<Description>) -> bool) {
+        let reaches_node = |slice: &&ResourceSlice| slice.reaches.iter().any(|it| it.covers(site.name, site.labels));
+        let filed = |name| site.objects.tagged::<ResourceSlice>(ResourceSlice::BY_NODE, name, &NO_NAME);
+        let mut ids: SmallVec<[&PoolId; 4]> = SmallVec::new();
+        filed(site.name).chain(filed(&NO_NAME).filter(reaches_node)).for_each(|slice| ids.push(&slice.pool));
+        ids.sort_unstable();
+        ids.dedup();
+
+        // Devices that make a pod wait come last.
+        let mut slow = Vec::new();
+        for id in ids {
+            let slices = current_slices(id, site.objects);
+            let mut near = slices.iter().copied().filter(reaches_node).peekable();
+            if near.peek().is_some_and(|slice| slice.slice_count != slices.len()) {
+                self.incomplete.get_or_insert(id);
+            } else if near
+                .clone()
+                .find_map(|slice| slice.devices.first())
+                .is_some_and(|it| of_interest(&it.description))
+            {
+                if near.any(|slice| slice.has_conditions) {
+                    slow.push((id, slices));
+                } else {
+                    self.add(id, &slices, site);
+                }
+            }
+        }
+        slow.iter().for_each(|(id, slices)| self.add(id, slices, site));
+    }
+
+    fn add(&mut self, id: &'a PoolId, slices: &Slices<'a>, site: Site<'a>) {
+        let pool = match Pool::new(id, slices, site.objects) {
+            Ok(pool) => pool,
+            Err(cause) => return self.invalid = self.invalid.or(Some((id, cause))),
+        };
+        for slice in slices {
+            let whole = slice.reaches.first().filter(|reach| reach.covers(site.name, site.labels));
+            for device in &*slice.devices {
+                let reach =
+                    device.reach.as_ref().map_or(whole, |own| own.covers(site.name, site.labels).then_some(own));
+                if let Some(reach) = reach {
+                    self.offers.push(Offer { pool: self.pools.len(), device, reach });
+                }
+            }
+        }
+        self.pools.push(pool);
+    }
+}
+
+/// A pool's slices of its highest generation, by name.
+fn current_slices<'a>(id: &PoolId, objects: Objects<'a>) -> Slices<'a> {
+    let mut slices: Slices<'_> = objects.tagged(PoolId::INDEX, &id.driver, &id.name).collect();
+    let newest = slices.iter().map(|slice| slice.generation).max();
+    slices.retain(|slice| Some(slice.generation) == newest);
+    slices
+}
+
+fn repeats_a_device(slices: &Slices<'_>) -> bool {
+    match &slices[..] {
+        [only] => only.repeats_a_name,
+        _ => {
+            let mut names = HashSet::default();
+            !slices.iter().flat_map(|slice| &*slice.devices).all(|device| names.insert(&device.name))
+        }
+    }
+}
+
+impl<'a> Pool<'a> {
+    fn new(id: &'a PoolId, slices: &Slices<'a>, objects: Objects<'a>) -> Result<Self, &'static str> {
+        if repeats_a_device(slices) {
+            return Err("two devices have one name");
+        }
+        let claims = objects.tagged::<ResourceClaim>(PoolId::INDEX, &id.driver, &id.name);
+        let grants = claims.filter_map(|claim| claim.allocation.as_ref()).flat_map(|allocation| &allocation.grants);
+        let rules = objects.tagged::<DeviceTaintRule>(DeviceTaintRule::IN_FORCE, &NO_NAME, &NO_NAME);
+        let mut pool = Self {
+            id,
+            rules: rules.filter(|rule| rule.covers_pool(id)).collect(),
+            has_compatibility_groups: false,
+            grants: grants.filter(|grant| !grant.admin && grant.pool == *id).collect(),
+            counters: Vec::new(),
+        };
+        pool.grants.sort_unstable_by(|a, b| a.device.cmp(&b.device));
+
+        for set in slices.iter().flat_map(|slice| &slice.counter_sets) {
+            if pool.counters.iter().any(|(known, _)| known.name == set.name) {
+                return Err("two counter sets have one name");
+            }
+            pool.counters.push((set, set.counters.iter().map(|(_, value)| value.nanos()).collect()));
+        }
+        // Partitions on other nodes draw on the same counters.
+        for device in slices.iter().filter(|slice| slice.has_partitions).flat_map(|slice| &*slice.devices) {
+            if draws(device).any(|(set, counter, _)| pool.locate(set, counter).is_none()) {
+                return Err("a device consumes a counter that the pool lacks");
+            }
+            pool.has_compatibility_groups |= device.unsupported == Some(ResourceSlice::COMPATIBILITY_GROUPS);
+            if !pool.grants_of(device).is_empty() {
+                pool.draw(device, 1);
+            }
+        }
+        Ok(pool)
+    }
+
+    /// What claims hold of `device`.
+    pub(super) fn grants_of(&self, device: &Device) -> &[&'a Grant] {
+        let from = &self.grants[self.grants.partition_point(|grant| grant.device < device.name)..];
+        &from[..from.iter().take_while(|grant| grant.device == device.name).count()]
+    }
+
+    /// Whether the counters have enough left for `device`.
+    pub(super) fn can_draw(&self, device: &Device) -> bool {
+        draws(device).all(|(set, counter, amount)| {
+            self.locate(set, counter).is_some_and(|(set, at)| amount.nanos() <= self.counters[set].1[at])
+        })
+    }
+
+    /// Takes what `device` consumes from the counters, or with -1 puts it back.
+    pub(super) fn draw(&mut self, device: &Device, times: i128) {
+        for (set, counter, amount) in draws(device) {
+            if let Some((set, at)) = self.locate(set, counter) {
+                self.counters[set].1[at] -= times * amount.nanos();
+            }
+        }
+    }
+
+    fn locate(&self, set: &Name, counter: &Name) -> Option<(usize, usize)> {
+        let set = self.counters.iter().position(|(known, _)| known.name == *set)?;
+        Some((set, self.counters[set].0.counters.binary_search_by(|(name, _)| name.cmp(counter)).ok()?))
+    }
+}
+
+/// Each set, counter and amount that `device` consumes.
+fn draws(device: &Device) -> impl Iterator<Item = (&Name, &Name, Quantity)> {
+    device.consumes.iter().flat_map(|set| set.counters.iter().map(|(counter, amount)| (&set.name, counter, *amount)))
+}

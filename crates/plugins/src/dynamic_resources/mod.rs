@@ -1,0 +1,130 @@
+//! DynamicResources: finds devices for a pod's ResourceClaims, and records them in the claims before it is bound.
+//!
+//! A device is in use while any claim lists it, be that the watched claim or a reservation's overlay. Nothing else is
+//! remembered about allocations, so a restart cannot forget one.
+
+mod demand;
+mod extended;
+mod inventory;
+mod lookahead;
+mod reserve;
+mod search;
+mod selector;
+#[cfg(test)]
+mod tests;
+mod wanted;
+mod writes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use stowage_framework::facet::{self, Allocatable, Labels};
+use stowage_framework::{Admit, Context, Filter, KeyRange, Plugin, Prepared, Refusal, Score, Verdict, View};
+use stowage_model::decode::GoDuration;
+use stowage_model::devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
+
+use demand::{Claims, Demand, Site};
+pub(crate) use extended::left_to_devices;
+use search::Failure;
+use wanted::Catalog;
+
+pub(crate) const NAME: &str = "DynamicResources";
+const DEFAULT_BINDING_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(crate) struct Args {
+    /// The search is bounded by steps instead, so that a verdict does not depend on the machine's load.
+    #[serde(rename = "filterTimeout")]
+    _filter_timeout: Option<GoDuration>,
+    binding_timeout: Option<GoDuration>,
+}
+
+pub(crate) fn plugin(args: Args) -> Result<Plugin, String> {
+    let binding_timeout = args.binding_timeout.map_or(DEFAULT_BINDING_TIMEOUT, |timeout| timeout.0);
+    if binding_timeout < Duration::from_secs(1) {
+        return Err("bindingTimeout must be at least 1s".into());
+    }
+    let stages = DynamicResources { catalog: Arc::default(), binding_timeout };
+    Ok(Plugin::new()
+        .watches::<ResourceClaim>()
+        .watches::<ResourceSlice>()
+        .watches::<DeviceClass>()
+        .watches::<DeviceTaintRule>()
+        .ignores_annotations()
+        .admit(stages.clone())
+        .filter(stages.clone())
+        .release(stages.clone())
+        .score(stages.clone())
+        .reserve(stages))
+}
+
+#[derive(Clone)]
+struct DynamicResources {
+    catalog: Arc<Catalog>,
+    binding_timeout: Duration,
+}
+
+type Reads = (facet::Name, Labels, Allocatable, facet::Objects);
+
+fn site<'a>((name, labels, room, objects): View<'a, Reads>) -> Site<'a> {
+    Site { name, labels, allocatable: room.resources, objects }
+}
+
+fn claims<'a>(cx: &Context<'a>) -> Result<Claims<'a>, Refusal> {
+    demand::claims(cx.pod(), || cx.uid(), cx.objects())
+}
+
+impl Admit for DynamicResources {
+    fn admit(&self, cx: &Context<'_>) -> Result<(), Refusal> {
+        claims(cx).map(drop)
+    }
+}
+
+impl Filter for DynamicResources {
+    type Input = Demand;
+    type Reads = Reads;
+
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<Demand> {
+        Demand::new(&self.catalog, cx.pod(), || cx.uid(), &claims(cx)?, cx.objects())
+    }
+
+    /// Devices are freed by their claims and not by evictions, so no objection leaves hope for preemption.
+    fn check(&self, demand: &Demand, node: View<'_, Reads>, verdict: &mut Verdict) {
+        const UNAVAILABLE: &str = "resourceclaim not available on the node";
+        let site = site(node);
+        if demand.has_leftover {
+            let verdict = verdict.rule_out("cannot schedule extended resource claim");
+            return verdict.detail("an earlier attempt left a claim behind, which is being deleted");
+        }
+        if let Some(condition) = &demand.failed_condition {
+            return verdict.rule_out(UNAVAILABLE).detail(format_args!("an allocated device reports {condition}"));
+        }
+        if !demand.bounds.iter().all(|nodes| nodes.matches(site.name, site.labels)) {
+            return verdict.rule_out(UNAVAILABLE).detail("a claim's devices were allocated elsewhere");
+        }
+        match demand.allocate(site, |_| ()) {
+            Ok(()) => {}
+            Err(Failure::Error(error)) => _ = verdict.fail(error),
+            Err(failure) => verdict.rule_out(failure.reason()).detail(failure),
+        }
+    }
+}
+
+impl Score for DynamicResources {
+    type Input = Demand;
+    type Reads = Reads;
+
+    const NORMALIZE: Option<fn(i32, KeyRange) -> i32> = Some(crate::share_of_best);
+
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<Demand> {
+        let has_choices =
+            |claim: &&ResourceClaim| claim.allocation.is_none() && claim.spec.requests.iter().any(|it| it.ranked);
+        if claims(cx)?.iter().any(has_choices) { Filter::prepare(self, cx) } else { Ok(None) }
+    }
+
+    fn score(&self, demand: &Demand, node: View<'_, Reads>) -> i32 {
+        demand.allocate(site(node), |found| found.merit()).unwrap_or(0)
+    }
+}
