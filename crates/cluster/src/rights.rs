@@ -12,6 +12,7 @@ use kube::Client;
 use serde_json::json;
 
 use self::needs::Right;
+pub(crate) use self::needs::is_essential;
 pub use self::rival::{Rival, refuse_rival};
 use crate::metrics::Metrics;
 use crate::review::{self, ReviewError};

@@ -18,6 +18,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Schedule the pods of a cluster
+    Run(commands::run::Args),
     /// Place every pending pod in some files or a cluster, and change nothing
     Simulate(commands::simulate::Args),
 }
@@ -32,6 +34,7 @@ pub fn main(registry: Registry) -> ExitCode {
 
 fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
     match cli.command {
+        Some(Command::Run(args)) => commands::run::execute(args, registry),
         Some(Command::Simulate(args)) => commands::simulate::execute(&args, registry),
         None => Err("no command was given: see `stowage --help`".into()),
     }

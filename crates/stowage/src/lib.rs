@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 pub mod config;
+mod logging;
 
 pub use cli::main;
 pub use stowage_plugins::registry;

@@ -55,6 +55,11 @@ pub(super) fn all(lease: Option<&Lease>) -> Vec<Right> {
     rights
 }
 
+/// Whether kube-scheduler, too, cannot work without reading `api`.
+pub(crate) fn is_essential(api: &stowage_model::Api) -> bool {
+    ESSENTIAL.iter().any(|(group, resources, _)| *group == api.group && resources.contains(&api.plural))
+}
+
 impl Right {
     /// The resource and its subresource, which may be empty.
     pub(super) fn split(&self) -> (&str, &str) {

@@ -1,9 +1,10 @@
 //! `extenders`: HTTP services that have a say in decisions.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use stowage_cluster::ExtenderOptions;
+pub use stowage_cluster::ExtenderTls;
 use stowage_model::{Name, Resource};
 
 use super::connection::{given, go_duration};
@@ -46,35 +47,6 @@ pub struct Extender {
     pub ignorable: bool,
 }
 
-/// An extender's `tlsConfig`. Each `*_data` is PEM in base64, and wins over its file.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
-pub struct ExtenderTls {
-    /// The server's certificate is not checked.
-    pub insecure: bool,
-    /// The name to expect in that certificate.
-    #[serde(deserialize_with = "given")]
-    pub server_name: Option<String>,
-    /// The client's certificate.
-    #[serde(deserialize_with = "given")]
-    pub cert_file: Option<PathBuf>,
-    /// The client's key.
-    #[serde(deserialize_with = "given")]
-    pub key_file: Option<PathBuf>,
-    /// The authorities to trust.
-    #[serde(deserialize_with = "given")]
-    pub ca_file: Option<PathBuf>,
-    /// The client's certificate.
-    #[serde(deserialize_with = "given")]
-    pub cert_data: Option<String>,
-    /// The client's key.
-    #[serde(deserialize_with = "given", skip_serializing)]
-    pub key_data: Option<String>,
-    /// The authorities to trust.
-    #[serde(deserialize_with = "given")]
-    pub ca_data: Option<String>,
-}
-
 /// An extended resource that an extender looks after.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
@@ -97,6 +69,21 @@ impl Extender {
             advises: self.advises(),
             vets_preemption: self.preempt_verb.is_some(),
             binds: self.bind_verb.is_some(),
+        }
+    }
+
+    pub(crate) fn for_calls(&self) -> ExtenderOptions {
+        ExtenderOptions {
+            url_prefix: self.url_prefix.clone(),
+            filter_verb: self.filter_verb.clone(),
+            prioritize_verb: self.prioritize_verb.clone(),
+            preempt_verb: self.preempt_verb.clone(),
+            bind_verb: self.bind_verb.clone(),
+            weight: self.weight.into(),
+            timeout: self.http_timeout,
+            node_cache_capable: self.node_cache_capable,
+            ignorable: self.ignorable,
+            tls: self.tls_config.clone(),
         }
     }
 

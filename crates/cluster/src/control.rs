@@ -1,0 +1,120 @@
+//! What must go on however busy the engine is: signals, the lease, probes and metrics. It has a thread of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+
+use crate::client::Client;
+use crate::discovery::check_version;
+use crate::driver::Role;
+use crate::error::Error;
+use crate::lease::{Candidate, Election, Mandate};
+use crate::metrics::Metrics;
+use crate::rights;
+use crate::serve::{Health, Server, Serving};
+use crate::supervisor::Supervisor;
+
+/// The longest that a stop waits for the lease to be given up.
+const RELEASE: Duration = Duration::from_secs(2);
+
+pub(crate) struct Control {
+    pub(crate) client: Client,
+    pub(crate) profiles: Vec<String>,
+    pub(crate) election: Option<Election>,
+    pub(crate) identity: String,
+    pub(crate) mandate: Arc<Mandate>,
+    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) health: Arc<Health>,
+    /// Dropping it ends the driver at once.
+    pub(crate) role: watch::Sender<Role>,
+}
+
+impl Control {
+    /// Runs until the driver has ended, which says through `settled` whether the lease may be given up, or until the
+    /// driver must end.
+    pub(crate) async fn run(self, serving: Serving, mut settled: oneshot::Receiver<bool>) -> Result<(), Error> {
+        let stop = self.stop_on_signal()?;
+        let supervisor = Supervisor::new();
+        let mut candidate = self
+            .election
+            .clone()
+            .map(|election| Candidate::new(self.client.clone(), election, self.identity.clone(), self.mandate.clone()));
+        let result = tokio::select! {
+            settled = &mut settled => Ok(settled.unwrap_or(false)),
+            error = self.serve_and_lead(serving, &supervisor, candidate.as_mut()) => Err(error),
+            name = supervisor.panic() => Err(Error::Panic(name)),
+            never = stop => match never {},
+        };
+        if let (Some(candidate), Ok(settled)) = (&mut candidate, &result) {
+            give_up(candidate, *settled).await;
+        }
+        supervisor.stop().await;
+        result.map(drop)
+    }
+
+    fn stop_on_signal(&self) -> Result<impl Future<Output = std::convert::Infallible>, Error> {
+        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("stopping");
+            self.assign(Role::Stopping);
+            std::future::pending().await
+        })
+    }
+
+    /// Nothing follows a stop.
+    fn assign(&self, role: Role) {
+        self.role.send_if_modified(|current| *current != Role::Stopping && std::mem::replace(current, role) != role);
+    }
+
+    async fn serve_and_lead(
+        &self,
+        serving: Serving,
+        supervisor: &Supervisor,
+        candidate: Option<&mut Candidate>,
+    ) -> Error {
+        if let Err(error) = self.prepare(serving, supervisor).await {
+            return error;
+        }
+        let (Some(candidate), Some(Election { lease, .. })) = (candidate, &self.election) else {
+            self.assign(Role::Leader);
+            return std::future::pending().await;
+        };
+        self.metrics.set_leader(&lease.name, false);
+        candidate.acquire(|| self.assign(Role::Standby)).await;
+        tracing::info!("leading, as {}, on the lease {}", self.identity, candidate.lease_name());
+        self.metrics.set_leader(&lease.name, true);
+        self.assign(Role::Leader);
+        let cause = candidate.hold().await;
+        Error::LeaseLost(candidate.lease_name(), cause)
+    }
+
+    async fn prepare(&self, serving: Serving, supervisor: &Supervisor) -> Result<(), Error> {
+        let (client, lease) = (self.client.to_kube(), self.election.as_ref().map(|election| &election.lease));
+        if let Some(server) = Server::bind(serving, client.clone(), self.metrics.clone(), self.health.clone()).await? {
+            supervisor.spawn("server", server.run());
+        }
+        supervisor.spawn("version check", check_version(self.client.clone()));
+        let verify = rights::verify(client.clone(), lease.cloned(), self.health.clone(), self.metrics.clone());
+        supervisor.spawn("rights check", verify);
+        Ok(rights::refuse_rival(&client, &self.profiles, lease).await?)
+    }
+}
+
+async fn give_up(candidate: &mut Candidate, settled: bool) {
+    let lease = candidate.lease_name();
+    if !settled {
+        return tracing::warn!("leaving the lease {lease} to run out, since a write may still land");
+    }
+    match timeout(RELEASE, candidate.release()).await {
+        Ok(Ok(())) => {}
+        Ok(Err(failure)) => tracing::warn!("cannot give up the lease {lease}: {failure}"),
+        Err(_) => tracing::warn!("cannot give up the lease {lease} in time"),
+    }
+}

@@ -1,0 +1,160 @@
+//! Which optional kinds the server has. One request answers for all of them, and is empty when nothing has changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
+use http::{HeaderValue, StatusCode};
+use serde::Deserialize;
+use stowage_model::{Api, Name};
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use crate::backoff::Backoff;
+use crate::client::{Call, Client, Failure};
+use crate::paths::Resource;
+
+/// How long an answer is trusted, and so how often the server is asked while a kind is absent.
+const FRESH_FOR: Duration = Duration::from_secs(2);
+const AGGREGATED: HeaderValue = HeaderValue::from_static(
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+     application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList",
+);
+/// The newest Kubernetes 1.x whose scheduling rules are known.
+const NEWEST_MINOR: u32 = 37;
+
+#[derive(Default, Deserialize)]
+struct Groups {
+    items: Vec<Group>,
+}
+
+#[derive(Deserialize)]
+struct Group {
+    metadata: Named,
+    #[serde(default)]
+    versions: Vec<GroupVersion>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    #[serde(default, alias = "resource")]
+    name: Name,
+}
+
+#[derive(Deserialize)]
+struct GroupVersion {
+    version: Name,
+    #[serde(default)]
+    resources: Vec<Named>,
+}
+
+impl Groups {
+    fn find(&self, api: &'static Api) -> Option<Resource> {
+        let group = self.items.iter().find(|group| group.metadata.name == api.group)?;
+        let has_kind = |served: &&GroupVersion| served.resources.iter().any(|resource| resource.name == api.plural);
+        let serves = |version: &&&str| group.versions.iter().filter(has_kind).any(|served| served.version == **version);
+        api.versions.iter().find(serves).map(|version| Resource { api, version })
+    }
+}
+
+struct Known {
+    groups: Groups,
+    tag: Option<HeaderValue>,
+    stale_at: Instant,
+}
+
+pub(crate) struct Discovery {
+    client: Client,
+    known: Mutex<Known>,
+}
+
+impl Discovery {
+    pub(crate) fn new(client: Client) -> Arc<Self> {
+        let known = Known { groups: Groups::default(), tag: None, stale_at: Instant::now() };
+        Arc::new(Self { client, known: Mutex::new(known) })
+    }
+
+    /// `api` in the best version that the server has, if it has one.
+    pub(crate) async fn resolve(&self, api: &'static Api) -> Result<Option<Resource>, Failure> {
+        if !api.optional {
+            return Ok(Some(Resource::of(api)));
+        }
+        let mut known = self.known.lock().await;
+        if Instant::now() >= known.stale_at {
+            let mut call = Call::get("/apis".to_owned()).header(ACCEPT, AGGREGATED);
+            if let Some(tag) = &known.tag {
+                call = call.header(IF_NONE_MATCH, tag.clone());
+            }
+            let response = self.client.exchange(call).await?;
+            if response.status() == StatusCode::NOT_MODIFIED {
+                response.text().await?;
+            } else {
+                let tag = response.headers().get(ETAG).cloned();
+                let text = response.successful().await?.text().await?;
+                known.groups = serde_json::from_str(&text).map_err(Failure::garbled)?;
+                known.tag = tag;
+            }
+            known.stale_at = Instant::now() + FRESH_FOR;
+        }
+        Ok(known.groups.find(api))
+    }
+
+    /// Waits until [`Discovery::resolve`] may have another answer.
+    pub(crate) async fn expiry(&self) {
+        let stale_at = self.known.lock().await.stale_at;
+        sleep_until(stale_at).await;
+    }
+}
+
+/// Logs the server's version, with a warning if it may have rules that we do not know.
+pub(crate) async fn check_version(client: Client) {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Version {
+        git_version: String,
+    }
+    let mut backoff = Backoff::default();
+    loop {
+        match client.json(Call::get("/version".to_owned())).await {
+            Ok(Version { git_version }) if is_newer(&git_version) => {
+                return tracing::warn!(
+                    "Kubernetes {git_version} is newer than 1.{NEWEST_MINOR}, the newest that this stowage knows: \
+                     scheduling rules added since are not applied"
+                );
+            }
+            Ok(Version { git_version }) => return tracing::info!("connected to Kubernetes {git_version}"),
+            Err(failure) if failure.is_passing() => backoff.wait(failure.retry_after()).await,
+            Err(failure) => return tracing::warn!("cannot read the server's version: {failure}"),
+        }
+    }
+}
+
+fn is_newer(git_version: &str) -> bool {
+    let mut numbers = git_version.trim_start_matches('v').split('.').map(|number| number.parse().unwrap_or(0u32));
+    (numbers.next(), numbers.next()) > (Some(1), Some(NEWEST_MINOR))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_best_version_that_has_the_kind_is_chosen() {
+        const RULES: Api = Api::v1("a.io", "Rule", "rules").optional(&["v1", "v1beta2", "v1beta1"]);
+        const ABSENT: Api = Api::v1("b.io", "Rule", "rules").optional(&["v1"]);
+        let version = |version, plural| json!({"version": version, "resources": [{"resource": plural}]});
+        let versions = [version("v1", "claims"), version("v1beta1", "rules"), version("v1beta2", "rules")];
+        let groups = json!({"items": [{"metadata": {"name": "a.io"}, "versions": versions}]});
+        let groups: Groups = serde_json::from_str(&groups.to_string()).unwrap();
+        assert_eq!(groups.find(&RULES).map(|found| found.version), Some("v1beta2"));
+        assert_eq!(groups.find(&ABSENT), None);
+    }
+
+    #[test]
+    fn only_a_later_minor_or_major_is_newer() {
+        let newer = ["v1.34.3", "v1.37.9-eks-1", "v1.38.0-gke.1", "v2.0.0", "odd"].map(is_newer);
+        assert_eq!(newer, [false, false, true, true, false]);
+    }
+}

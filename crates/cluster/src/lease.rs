@@ -1,0 +1,225 @@
+//! Leader election on a Lease, which kube-scheduler can share.
+//!
+//! Every write is a compare-and-swap, and no other machine's clock is trusted. A leader's right to write ends
+//! `renew_deadline` after it *sent* its last renewal. A standby takes over `lease_duration` after it *saw* the last
+//! change. So the first always comes before the second.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use stowage_model::Api;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::client::{Call, Client, Failure};
+use crate::paths::Resource;
+use crate::rights::Lease;
+
+const LEASES: Resource = Resource::of(&Api::v1("coordination.k8s.io", "Lease", "leases").namespaced());
+
+/// `leaderElection`, when it is on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Election {
+    /// The object to compete for.
+    pub lease: Lease,
+    /// How long a standby waits after the last renewal that it saw.
+    pub lease_duration: Duration,
+    /// How long a leader goes on without a renewal. It must be shorter than `lease_duration`.
+    pub renew_deadline: Duration,
+    /// The pause between renewals, and between a standby's looks.
+    pub retry_period: Duration,
+}
+
+/// The time until which this replica may write.
+#[derive(Debug)]
+pub(crate) struct Mandate(Option<Mutex<Instant>>);
+
+impl Mandate {
+    /// One that has yet to be won if there is an election, and else never ends.
+    pub(crate) fn new(elected: bool) -> Arc<Self> {
+        Arc::new(Self(elected.then(|| Mutex::new(Instant::now()))))
+    }
+
+    pub(crate) fn holds(&self) -> bool {
+        self.0.as_ref().is_none_or(|until| Instant::now() < *until.lock())
+    }
+
+    fn set(&self, deadline: Instant) {
+        if let Some(until) = &self.0 {
+            *until.lock() = deadline;
+        }
+    }
+}
+
+/// This process, as leases and events name it.
+pub(crate) fn identity() -> String {
+    let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "stowage".to_owned());
+    format!("{}_{:016x}", &host[..host.floor_char_boundary(100)], RandomState::new().hash_one(()))
+}
+
+/// One replica's part in an election.
+pub(crate) struct Candidate {
+    client: Client,
+    election: Election,
+    identity: String,
+    mandate: Arc<Mandate>,
+    deadline: Instant,
+    /// The Lease as last seen, or null, and since when its `spec` has been so.
+    seen: (Value, Instant),
+    /// Whether any write of ours may have been stored.
+    has_written: bool,
+}
+
+impl Candidate {
+    pub(crate) fn new(client: Client, election: Election, identity: String, mandate: Arc<Mandate>) -> Self {
+        let now = Instant::now();
+        Self { client, election, identity, mandate, deadline: now, seen: (Value::Null, now), has_written: false }
+    }
+
+    pub(crate) fn lease_name(&self) -> String {
+        format!("{}/{}", self.election.lease.namespace, self.election.lease.name)
+    }
+
+    /// Waits until this replica leads. Calls `waiting` if the first try does not make it so.
+    pub(crate) async fn acquire(&mut self, waiting: impl Fn()) {
+        let mut told = String::new();
+        loop {
+            let (news, pause) = match self.try_acquire().await {
+                Ok(true) => return,
+                Ok(false) => (format!("{} holds it", self.holder()), Duration::ZERO),
+                Err(failure) => (failure.to_string(), failure.retry_after()),
+            };
+            if news != told {
+                tracing::info!("standing by for the lease {}: {news}", self.lease_name());
+                told = news;
+            }
+            waiting();
+            sleep(self.election.retry_period.mul_f64(1.0 + fastrand::f64() / 5.0).max(pause)).await;
+        }
+    }
+
+    /// Renews the lease until it is lost, and says how.
+    pub(crate) async fn hold(&mut self) -> String {
+        let mut cause = "it was not renewed in time".to_owned();
+        loop {
+            let renewal = timeout_at(self.deadline, async {
+                sleep(self.election.retry_period).await;
+                self.renew().await
+            });
+            match renewal.await {
+                Ok(Ok(true)) => cause = "it was not renewed in time".to_owned(),
+                Ok(Ok(false)) => break self.resign(format!("{:?} holds it", self.holder())),
+                Ok(Err(failure)) => {
+                    tracing::warn!("cannot renew the lease {}: {failure}", self.lease_name());
+                    cause = format!("it was not renewed in time: {failure}");
+                }
+                Err(_) => break self.resign(cause),
+            }
+        }
+    }
+
+    /// Gives the lease up, if it is ours, so that a standby need not wait for it to run out.
+    pub(crate) async fn release(&mut self) -> Result<(), Failure> {
+        self.mandate.set(Instant::now());
+        if self.has_written && self.read().await.map(|()| self.is_ours())? {
+            self.write(json!({"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": micro_time()})).await?;
+        }
+        Ok(())
+    }
+
+    fn resign(&self, cause: String) -> String {
+        self.mandate.set(Instant::now());
+        cause
+    }
+
+    fn holder(&self) -> &str {
+        self.seen.0["spec"]["holderIdentity"].as_str().unwrap_or_default()
+    }
+
+    fn is_ours(&self) -> bool {
+        self.holder() == self.identity
+    }
+
+    async fn try_acquire(&mut self) -> Result<bool, Failure> {
+        self.read().await?;
+        let (lease, since) = &self.seen;
+        let lasts =
+            lease["spec"]["leaseDurationSeconds"].as_u64().map_or(self.election.lease_duration, Duration::from_secs);
+        if !self.is_ours() && !self.holder().is_empty() && since.elapsed() <= lasts {
+            return Ok(false);
+        }
+        self.claim().await.map(|()| true)
+    }
+
+    /// Returns whether the lease is still ours.
+    async fn renew(&mut self) -> Result<bool, Failure> {
+        if Instant::now() >= self.deadline {
+            return std::future::pending().await;
+        }
+        match self.claim().await {
+            // A renewal whose reply was lost has changed the version too.
+            Err(failure) if matches!(failure.code(), Some(404 | 409)) => self.read().await?,
+            other => return other.map(|()| true),
+        }
+        if self.is_ours() || self.seen.0.is_null() { self.claim().await.map(|()| true) } else { Ok(false) }
+    }
+
+    async fn claim(&mut self) -> Result<(), Failure> {
+        let (sent, now) = (Instant::now(), micro_time());
+        let mut spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": self.election.lease_duration.as_secs_f64().ceil() as u64,
+            "renewTime": now,
+        });
+        if !self.is_ours() {
+            let transitions = self.seen.0["spec"]["leaseTransitions"].as_i64();
+            spec["leaseTransitions"] =
+                transitions.map_or(0, |count| count.saturating_add(1).min(i32::MAX.into())).into();
+            spec["acquireTime"] = now.into();
+        }
+        self.has_written = true;
+        self.write(spec).await?;
+        self.deadline = sent + self.election.renew_deadline;
+        self.mandate.set(self.deadline);
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<(), Failure> {
+        let Lease { namespace, name } = &self.election.lease;
+        let lease = match self.call(Call::get(LEASES.object(namespace, name)?)).await {
+            Err(failure) if failure.code() == Some(404) => Value::Null,
+            other => other?,
+        };
+        let since = if lease["spec"] == self.seen.0["spec"] { self.seen.1 } else { Instant::now() };
+        self.seen = (lease, since);
+        Ok(())
+    }
+
+    /// Sets these fields of `spec`, if the Lease is still as last seen.
+    async fn write(&mut self, fields: Value) -> Result<(), Failure> {
+        let Lease { namespace, name } = &self.election.lease;
+        let (method, path, metadata) = match &self.seen.0 {
+            Value::Null => (Method::POST, LEASES.collection(namespace)?, json!({"name": name})),
+            lease => (Method::PUT, LEASES.object(namespace, name)?, lease["metadata"].clone()),
+        };
+        let mut spec = self.seen.0["spec"].as_object().cloned().unwrap_or_default();
+        spec.extend(fields.as_object().cloned().unwrap_or_default());
+        let lease = json!({"apiVersion": LEASES.api_version(), "kind": "Lease", "metadata": metadata, "spec": spec});
+        self.seen = (self.call(Call::send(method, path, lease.to_string())).await?, Instant::now());
+        Ok(())
+    }
+
+    async fn call(&self, call: Call) -> Result<Value, Failure> {
+        // Short enough to leave time for a second try, on a new connection.
+        self.client.json(call.within((self.election.renew_deadline / 3).max(Duration::from_secs(1)))).await
+    }
+}
+
+/// The present, as the API's `MicroTime`.
+pub(crate) fn micro_time() -> String {
+    format!("{:.6}", Timestamp::now())
+}

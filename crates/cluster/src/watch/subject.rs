@@ -1,0 +1,135 @@
+//! Turns the JSON of one watched kind into the engine's events. No object, however odd, stops a watch.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stowage_engine::Event;
+use stowage_model::{AnyObject, Api, DecodeError, Decoder, Kind, Meta, Name, Node, Pod};
+
+use crate::client::Failure;
+use crate::metrics::Metrics;
+
+/// What a watch is about.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Subject {
+    Pods,
+    Nodes,
+    Other(Kind),
+}
+
+impl Subject {
+    pub(crate) fn api(self) -> &'static Api {
+        match self {
+            Self::Pods => &Api::PODS,
+            Self::Nodes => &Api::NODES,
+            Self::Other(kind) => kind.api,
+        }
+    }
+
+    /// The event for a list with no object.
+    pub(super) fn empty_list(self) -> Event {
+        match self {
+            Self::Pods => Event::Pods(Vec::new()),
+            Self::Nodes => Event::Nodes(Vec::new()),
+            Self::Other(kind) => Event::Objects(kind, Vec::new()),
+        }
+    }
+
+    pub(super) fn deleted(self, json: &str) -> Result<Event, Failure> {
+        let meta = meta_of(json)?;
+        Ok(match self {
+            Self::Pods => Event::PodDeleted(meta.uid),
+            Self::Nodes => Event::NodeDeleted(meta.name),
+            Self::Other(kind) => Event::ObjectDeleted(kind, meta),
+        })
+    }
+}
+
+/// The identity of any object, and nothing else of it.
+pub(crate) fn meta_of(json: &str) -> Result<Meta, Failure> {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: Metadata,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Metadata {
+        namespace: Name,
+        name: Name,
+        uid: Name,
+        resource_version: Name,
+    }
+    let Object { metadata } = serde_json::from_str(json).map_err(Failure::garbled)?;
+    let Metadata { namespace, name, uid, resource_version } = metadata;
+    Ok(Meta { namespace, name, uid, version: resource_version.parse().unwrap_or(0) })
+}
+
+/// Decodes objects, and makes the safest thing of those that it cannot. It fails only on what is no object at all.
+pub(crate) struct Reader {
+    pub(crate) decoder: Decoder,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+impl Reader {
+    pub(super) fn changed(&self, subject: Subject, json: &str) -> Result<Event, Failure> {
+        Ok(match subject {
+            Subject::Pods => match self.pod(json)? {
+                pod if matters(&pod) => Event::Pod(pod),
+                pod => Event::PodDeleted(pod.uid.clone()),
+            },
+            Subject::Nodes => Event::Node(Box::new(self.node(json)?)),
+            Subject::Other(kind) => match self.object(kind, json)? {
+                Some(object) => Event::Object(object),
+                None => subject.deleted(json)?,
+            },
+        })
+    }
+
+    /// Adds an object to the event that [`Subject::empty_list`] began.
+    pub(super) fn add_to(&self, list: &mut Event, json: &str) -> Result<(), Failure> {
+        match list {
+            Event::Pods(pods) => pods.extend(Some(self.pod(json)?).filter(|pod| matters(pod))),
+            Event::Nodes(nodes) => nodes.push(self.node(json)?),
+            Event::Objects(kind, objects) => objects.extend(self.object(*kind, json)?),
+            _ => unreachable!("not a list"),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn pod(&self, json: &str) -> Result<Arc<Pod>, Failure> {
+        let salvage = |error| {
+            self.complain(&Api::PODS, json, &error, "it is not placed, and if it is bound it fills its node")?;
+            self.decoder.salvage_pod(json, &error).ok_or_else(|| Failure::garbled(error))
+        };
+        self.decoder.pod(json).or_else(salvage).map(Arc::new)
+    }
+
+    fn node(&self, json: &str) -> Result<Node, Failure> {
+        self.decoder.node(json).or_else(|error| {
+            let name = self.complain(&Api::NODES, json, &error, "it takes no pods")?;
+            // Its labels still say in which zone the pods on it count.
+            let object: Value = serde_json::from_str(json).unwrap_or_default();
+            let bare = json!({"metadata": {"name": name, "labels": object["metadata"]["labels"]}});
+            Ok(Node { name, unschedulable: true, ..self.decoder.node(&bare.to_string()).unwrap_or_default() })
+        })
+    }
+
+    fn object(&self, kind: Kind, json: &str) -> Result<Option<Arc<dyn AnyObject>>, Failure> {
+        let decoded = kind.decode(json, &self.decoder.interner).map(Some);
+        decoded.or_else(|error| self.complain(kind.api, json, &error, "it counts as absent").map(|_| None))
+    }
+
+    /// Logs and counts an object that was not understood, and returns its name.
+    fn complain(&self, api: &Api, json: &str, error: &DecodeError, consequence: &str) -> Result<Name, Failure> {
+        let meta = meta_of(json)?;
+        tracing::warn!("cannot understand {} {meta}, so {consequence}: {error}", api.kind);
+        self.metrics.undecodable(api.kind);
+        Ok(meta.name)
+    }
+}
+
+/// A finished pod takes no room, so only its gang has any use for it.
+pub(crate) fn matters(pod: &Pod) -> bool {
+    !pod.is_finished() || pod.template.group.is_some()
+}

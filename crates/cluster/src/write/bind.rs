@@ -1,0 +1,98 @@
+//! Bindings. Each is sent once: whether to send another is for the engine to say.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::Method;
+use serde::Serialize;
+use stowage_engine::{BindOutcome, Binder, Event, Ticket};
+use stowage_framework::Binding;
+use stowage_model::{Name, Pod};
+
+use super::Writers;
+use super::lane::Job;
+use crate::client::{Call, Failure, to_json};
+use crate::{metrics, paths};
+
+pub(super) struct Bind {
+    ticket: Ticket,
+    pod: Arc<Pod>,
+    node: Name,
+    binder: Binder,
+    decided: Instant,
+}
+
+impl Bind {
+    pub(super) fn new(ticket: Ticket, pod: Arc<Pod>, node: Name, binder: Binder) -> Self {
+        Self { ticket, pod, node, binder, decided: Instant::now() }
+    }
+
+    async fn send(&self, writers: &Writers) -> Result<(), Failure> {
+        match &self.binder {
+            Binder::Api(binding) => {
+                let call =
+                    Call::send(Method::POST, paths::pod(&self.pod)? + "/binding", body(&self.pod, &self.node, binding));
+                writers.tools.client.perform(call).await
+            }
+            // Boxed, so that the usual binding does not carry its size.
+            Binder::Extender(number) => Box::pin(writers.tools.extenders.bind(*number, &self.pod, &self.node)).await,
+        }
+    }
+}
+
+impl Job for Bind {
+    const WORKER: &'static str = "binder";
+
+    async fn run(self, writers: &Arc<Writers>) {
+        let (pod, node) = (&self.pod, &self.node);
+        let (outcome, counted) = match self.send(writers).await {
+            Ok(()) => (BindOutcome::Bound, metrics::Binding::Bound),
+            Err(failure) if failure.leaves_doubt() => {
+                tracing::warn!(%pod, %node, "a binding's outcome is unknown, so its room stays taken: {failure}");
+                (BindOutcome::Unknown(failure.setback()), metrics::Binding::Unknown)
+            }
+            Err(failure) => {
+                if matches!(failure.code(), Some(404 | 409)) {
+                    tracing::debug!(%pod, %node, "the pod changed before its binding: {failure}");
+                    Box::pin(writers.refresh(pod)).await.ok();
+                } else {
+                    tracing::warn!(%pod, %node, "a binding was refused: {failure}");
+                }
+                (BindOutcome::Refused(failure.setback()), metrics::Binding::Refused)
+            }
+        };
+        let result = if outcome == BindOutcome::Bound { metrics::Attempt::Scheduled } else { metrics::Attempt::Error };
+        writers.tools.metrics.binding(counted);
+        writers.tools.metrics.attempt(&pod.spec().scheduler_name, result, self.decided.elapsed());
+        writers.tools.inbox.event(Event::Bound(self.ticket, outcome)).await;
+    }
+}
+
+fn body(pod: &Pod, node: &str, binding: &Binding) -> Vec<u8> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Body<'a> {
+        api_version: &'a str,
+        kind: &'a str,
+        metadata: Metadata<'a>,
+        target: Target<'a>,
+    }
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Metadata<'a> {
+        name: &'a str,
+        uid: &'a str,
+        resource_version: String,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        annotations: BTreeMap<&'a Name, &'a Name>,
+    }
+    #[derive(Serialize)]
+    struct Target<'a> {
+        kind: &'a str,
+        name: &'a str,
+    }
+    let annotations = binding.annotations.iter().map(|(key, value)| (key, value)).collect();
+    let metadata = Metadata { name: &pod.name, uid: &pod.uid, resource_version: pod.version.to_string(), annotations };
+    to_json(&Body { api_version: "v1", kind: "Binding", metadata, target: Target { kind: "Node", name: node } })
+}

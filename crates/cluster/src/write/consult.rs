@@ -1,0 +1,70 @@
+//! Questions to extenders.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::value::RawValue;
+use stowage_engine::{Event, Question, Ticket};
+use stowage_model::{Name, Pod, Uid};
+
+use super::lane::Job;
+use super::{WIDTH, Writers};
+use crate::client::{Call, Failure};
+use crate::extender::WholePods;
+use crate::paths;
+
+/// The most candidates offered to an extender that needs their victims whole, since each of those is a request.
+const MOST_WHOLE_CANDIDATES: usize = 100;
+
+pub(super) struct Consult {
+    pub(super) ticket: Ticket,
+    pub(super) pod: Arc<Pod>,
+    pub(super) extenders: Vec<usize>,
+    pub(super) question: Question,
+}
+
+impl Job for Consult {
+    const WORKER: &'static str = "extender caller";
+
+    async fn run(self, writers: &Arc<Writers>) {
+        let Self { ticket, pod, extenders, question } = self;
+        let event = match question {
+            Question::Filter(nodes) => {
+                Event::Advised(ticket, writers.tools.extenders.advise(&extenders, &pod, &nodes).await)
+            }
+            Question::Preempt(candidates) => Event::Vetted(ticket, vet(writers, &extenders, &pod, candidates).await),
+        };
+        writers.tools.inbox.event(event).await;
+    }
+}
+
+async fn vet(
+    writers: &Writers,
+    numbers: &[usize],
+    pod: &Pod,
+    mut candidates: Vec<(Name, Vec<Arc<Pod>>)>,
+) -> Result<Vec<(Name, Vec<Uid>)>, String> {
+    let extenders = &writers.tools.extenders;
+    let mut whole = WholePods::default();
+    if extenders.need_whole_victims(numbers) {
+        candidates.truncate(MOST_WHOLE_CANDIDATES);
+        let victims: Vec<_> =
+            candidates.iter().flat_map(|(_, victims)| victims).map(|victim| read(writers, victim)).collect();
+        let found: Vec<_> = stream::iter(victims).buffer_unordered(WIDTH).try_collect().await?;
+        whole.extend(found.into_iter().flatten());
+    }
+    let uids = |victims: Vec<Arc<Pod>>| victims.iter().map(|victim| victim.uid.clone()).collect();
+    extenders
+        .vet(numbers, pod, candidates.into_iter().map(|(node, victims)| (node, uids(victims))).collect(), &whole)
+        .await
+}
+
+/// The JSON of bound pods is not kept, so it is read when it is needed.
+async fn read(writers: &Writers, victim: &Pod) -> Result<Option<(Uid, Box<RawValue>)>, String> {
+    let read = async { writers.tools.client.json(Call::get(paths::pod(victim)?)).await };
+    match read.await {
+        Ok(json) => Ok(Some((victim.uid.clone(), json))),
+        Err::<_, Failure>(failure) if failure.code() == Some(404) => Ok(None),
+        Err(failure) => Err(format!("cannot read the pod {victim} for an extender: {failure}")),
+    }
+}

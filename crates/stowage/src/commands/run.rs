@@ -1,0 +1,66 @@
+//! `stowage run`: schedules the pods of a cluster.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use stowage_cluster::rights::Lease;
+use stowage_cluster::serve::Serving;
+use stowage_cluster::{Election, Options, RateLimit};
+use stowage_engine::Settings;
+use stowage_framework::Registry;
+
+use super::Outcome;
+use crate::config::{ClientConnection, Config, Extender, LeaderElection};
+use crate::logging;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A KubeSchedulerConfiguration, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The cluster to schedule [default: the configuration's, else the pod's own]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Serve the probes and metrics here, over plain HTTP
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+}
+
+pub fn execute(args: Args, registry: &Registry) -> Outcome {
+    logging::init(0, false);
+    let mut config = Config::load(args.config.as_deref(), registry)?;
+    config.client_connection.kubeconfig = args.kubeconfig.or(config.client_connection.kubeconfig);
+    schedule(config, None, args.listen.map_or_else(Serving::default, Serving::Plain))
+}
+
+/// `server` takes the place of the kubeconfig's URL.
+fn schedule(config: Config, server: Option<String>, serving: Serving) -> Outcome {
+    for warning in &config.warnings {
+        tracing::warn!("{warning}");
+    }
+    let ClientConnection { kubeconfig, qps, burst } = config.client_connection.clone();
+    let result = stowage_cluster::run(Options {
+        // Schedulers that share nodes collide less if they break ties differently.
+        settings: Settings { seed: RandomState::new().hash_one(()), ..config.settings() },
+        decoder: config.decoder(),
+        extenders: config.extenders.iter().map(Extender::for_calls).collect(),
+        kubeconfig,
+        server,
+        rate_limit: qps.map(|qps| RateLimit { qps: qps.into(), burst }),
+        election: election(config.leader_election),
+        serving,
+    });
+    // In the log's format, since that is where an operator looks.
+    Ok(result.inspect_err(|error| tracing::error!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
+}
+
+fn election(config: LeaderElection) -> Option<Election> {
+    config.leader_elect.then_some(Election {
+        lease: Lease { namespace: config.resource_namespace, name: config.resource_name },
+        lease_duration: config.lease_duration,
+        renew_deadline: config.renew_deadline,
+        retry_period: config.retry_period,
+    })
+}
