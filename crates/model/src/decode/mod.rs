@@ -25,6 +25,8 @@ macro_rules! wire {
 }
 
 mod duration;
+#[cfg(test)]
+mod fuzz;
 mod metadata;
 mod node;
 mod placement;
@@ -33,6 +35,8 @@ mod pod_wire;
 mod requests;
 mod salvage;
 mod selectors;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::sync::{Arc, LazyLock};

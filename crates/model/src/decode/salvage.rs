@@ -5,8 +5,8 @@ use serde_json::value::RawValue;
 
 use super::pod_wire::{Container, WirePod};
 use super::wire::round_up;
-use super::{DecodeError, Decoder, List, Map};
-use crate::{Meta, Pod, Quantity};
+use super::{DecodeError, Decoder, List, Map, Text};
+use crate::{Pod, Quantity};
 
 /// An object's fields, not yet read.
 type Fields<'a> = Map<'a, &'a RawValue>;
@@ -22,9 +22,10 @@ impl Decoder {
     pub fn salvage_pod(&self, json: &str, cause: &DecodeError) -> Option<Pod> {
         let object: Fields<'_> = serde_json::from_str(json).ok()?;
         let [metadata, spec, status] = ["metadata", "spec", "status"].map(|part| read::<Fields<'_>>(&object, part));
-        let identity = read::<Option<Meta>>(&object, "metadata").filter(|meta| !meta.name.is_empty())?;
 
         let mut wire = WirePod::default();
+        wire.metadata.name = Some(read::<Text<'_>>(&metadata, "name")).filter(|name| !name.is_empty())?;
+        wire.metadata.uid = read(&metadata, "uid");
         wire.metadata.namespace = read(&metadata, "namespace");
         wire.metadata.labels = read(&metadata, "labels");
         wire.metadata.owner_references = read(&metadata, "ownerReferences");
@@ -53,7 +54,7 @@ impl Decoder {
             (salvaged.padded_cpu, salvaged.padded_memory) = (salvaged.requests.cpu, salvaged.requests.memory);
         }
         let terminating = read::<Option<&RawValue>>(&metadata, "deletionTimestamp").is_some();
-        let pod = self.assemble(&wire, salvaged).ok()?;
-        Some(Pod { uid: identity.uid, name: identity.name, version: identity.version, terminating, ..pod })
+        let version = read::<Text<'_>>(&metadata, "resourceVersion").parse().unwrap_or(0);
+        Some(Pod { version, terminating, ..self.assemble(&wire, salvaged).ok()? })
     }
 }
