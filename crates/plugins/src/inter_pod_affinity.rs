@@ -9,8 +9,6 @@ use stowage_framework::{
 use stowage_model::workloads::Namespace;
 use stowage_model::{AffinityRole, AffinityTerm, Labels, Name, PodAffinityRule, Shared};
 
-use crate::require;
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Args {
@@ -33,7 +31,7 @@ fn namespaces(term: &AffinityTerm, objects: Objects<'_>) -> Result<Option<Box<[N
     if selector.is_empty() {
         return Ok(None);
     }
-    require::<Namespace>(objects)?;
+    objects.need::<Namespace>()?;
     let candidates = match selector.anchors().next() {
         Some((key, values)) => {
             values.iter().flat_map(|value| objects.tagged(Namespace::BY_LABEL, key, value)).collect()
@@ -108,7 +106,7 @@ impl CountFilter for Required {
         }
         for rule in cx.placed_rules().filter(|rule| rule.role == AffinityRole::Forbids) {
             if rule.term.namespace_selector.as_ref().is_some_and(|selector| !selector.is_empty()) {
-                require::<Namespace>(cx.objects())?;
+                cx.objects().need::<Namespace>()?;
             }
             if covers(rule, cx) {
                 declare(PodQuery::Carrying(rule.clone()), &rule.term);

@@ -5,6 +5,7 @@ mod coscheduling;
 mod default_binder;
 mod default_preemption;
 mod dynamic_resources;
+mod expressions;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
@@ -15,12 +16,13 @@ mod node_unschedulable;
 mod priority_sort;
 mod resources;
 mod scheduling_gates;
+#[cfg(test)]
+mod shortcut_tests;
 mod taint_toleration;
 mod topology_spread;
 mod volumes;
 
-use stowage_framework::{KeyRange, MAX_SCORE, Objects, Refusal, Registry};
-use stowage_model::Object;
+use stowage_framework::{KeyRange, MAX_SCORE, Registry};
 
 /// Every built-in plugin.
 pub fn registry() -> Registry {
@@ -29,6 +31,7 @@ pub fn registry() -> Registry {
     registry.register("DefaultBinder", default_binder::plugin);
     registry.register("DefaultPreemption", default_preemption::plugin);
     registry.register(dynamic_resources::NAME, dynamic_resources::plugin);
+    registry.register("Expressions", expressions::plugin);
     registry.register("ImageLocality", image_locality::plugin);
     registry.register("InterPodAffinity", inter_pod_affinity::plugin);
     registry.register("NodeAffinity", node_affinity::plugin);
@@ -54,10 +57,4 @@ pub struct NoArgs {}
 /// Scales keys that are not negative so that the greatest scores 100. If all are 0, so are the scores.
 fn share_of_best(key: i32, range: KeyRange) -> i32 {
     (i64::from(MAX_SCORE) * i64::from(key)).checked_div(range.max.into()).unwrap_or(0) as i32
-}
-
-/// Refuses the pod while objects of the kind `T` cannot be watched, since a hard rule would be judged without them.
-fn require<T: Object>(objects: Objects<'_>) -> Result<(), Refusal> {
-    let refuse = |cause| Err(Refusal::Error(format!("{} cannot be read: {cause}", T::API.plural)));
-    objects.unavailable::<T>().map_or(Ok(()), refuse)
 }

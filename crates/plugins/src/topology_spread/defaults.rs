@@ -6,7 +6,6 @@ use stowage_model::workloads::{ReplicaSet, ReplicationController, Service, State
 use stowage_model::{Name, Object, Selector, Shared, SpreadConstraint, Template};
 
 use super::HOSTNAME;
-use crate::require;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -109,10 +108,10 @@ impl Defaults {
         }
         let objects = cx.objects();
         if hard {
-            require::<Service>(objects)?;
-            require::<ReplicaSet>(objects)?;
-            require::<StatefulSet>(objects)?;
-            require::<ReplicationController>(objects)?;
+            objects.need::<Service>()?;
+            objects.need::<ReplicaSet>()?;
+            objects.need::<StatefulSet>()?;
+            objects.need::<ReplicationController>()?;
         }
         let Some(selector) = siblings(cx.pod(), objects) else { return Ok(Vec::new()) };
         Ok(wanted.map(|it| SpreadConstraint { selector: selector.clone(), ..it.clone() }).collect())

@@ -284,6 +284,7 @@ fn may_be_idle(name: &str, point: Point) -> bool {
     match point {
         Point::PreFilter => true,
         Point::Score => name == "VolumeBinding",
+        Point::Filter if name == "Expressions" => true,
         _ => DEFAULTS.iter().any(|(known, _)| *known == name),
     }
 }

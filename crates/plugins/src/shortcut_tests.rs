@@ -1,0 +1,174 @@
+//! Holds every `check_all` and `score_all` of the core plugins equal to the method for one node.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use stowage_framework::host::{Nodes, Stage, Store};
+use stowage_framework::{Context, Lanes, Point, Profile, Verdict};
+use stowage_model::{Decoder, Pod};
+
+fn profile() -> Profile {
+    let weighted = json!([{"name": "cpu", "weight": 3}, {"name": "memory", "weight": 7}, {"name": "a.io/gpu", "weight": 100},
+        {"name": "ephemeral-storage"}]);
+    let shape = json!({"shape": [{"utilization": 10, "score": 0}, {"utilization": 61, "score": 10}, {"utilization": 97, "score": 1}]});
+    let strategy =
+        |kind| json!({"scoringStrategy": {"type": kind, "resources": weighted, "requestedToCapacityRatio": shape}});
+    let term = json!({"matchExpressions": [{"key": "rank", "operator": "NotIn", "values": ["1"]}]});
+    let added = json!({"addedAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]},
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 9, "preference": term}],
+    }});
+    let plugins = [
+        ("TaintToleration", json!({})),
+        ("NodeAffinity", json!({})),
+        ("NodeAffinity", added),
+        ("NodeResourcesFit", json!({})),
+        ("NodeResourcesFit", strategy("LeastAllocated")),
+        ("NodeResourcesFit", strategy("MostAllocated")),
+        ("NodeResourcesFit", strategy("RequestedToCapacityRatio")),
+        ("NodeResourcesBalancedAllocation", json!({})),
+        ("NodeResourcesBalancedAllocation", json!({"resources": [{"name": "memory"}, {"name": "a.io/gpu"}]})),
+    ];
+    let mut profile = Profile::new("test");
+    for (name, args) in plugins {
+        let plugin = crate::registry().make(name, &args).unwrap().unwrap();
+        for point in [Point::PreFilter, Point::Filter, Point::Score] {
+            profile.enable(point, name, &plugin, 1).unwrap();
+        }
+    }
+    profile
+}
+
+struct Maker {
+    rng: Rng,
+    /// The largest amount that a node offers.
+    scale: u64,
+    decoder: Decoder,
+}
+
+impl Maker {
+    fn pick(&mut self, choices: &[&str]) -> String {
+        choices[self.rng.usize(..choices.len())].into()
+    }
+
+    fn some(&mut self, mut make: impl FnMut(&mut Self) -> Value) -> Value {
+        (0..self.rng.u8(..3)).map(|_| make(self)).collect()
+    }
+
+    /// Round shares of the scale land on the very edges between scores, where rounding would show.
+    fn amounts(&mut self, most_percent: u64) -> Value {
+        let mut amounts = json!({});
+        for (resource, unit) in [("cpu", "m"), ("memory", ""), ("ephemeral-storage", ""), ("a.io/gpu", "")] {
+            let round = self.scale / 100 * self.rng.u64(..=most_percent);
+            let amount = match self.rng.u8(..8) {
+                0 => continue,
+                1 => round.saturating_sub(1),
+                2 => self.rng.u64(..=round),
+                3 | 4 => self.scale / 100 * most_percent,
+                _ => round,
+            };
+            amounts[resource] = format!("{amount}{unit}").into();
+        }
+        amounts
+    }
+
+    fn mark(&mut self) -> Value {
+        let effect = self.pick(&["NoSchedule", "PreferNoSchedule", "NoExecute"]);
+        json!({"key": self.pick(&["a", "b"]), "value": self.pick(&["", "x"]), "effect": effect})
+    }
+
+    fn term(&mut self) -> Value {
+        let expressions = self.some(|it| {
+            let operator = it.pick(&["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]);
+            let values = if operator.contains("Exist") { json!([]) } else { json!([it.pick(&["1", "2", "x"])]) };
+            json!({"key": it.pick(&["rank", "zone"]), "operator": operator, "values": values})
+        });
+        let fields = self.some(|it| {
+            json!({"key": "metadata.name", "operator": it.pick(&["In", "NotIn"]), "values": [it.pick(&["n0", "n1", "gone"])]})
+        });
+        json!({"matchExpressions": expressions, "matchFields": if self.rng.bool() { fields } else { Value::Null }})
+    }
+
+    fn pod(&mut self) -> Pod {
+        let affinity = json!({
+            "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": self.some(Self::term)},
+            "preferredDuringSchedulingIgnoredDuringExecution":
+                self.some(|it| json!({"weight": it.rng.u8(1..=100), "preference": it.term()})),
+        });
+        let spec = json!({
+            "containers": [{"resources": {"requests": self.amounts(25)}}],
+            "tolerations": self.some(Self::mark),
+            "affinity": {"nodeAffinity": affinity},
+        });
+        self.decoder.pod(&json!({"spec": spec}).to_string()).unwrap()
+    }
+
+    fn nodes(&mut self) -> Nodes {
+        let mut nodes = Nodes::default();
+        for number in 0..self.rng.usize(1..140) {
+            let mut allocatable = self.amounts(100);
+            allocatable["pods"] = self.rng.u8(..6).into();
+            let labels = json!({self.pick(&["rank", "zone"]): self.pick(&["1", "02", "3", "x"])});
+            let node = json!({
+                "metadata": {"name": format!("n{number}"), "labels": labels},
+                "spec": {"taints": self.some(Self::mark)},
+                "status": {"allocatable": allocatable},
+            });
+            let node = self.decoder.node(&node.to_string()).unwrap();
+            let slot = nodes.slot_for(&node.name);
+            nodes.set_node(slot, Some(node));
+            for _ in 0..self.rng.u8(..4) {
+                let spec = json!({"containers": [{"resources": {"requests": self.amounts(25)}}]});
+                nodes.add_pod(slot, Arc::new(self.decoder.pod(&json!({"spec": spec}).to_string()).unwrap()));
+            }
+            if self.rng.u8(..20) == 0 {
+                nodes.set_node(slot, None);
+            }
+        }
+        nodes
+    }
+}
+
+#[test]
+fn passes_over_all_nodes_agree_with_each_node() {
+    let (profile, store) = (profile(), Store::new(&[]));
+    let scales = [100, 64_000, 1 << 36, Lanes::LIMIT as u64, 1 << 62];
+    for seed in 0..40 {
+        let mut maker =
+            Maker { rng: Rng::with_seed(seed), scale: scales[seed as usize % 5], decoder: Decoder::default() };
+        let nodes = maker.nodes();
+        for _ in 0..10 {
+            let pod = maker.pod();
+            let cx = Context::new(&pod, &nodes, store.objects());
+            for enabled in profile.stages() {
+                compare(enabled.stage.clone(), &cx, &nodes, &store, &format!("{} with seed {seed}", enabled.plugin));
+            }
+        }
+    }
+}
+
+fn compare(stage: Stage, cx: &Context<'_>, nodes: &Nodes, store: &Store, what: &str) {
+    match stage {
+        Stage::Filter(filter) => {
+            let Ok(Some(rule)) = filter.rule(cx) else { return };
+            let mut fitting = nodes.live().clone();
+            rule.narrow(nodes, store, &mut fitting);
+            let fits = |slot: &usize| {
+                let mut verdict = Verdict::with_details();
+                rule.check(nodes.node_ref(*slot, store), &mut verdict);
+                verdict.fits()
+            };
+            assert!(fitting.iter().eq(nodes.live().iter().filter(fits)), "{what}: {rule:?}");
+        }
+        Stage::Score(score) => {
+            let Ok(Some(rule)) = score.rule(cx) else { return };
+            let mut keys = vec![-7; nodes.capacity()];
+            rule.fill(nodes, store, nodes.live(), &mut keys);
+            for slot in nodes.live().iter() {
+                assert_eq!(keys[slot], rule.key(nodes.node_ref(slot, store)), "{what}, slot {slot}: {rule:?}");
+            }
+        }
+        _ => unreachable!("these plugins have only filters and scores"),
+    }
+}
