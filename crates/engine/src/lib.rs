@@ -8,12 +8,22 @@
 //! 3. [`Engine::commands`], to carry them out.
 //! 4. [`Engine::next_deadline`], to know how long it may sleep.
 
+mod cache;
+mod counts;
+mod decide;
 mod engine;
+mod equivalence;
 mod explanation;
+mod gangs;
+mod guard;
+mod levels;
 mod protocol;
+mod queue;
 mod settings;
 mod stats;
+mod table;
 
+pub use cache::{Added, SchedulerCache};
 pub use engine::Engine;
 pub use explanation::{
     ClassExplanation, ColumnExplanation, Explanation, GangExplanation, NodeExplanation, Preemption, Rejection,

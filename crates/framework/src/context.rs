@@ -14,7 +14,7 @@ use crate::{Objects, Point};
 pub type Prepared<T> = Result<Option<T>, Refusal>;
 
 /// Why a pod stays pending whatever the nodes are like. It is tried again when something read for it changes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Refusal {
     /// It is reported as `Unschedulable`.
     Unschedulable(String),

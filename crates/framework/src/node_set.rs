@@ -64,6 +64,11 @@ impl NodeSet {
         *word = *word & !(1 << (slot % BITS)) | u64::from(present) << (slot % BITS);
     }
 
+    /// The slots within its capacity that are not in it.
+    pub fn complement(&self) -> Self {
+        Self { words: self.words.iter().map(|word| !word).collect() }
+    }
+
     /// Empties it.
     pub fn clear(&mut self) {
         self.words.fill(0);
@@ -129,10 +134,10 @@ impl NodeSet {
         combine_two(&mut self.words, &left.words, &right.words, |ours, common| ours | common);
     }
 
-    /// Becomes the slots that are in both `left` and `right`.
-    pub fn assign_common(&mut self, left: &Self, right: &Self) {
+    /// Becomes the slots that are in both `left` and `right`, and returns whether there are any.
+    pub fn assign_common(&mut self, left: &Self, right: &Self) -> bool {
         self.words.resize(left.words.len(), 0);
-        combine_two(&mut self.words, &left.words, &right.words, |_, common| common);
+        combine_two(&mut self.words, &left.words, &right.words, |_, common| common)
     }
 }
 
@@ -154,10 +159,13 @@ vectorized! {
 }
 
 vectorized! {
-    fn combine_two<F: Fn(u64, u64) -> u64>(ours: &mut [u64], left: &[u64], right: &[u64], merge: F) {
+    fn combine_two<F: Fn(u64, u64) -> u64>(ours: &mut [u64], left: &[u64], right: &[u64], merge: F) -> bool {
+        let mut any = 0;
         for ((ours, left), right) in ours.iter_mut().zip(left).zip(right) {
             *ours = merge(*ours, left & right);
+            any |= left & right;
         }
+        any != 0
     }
 }
 

@@ -75,17 +75,17 @@ impl Plugin {
 
     /// Adds a filter that runs before every plugin's ordinary ones.
     pub fn pre_filter(self, stage: impl Filter) -> Self {
-        self.with(Point::PreFilter, Stage::Filter(Arc::new(stage)))
+        self.with(Point::PreFilter, Stage::Filter(Arc::new(Arc::new(stage))))
     }
 
     /// Adds a filter.
     pub fn filter(self, stage: impl Filter) -> Self {
-        self.with(Point::Filter, Stage::Filter(Arc::new(stage)))
+        self.with(Point::Filter, Stage::Filter(Arc::new(Arc::new(stage))))
     }
 
     /// Adds a filter on counts.
     pub fn count_filter(self, stage: impl CountFilter) -> Self {
-        self.with(Point::Filter, Stage::CountFilter(Arc::new(stage)))
+        self.with(Point::Filter, Stage::CountFilter(Arc::new(Arc::new(stage))))
     }
 
     /// Adds a release of reservations.
@@ -100,12 +100,12 @@ impl Plugin {
 
     /// Adds a score.
     pub fn score(self, stage: impl Score) -> Self {
-        self.with(Point::Score, Stage::Score(Arc::new(stage)))
+        self.with(Point::Score, Stage::Score(Arc::new(Arc::new(stage))))
     }
 
     /// Adds a score on counts.
     pub fn count_score(self, stage: impl CountScore) -> Self {
-        self.with(Point::Score, Stage::CountScore(Arc::new(stage)))
+        self.with(Point::Score, Stage::CountScore(Arc::new(Arc::new(stage))))
     }
 
     /// Adds a reservation.
@@ -208,6 +208,11 @@ impl Profile {
     /// Its stages, in the order in which they run.
     pub fn stages(&self) -> &[Enabled] {
         &self.stages
+    }
+
+    /// The stages at `point` and after, each with its place among all.
+    pub fn stages_from(&self, point: Point) -> impl Iterator<Item = (usize, &Enabled)> {
+        self.stages.iter().enumerate().skip(self.stages.partition_point(|enabled| enabled.point < point))
     }
 
     /// The kinds that its plugins read.

@@ -84,7 +84,7 @@ impl<S: 'static, I: Input> Rule for Applied<S, I> {
 /// A [`Filter`] of any type.
 pub trait AnyFilter: Send + Sync {
     /// See [`Filter::prepare`].
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>>;
+    fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>>;
 }
 
 /// A [`Filter`] with one input.
@@ -100,9 +100,9 @@ pub trait FilterRule: Rule {
     fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Outcome;
 }
 
-impl<F: Filter> AnyFilter for F {
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>> {
-        Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: self, input }) as _))
+impl<F: Filter> AnyFilter for Arc<F> {
+    fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>> {
+        Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: Arc::clone(self), input }) as _))
     }
 }
 
@@ -137,7 +137,7 @@ impl<F: Filter> FilterRule for Applied<F, F::Input> {
 /// A [`Score`] of any type.
 pub trait AnyScore: Send + Sync {
     /// See [`Score::prepare`].
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn ScoreRule>>;
+    fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn ScoreRule>>;
 }
 
 /// A [`Score`] with one input.
@@ -156,9 +156,9 @@ pub trait ScoreRule: Rule {
     fn remark(&self, node: NodeRef<'_>) -> Option<String>;
 }
 
-impl<S: Score> AnyScore for S {
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<Box<dyn ScoreRule>> {
-        Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: self, input }) as _))
+impl<S: Score> AnyScore for Arc<S> {
+    fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn ScoreRule>> {
+        Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: Arc::clone(self), input }) as _))
     }
 }
 
@@ -193,7 +193,7 @@ impl<S: Score> ScoreRule for Applied<S, S::Input> {
 /// A [`CountFilter`] of any type.
 pub trait AnyCountFilter: Send + Sync {
     /// See [`CountFilter::prepare`].
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)>;
+    fn rule(&self, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)>;
 }
 
 /// A [`CountFilter`] with one input.
@@ -202,9 +202,9 @@ pub trait CountFilterRule: Rule {
     fn check(&self, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict);
 }
 
-impl<F: CountFilter> AnyCountFilter for F {
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)> {
-        Ok(self.prepare(cx)?.map(|(input, counts)| (Box::new(Applied { stage: self, input }) as _, counts)))
+impl<F: CountFilter> AnyCountFilter for Arc<F> {
+    fn rule(&self, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)> {
+        Ok(self.prepare(cx)?.map(|(input, counts)| (Box::new(Applied { stage: Arc::clone(self), input }) as _, counts)))
     }
 }
 
@@ -217,7 +217,7 @@ impl<F: CountFilter> CountFilterRule for Applied<F, F::Input> {
 /// A [`CountScore`] of any type.
 pub trait AnyCountScore: Send + Sync {
     /// See [`CountScore::prepare`].
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountScoreRule>, Vec<Count>)>;
+    fn rule(&self, cx: &Context<'_>) -> Prepared<(Box<dyn CountScoreRule>, Vec<Count>)>;
 }
 
 /// A [`CountScore`] with one input.
@@ -226,10 +226,10 @@ pub trait CountScoreRule: Rule {
     fn score(&self, groups: &Groups<'_>, scores: &mut [i64]);
 }
 
-impl<S: CountScore> AnyCountScore for S {
-    fn rule(self: Arc<Self>, cx: &Context<'_>) -> Prepared<(Box<dyn CountScoreRule>, Vec<Count>)> {
+impl<S: CountScore> AnyCountScore for Arc<S> {
+    fn rule(&self, cx: &Context<'_>) -> Prepared<(Box<dyn CountScoreRule>, Vec<Count>)> {
         let prepared = self.prepare(cx)?.filter(|(_, counts)| !counts.is_empty());
-        Ok(prepared.map(|(input, counts)| (Box::new(Applied { stage: self, input }) as _, counts)))
+        Ok(prepared.map(|(input, counts)| (Box::new(Applied { stage: Arc::clone(self), input }) as _, counts)))
     }
 }
 

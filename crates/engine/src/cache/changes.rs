@@ -1,0 +1,130 @@
+//! How a change to the scheduler cache reaches the counts, the columns and the waiting pods.
+
+use std::sync::Arc;
+
+use stowage_framework::facet::{self, Mask};
+use stowage_framework::host::{Read, Store};
+use stowage_framework::{Facets, Slot};
+use stowage_model::{Name, Pod};
+
+use super::{Placed, SchedulerCache};
+
+impl SchedulerCache {
+    /// Starts a trial. Its changes reach columns and counts, wake nobody, and must all be undone before it ends.
+    pub(crate) fn begin_trial(&mut self) {
+        self.trials += 1;
+    }
+
+    pub(crate) fn end_trial(&mut self) {
+        self.trials -= 1;
+    }
+
+    pub(crate) fn in_trial(&self) -> bool {
+        self.trials > 0
+    }
+
+    /// Changes the store, and passes on what that changed.
+    pub(crate) fn change_objects(&mut self, change: impl FnOnce(&mut Store)) {
+        change(&mut self.store);
+        self.absorb_object_changes();
+    }
+
+    /// Says that something which is kept elsewhere has changed.
+    pub(crate) fn announce(&mut self, read: Read) {
+        self.change_objects(|store| store.announce(read));
+    }
+
+    pub(super) fn charge(&mut self, pod: Arc<Pod>, slot: Slot) {
+        *self.pods_by_priority.entry(pod.spec().priority).or_default() += 1;
+        self.count(&pod, slot, true);
+        self.nodes.add_pod(slot, pod);
+    }
+
+    pub(super) fn discharge(&mut self, Placed { pod, slot, .. }: &Placed) {
+        let priority = pod.spec().priority;
+        match self.pods_by_priority.get_mut(&priority) {
+            Some(pods) if *pods > 1 => *pods -= 1,
+            _ => _ = self.pods_by_priority.remove(&priority),
+        }
+        self.count(pod, *slot, false);
+        self.nodes.remove_pod(*slot, pod);
+    }
+
+    fn count(&mut self, pod: &Pod, slot: Slot, present: bool) {
+        let mut facets = facet::Usage::MASK | facet::Pods::MASK;
+        if !pod.spec().host_ports.is_empty() {
+            facets |= facet::Ports::MASK;
+        }
+        self.changed(slot, facets, !present);
+        let stamp = (!self.in_trial()).then_some(self.version);
+        self.news.urgent |= self.census.count(pod, slot, present, stamp, &mut self.store);
+        self.count_mounts(pod, present);
+    }
+
+    fn count_mounts(&mut self, pod: &Pod, present: bool) {
+        for claim in &pod.template.claims {
+            self.store.count_mount(pod.namespace(), &claim.name, present);
+        }
+        for disk in pod.spec().inline_volumes.iter().filter_map(|volume| volume.disk.as_ref()) {
+            self.store.count_mount(&Name::default(), &disk.handle, present);
+        }
+        self.absorb_object_changes();
+    }
+
+    /// A nominated pod's rules and mounts must be known to `prepare`, since filters will meet the pod.
+    pub(super) fn nomination_changed(&mut self, pod: &Pod, node: &Name, present: bool) {
+        self.census.count_rules(&pod.template, present, &mut self.store);
+        self.count_mounts(pod, present);
+        if let Some(slot) = self.live_slot(node) {
+            // Columns leave nominations out, but proposals and waiting pods depend on them in every filter.
+            self.log.record(slot, facet::Pods::MASK, self.nodes.capacity());
+            self.tell(slot, facet::Usage::MASK | facet::Pods::MASK | facet::Ports::MASK, !present);
+        }
+    }
+
+    pub(super) fn changed(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
+        self.log.record(slot, facets, self.nodes.capacity());
+        self.version += u64::from(!self.in_trial());
+        self.tell(slot, facets, frees_room);
+    }
+
+    fn tell(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
+        if !self.in_trial() {
+            self.news.record(slot, facets);
+            self.news.urgent |= frees_room;
+        }
+    }
+
+    /// Marks each node for which a changed object was read as changed itself.
+    pub(super) fn absorb_object_changes(&mut self) {
+        if !self.store.has_changes() {
+            return;
+        }
+        self.epoch += 1;
+        self.version += u64::from(!self.in_trial());
+        let first = self.news.reads.len();
+        self.store.take_changes(&mut self.news.reads);
+        for at in first..self.news.reads.len() {
+            let (read, in_trial, readers) = (self.news.reads[at], self.in_trial(), self.store.node_readers());
+            // After a trial nobody looks at the node again, so its readers must stay on record.
+            let slots = if in_trial { readers.get(&read).cloned() } else { readers.remove(&read) };
+            slots.iter().flat_map(|slots| slots.iter()).for_each(|slot| self.read_changed(slot));
+        }
+        if self.in_trial() {
+            self.news.reads.truncate(first);
+        } else if self.store.node_readers().len() > 65_536 + 16 * self.nodes.capacity() + 4 * self.store.len() {
+            self.forget_node_reads();
+        }
+    }
+
+    /// Drops the record of reads, in which those of absent objects pile up, and has every node read afresh.
+    pub(super) fn forget_node_reads(&mut self) {
+        self.store.node_readers().clear();
+        self.nodes.live().clone().iter().for_each(|slot| self.read_changed(slot));
+    }
+
+    fn read_changed(&mut self, slot: Slot) {
+        self.log.record(slot, facet::Objects::MASK, self.nodes.capacity());
+        self.tell(slot, facet::Objects::MASK, true);
+    }
+}

@@ -1,0 +1,280 @@
+//! The scheduler cache: which pods take room where.
+
+mod audit;
+mod changes;
+mod log;
+mod news;
+mod nominations;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ahash::HashMap;
+use stowage_framework::host::{Nodes, Read, Store};
+use stowage_framework::{Facets, Slot, facet};
+use stowage_model::{Kind, Name, Node, Pod, Uid, Version};
+
+pub(crate) use log::{ChangeLog, Cursor};
+use news::News;
+use nominations::Nominations;
+
+use crate::Time;
+use crate::counts::Census;
+
+/// How long the watch may take to show a binding that the server accepted, before the server is asked.
+const CONFIRMATION_TIME: Duration = Duration::from_secs(30);
+
+/// The nodes, and every pod that takes room on one, whoever put it there.
+///
+/// ```text
+///                assume                   add
+///   (pending) ───────────▶ assumed ────────────────▶ bound ◀──┐ add, for an update
+///       ▲                   │ │ ▲   on any node       │ │ ▲   │
+///       └───────────────────┘ │ │                     │ │ └───┘
+///              forget         └─┘                     │ └───────── add ── (unknown)
+///        (refused or fenced)  expire: ask the server  │
+///                              │                      │ remove
+///                              └────── remove ────────┴──────────▶ (gone)
+/// ```
+///
+/// The watch is the truth: `add` always replaces the stored pod, and moves its charge if it names another node. Time
+/// alone frees nothing. An unknown pod or node is an ordinary case in every call.
+pub struct SchedulerCache {
+    pub(crate) nodes: Nodes,
+    pub(crate) store: Store,
+    pub(crate) census: Census,
+    pub(crate) nominations: Nominations,
+    pub(crate) log: ChangeLog,
+    pub(crate) news: News,
+    /// Grows with each real change but a nomination.
+    pub(crate) version: u64,
+    /// Grows with each change to anything that `prepare` can read, in a trial too.
+    pub(crate) epoch: u64,
+    /// Grows with each change that could take room from under an assumed pod.
+    pub(crate) disturbances: u64,
+    /// How many trials are under way, one within another.
+    trials: u32,
+    placed: HashMap<Uid, Placed>,
+    assumed: usize,
+    pods_by_priority: BTreeMap<i32, usize>,
+    /// Assumed pods whose bindings were accepted, earliest deadline first.
+    deadlines: VecDeque<(Time, Uid)>,
+    audited: Slot,
+}
+
+/// A pod that takes room.
+#[derive(Clone, Debug)]
+pub(crate) struct Placed {
+    pub pod: Arc<Pod>,
+    pub slot: Slot,
+    /// The latest version seen, which is that of `pod` or differs from it in nothing that matters.
+    pub version: Version,
+    pub assumed: bool,
+}
+
+/// What [`SchedulerCache::add`] found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Added {
+    /// The pod took no room before.
+    New,
+    /// It was assumed on this node.
+    Confirmed,
+    /// It was assumed on another node.
+    Moved,
+    /// It was bound already.
+    Updated,
+}
+
+impl SchedulerCache {
+    /// An empty one, which also keeps objects of `kinds`.
+    pub fn new(kinds: &[Kind]) -> Self {
+        Self {
+            nodes: Nodes::default(),
+            store: Store::new(kinds),
+            census: Census::default(),
+            nominations: Nominations::default(),
+            log: ChangeLog::default(),
+            news: News::default(),
+            version: 0,
+            epoch: 0,
+            disturbances: 0,
+            trials: 0,
+            placed: HashMap::default(),
+            assumed: 0,
+            pods_by_priority: BTreeMap::new(),
+            deadlines: VecDeque::new(),
+            audited: 0,
+        }
+    }
+
+    /// Stores a node, new or changed. Pods that outlived an earlier node of its name count on it.
+    pub fn set_node(&mut self, node: Node) {
+        let slot = self.nodes.slot_for(&node.name);
+        self.change_node(slot, Some(node));
+    }
+
+    /// Forgets a node, and keeps its pods under its name.
+    pub fn remove_node(&mut self, name: &str) {
+        if let Some(slot) = self.live_slot(name) {
+            self.change_node(slot, None);
+        }
+    }
+
+    /// Charges a pending pod to the node in `slot`, before its binding is sent.
+    pub fn assume(&mut self, pod: Arc<Pod>, slot: Slot) {
+        self.nominate(&pod, None);
+        self.place(Placed { version: pod.version, pod, slot, assumed: true });
+    }
+
+    /// Stores a pod that the server shows bound to `node`, for the first time or again.
+    pub fn add(&mut self, pod: Arc<Pod>, node: &Name) -> Added {
+        let slot = self.nodes.slot_for(node);
+        let added = match self.placed.get_mut(&pod.uid) {
+            None => Added::New,
+            Some(old) if old.assumed && old.slot == slot => Added::Confirmed,
+            Some(old) if old.assumed => Added::Moved,
+            Some(old) if old.slot == slot && looks_the_same(&old.pod, &pod) => {
+                old.version = pod.version;
+                return Added::Updated;
+            }
+            Some(_) => Added::Updated,
+        };
+        self.nominate(&pod, None);
+        self.disturbances += u64::from(added != Added::Confirmed);
+        self.place(Placed { version: pod.version, pod, slot, assumed: false });
+        self.drop_met_deadlines();
+        added
+    }
+
+    /// Frees the room of a pod that is deleted or finished.
+    pub fn remove(&mut self, uid: &Uid) {
+        self.unnominate(uid);
+        self.lift(uid);
+        self.drop_met_deadlines();
+    }
+
+    /// Frees the room of an assumed pod that is known never to be bound by what was sent. A bound pod stays.
+    pub fn forget(&mut self, uid: &Uid) {
+        if self.is_assumed(uid) {
+            self.lift(uid);
+            self.drop_met_deadlines();
+        }
+    }
+
+    /// Starts the wait for the watch to show a binding that the server accepted.
+    pub fn await_confirmation(&mut self, uid: &Uid, now: Time) {
+        self.deadlines.push_back((now + CONFIRMATION_TIME, uid.clone()));
+    }
+
+    /// Returns an assumed pod whose wait is over, to ask the server about. It keeps its room, and waits again.
+    pub fn expire(&mut self, now: Time) -> Option<Uid> {
+        let (_, uid) = self.deadlines.pop_front_if(|(deadline, _)| *deadline <= now)?;
+        self.await_confirmation(&uid, now);
+        self.drop_met_deadlines();
+        Some(uid)
+    }
+
+    /// The slot of the node called `name`, if it exists.
+    pub fn live_slot(&self, name: &str) -> Option<Slot> {
+        self.nodes.names().get(name).filter(|slot| self.nodes.live().contains(*slot))
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Time> {
+        self.deadlines.front().map(|(deadline, _)| *deadline)
+    }
+
+    pub(crate) fn node(&self, slot: Slot) -> &Node {
+        self.nodes.states()[slot].node()
+    }
+
+    pub(crate) fn placed(&self, uid: &Uid) -> Option<&Placed> {
+        self.placed.get(uid)
+    }
+
+    pub(crate) fn placed_pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
+        self.placed.values().map(|placed| &placed.pod)
+    }
+
+    pub(crate) fn assumed_pods(&self) -> usize {
+        self.assumed
+    }
+
+    pub(crate) fn has_pods_below(&self, priority: i32) -> bool {
+        self.pods_by_priority.first_key_value().is_some_and(|(lowest, _)| *lowest < priority)
+    }
+
+    /// Nominates `pod` to `node`, or to none.
+    pub(crate) fn nominate(&mut self, pod: &Arc<Pod>, node: Option<&Name>) {
+        let Some(node) = node else { return self.unnominate(&pod.uid) };
+        if !self.nominations.on(node).iter().any(|known| known.uid == pod.uid && known.template == pod.template) {
+            self.unnominate(&pod.uid);
+            self.nominations.insert(Arc::clone(pod), node.clone());
+            self.nomination_changed(pod, node, true);
+        }
+    }
+
+    fn unnominate(&mut self, uid: &Uid) {
+        if let Some((pod, node)) = self.nominations.remove(uid) {
+            self.nomination_changed(&pod, &node, false);
+        }
+    }
+
+    /// Takes a pod off its node. [`SchedulerCache::place`] undoes that, while its node exists.
+    pub(crate) fn lift(&mut self, uid: &Uid) -> Option<Placed> {
+        let old = self.placed.remove(uid)?;
+        self.assumed -= usize::from(old.assumed);
+        self.discharge(&old);
+        Some(old)
+    }
+
+    /// Puts a pod on a node, in place of any earlier value of it.
+    pub(crate) fn place(&mut self, new: Placed) {
+        self.assumed += usize::from(new.assumed);
+        let (pod, slot) = (Arc::clone(&new.pod), new.slot);
+        let Some(old) = self.placed.insert(pod.uid.clone(), new) else { return self.charge(pod, slot) };
+        self.assumed -= usize::from(old.assumed);
+        if old.slot == slot && old.pod.template == pod.template && old.pod.terminating == pod.terminating {
+            // Add first, or the slot of an absent node would be released in between.
+            self.nodes.add_pod(slot, pod);
+            self.nodes.remove_pod(slot, &old.pod);
+            self.changed(slot, facet::Pods::MASK, false);
+        } else {
+            self.charge(pod, slot);
+            self.discharge(&old);
+        }
+    }
+
+    fn is_assumed(&self, uid: &Uid) -> bool {
+        self.placed.get(uid).is_some_and(|placed| placed.assumed)
+    }
+
+    fn drop_met_deadlines(&mut self) {
+        while self.deadlines.front().is_some_and(|(_, uid)| !self.is_assumed(uid)) {
+            self.deadlines.pop_front();
+        }
+    }
+
+    fn change_node(&mut self, slot: Slot, node: Option<Node>) {
+        let facets = self.nodes.set_node(slot, node);
+        if facets == facet::Mask::NONE {
+            return;
+        }
+        if facets.meets(facet::Labels::MASK | facet::Taints::MASK) {
+            self.census.regroup();
+        }
+        if facets.meets(facet::Images::MASK) {
+            self.store.announce(Read::nodes());
+        }
+        self.disturbances += 1;
+        self.changed(slot, facets, true);
+        self.absorb_object_changes();
+    }
+}
+
+/// Whether an update changes nothing that a plugin could see.
+fn looks_the_same(old: &Pod, new: &Pod) -> bool {
+    old.template == new.template
+        && (old.phase, old.terminating, old.preempted, old.started)
+            == (new.phase, new.terminating, new.preempted, new.started)
+}

@@ -1,0 +1,57 @@
+//! Pods that have had room made for them on a node, by any scheduler, and are not yet placed.
+
+use std::sync::Arc;
+
+use ahash::HashMap;
+use stowage_model::{Name, Pod, Uid};
+
+#[derive(Debug, Default)]
+pub(crate) struct Nominations {
+    node_by_pod: HashMap<Uid, Name>,
+    pods_by_node: HashMap<Name, Vec<Arc<Pod>>>,
+}
+
+impl Nominations {
+    pub fn len(&self) -> usize {
+        self.node_by_pod.len()
+    }
+
+    pub fn node_of(&self, uid: &Uid) -> Option<&Name> {
+        self.node_by_pod.get(uid)
+    }
+
+    pub fn uids(&self) -> impl Iterator<Item = &Uid> {
+        self.node_by_pod.keys()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Name> {
+        self.pods_by_node.keys()
+    }
+
+    pub fn on(&self, node: &Name) -> &[Arc<Pod>] {
+        self.pods_by_node.get(node).map_or(&[], Vec::as_slice)
+    }
+
+    /// The pods nominated to `node` for which `pod` must leave room.
+    pub fn rivals<'a>(&'a self, node: &Name, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.on(node).iter().filter(|other| other.spec().priority >= pod.spec().priority && other.uid != pod.uid)
+    }
+
+    pub fn insert(&mut self, pod: Arc<Pod>, node: Name) {
+        self.node_by_pod.insert(pod.uid.clone(), node.clone());
+        self.pods_by_node.entry(node).or_default().push(pod);
+    }
+
+    pub fn remove(&mut self, uid: &Uid) -> Option<(Arc<Pod>, Name)> {
+        if self.node_by_pod.is_empty() {
+            return None;
+        }
+        let node = self.node_by_pod.remove(uid)?;
+        let pods = self.pods_by_node.get_mut(&node)?;
+        let pod = pods.remove(pods.iter().position(|pod| pod.uid == *uid)?);
+        if pods.is_empty() {
+            self.pods_by_node.remove(&node);
+        }
+        Some((pod, node))
+    }
+}

@@ -1,0 +1,279 @@
+//! The cohorts, the tallies, and the index that joins them.
+
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::rc::{Rc, Weak};
+
+use ahash::{HashMap, RandomState};
+use slab::Slab;
+use smallvec::SmallVec;
+use stowage_framework::host::{Nodes, Store};
+use stowage_framework::{Count, PlacedRule, PodQuery, Slot};
+use stowage_model::{Kind, Meta, Name, Object, Pod, PodAffinityRule, Shared, Template};
+
+use super::layout::Layouts;
+use super::tags::{self, Tag};
+use super::tally::{Figures, Tally};
+use crate::table::Table;
+
+/// A tally that no pod needs is dropped once this many others have been made since its last use.
+const IDLE_TALLIES: u64 = 256;
+
+/// Placed pods that no count can tell apart.
+struct Cohort {
+    template: Shared<Template>,
+    terminating: bool,
+    slots: SmallVec<[u32; 4]>,
+    /// The tallies that it counts in, with its weight in each.
+    tallies: SmallVec<[(Weak<Tally>, i32); 2]>,
+}
+
+impl Cohort {
+    fn weight(&self, tally: &Tally) -> i32 {
+        tally.count.pods.weight(&self.template, self.terminating) as i32
+    }
+
+    fn join(&mut self, tally: &Rc<Tally>) {
+        let (weight, link) = (self.weight(tally), Rc::downgrade(tally));
+        if weight > 0 {
+            self.tallies.retain(|(known, _)| known.strong_count() > 0 && !known.ptr_eq(&link));
+            self.tallies.push((link, weight));
+        }
+    }
+}
+
+#[derive(Default)]
+struct Cohorts {
+    all: Slab<Cohort>,
+    by_template: HashMap<(Shared<Template>, bool), usize>,
+    /// Filed within their namespaces.
+    by_tag: BTreeSet<(Tag, u32)>,
+    per_namespace: HashMap<Name, usize>,
+}
+
+impl Cohorts {
+    /// The cohorts with one of `tags` in the namespaces of `query`, some perhaps twice.
+    fn candidates<'a>(&'a self, query: &'a PodQuery, tags: &'a [Tag]) -> impl Iterator<Item = usize> + 'a {
+        let named = tags::namespaces(query);
+        let namespaces =
+            named.into_iter().flatten().chain(self.per_namespace.keys().take_while(move |_| named.is_none()));
+        let tags = namespaces.flat_map(move |namespace| tags.iter().map(|tag| tag.within(namespace)));
+        tags.flat_map(|tag| self.by_tag.range((tag, 0)..=(tag, u32::MAX))).map(|(_, id)| *id as usize)
+    }
+
+    fn distinct_candidates(&self, tally: &Tally) -> Vec<usize> {
+        let mut ids: Vec<_> = self.candidates(&tally.count.pods, &tally.tags).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+}
+
+/// Keeps every declared count current as pods come and go.
+#[derive(Default)]
+pub(crate) struct Census {
+    cohorts: Cohorts,
+    tallies: Table<Tally>,
+    /// Filed within each of their namespaces, or else for any.
+    tallies_by_tag: HashMap<Tag, SmallVec<[Weak<Tally>; 2]>>,
+    layouts: Layouts,
+    /// Each affinity rule of a placed pod: its name in the store, and how many have it.
+    rules: HashMap<Shared<PodAffinityRule>, (Meta, usize)>,
+    rules_seen: u64,
+    tallies_made: u64,
+    audits: usize,
+    hasher: RandomState,
+}
+
+impl Census {
+    /// The tally of `count`, shared with all who declare an equal one.
+    pub fn tally(&mut self, count: Count) -> Rc<Tally> {
+        if self.tallies.is_crowded() {
+            let horizon = self.tallies_made.saturating_sub(IDLE_TALLIES);
+            self.drop_tallies(|tally| tally.last_used.get() < horizon);
+        }
+        let make = |count: Count| {
+            let rarity = |tags: &Vec<Tag>| self.cohorts.candidates(&count.pods, tags).take(64).count();
+            let mut choices = Tag::choices(&count.pods);
+            let tags = if choices.len() == 1 { choices.pop() } else { choices.into_iter().rev().min_by_key(rarity) };
+            let tally = Rc::new(Tally::new(count, tags.unwrap_or_default()));
+            for id in self.cohorts.distinct_candidates(&tally) {
+                self.cohorts.all[id].join(&tally);
+            }
+            filing(&tally).for_each(|tag| self.tallies_by_tag.entry(tag).or_default().push(Rc::downgrade(&tally)));
+            self.tallies_made += 1;
+            tally
+        };
+        let tally =
+            self.tallies.intern(self.hasher.hash_one(&count), count, |known, count| known.count == *count, make);
+        tally.last_used.set(self.tallies_made);
+        tally
+    }
+
+    /// Gives `tally` figures, if it has none.
+    #[inline]
+    pub fn ready(&mut self, tally: &Tally, nodes: &Nodes) {
+        let capacity = tally.figures.borrow().as_ref().map(Figures::capacity);
+        if capacity != Some(nodes.capacity()) {
+            self.count_from_cohorts(tally, nodes);
+        }
+    }
+
+    /// The plain counterpart of all this: counts by looking at every pod. Returns whether the figures differed.
+    pub fn recount(&mut self, tally: &Tally, nodes: &Nodes) -> bool {
+        let mut figures = self.blank_figures(tally, nodes);
+        for (slot, state) in nodes.states().iter().enumerate() {
+            let pods = state.pods().iter().map(|pod| tally.weight(pod)).sum();
+            if pods > 0 {
+                figures.add(slot, pods);
+            }
+        }
+        let differed = tally.figures.borrow().as_ref().is_some_and(|old| old.by_domain != figures.by_domain);
+        tally.figures.replace(Some(figures));
+        differed
+    }
+
+    /// Counts a pod in or out. `stamp` is the cache's version, or none in a trial. Returns whether a parked class
+    /// was waiting for that.
+    pub fn count(&mut self, pod: &Pod, slot: Slot, present: bool, stamp: Option<u64>, store: &mut Store) -> bool {
+        let key = (pod.template.clone(), pod.terminating);
+        let id = match self.cohorts.by_template.get(&key) {
+            Some(id) => *id,
+            None if present => self.found_cohort(key, store),
+            None => return false,
+        };
+        let cohort = &mut self.cohorts.all[id];
+        let mut awaited = false;
+        for (tally, weight) in cohort.tallies.iter().filter_map(|(tally, weight)| Some((tally.upgrade()?, *weight))) {
+            let change = if present { weight } else { -weight };
+            if tally.figures.borrow_mut().as_mut().is_none_or(|figures| figures.add(slot, change)) {
+                tally.revision.update(|revision| revision + 1);
+                if let Some(stamp) = stamp {
+                    tally.stamp.set(stamp);
+                    awaited |= tally.awaited.take();
+                }
+            }
+        }
+        if present {
+            cohort.slots.push(slot as u32);
+        } else if let Some(at) = cohort.slots.iter().rposition(|own| *own as Slot == slot) {
+            cohort.slots.swap_remove(at);
+            if cohort.slots.is_empty() {
+                self.disband_cohort(id, store);
+            }
+        }
+        awaited
+    }
+
+    /// Notes that one more cohort or nominated pod, or one fewer, has the affinity rules of `pod`.
+    pub fn count_rules(&mut self, pod: &Template, present: bool, store: &mut Store) {
+        for rule in &pod.spec.pod_affinity {
+            match self.rules.entry(rule.clone()) {
+                Entry::Occupied(mut known) if present => known.get_mut().1 += 1,
+                Entry::Occupied(mut known) if known.get().1 > 1 => known.get_mut().1 -= 1,
+                Entry::Occupied(last) => store.remove(Kind::of::<PlacedRule>(), &last.remove().0),
+                Entry::Vacant(first) => {
+                    self.rules_seen += 1;
+                    let placed = PlacedRule::new(self.rules_seen, rule.clone());
+                    first.insert((placed.meta().clone(), 1));
+                    store.put(placed);
+                }
+            }
+        }
+    }
+
+    /// Voids all figures, since a node came, went, or changed its labels or taints.
+    pub fn regroup(&mut self) {
+        if self.layouts.len() > 0 {
+            self.layouts = Layouts::default();
+            for (tally, _) in self.tallies.iter() {
+                tally.figures.take();
+                tally.revision.update(|revision| revision + 1);
+            }
+        }
+    }
+
+    /// Recounts one tally, a different one each time, and returns how many were wrong.
+    pub fn audit(&mut self, nodes: &Nodes) -> u64 {
+        if self.cohorts.all.is_empty() {
+            self.drop_tallies(|_| true);
+        }
+        self.audits += 1;
+        let Some(tally) = self.tallies.nth(self.audits) else { return 0 };
+        self.ready(&tally, nodes);
+        let differed = self.recount(&tally, nodes);
+        if differed {
+            tracing::error!(count = ?tally.count, "a count of pods differed from a recount, and was repaired");
+            tally.revision.update(|revision| revision + 1);
+        }
+        differed.into()
+    }
+
+    pub fn entries(&self) -> usize {
+        let Cohorts { all, by_template, by_tag, per_namespace } = &self.cohorts;
+        let cohorts = all.len() + by_template.len() + by_tag.len() + per_namespace.len();
+        cohorts + self.tallies.len() + self.tallies_by_tag.len() + self.layouts.len() + self.rules.len()
+    }
+
+    fn blank_figures(&mut self, tally: &Tally, nodes: &Nodes) -> Figures {
+        if self.layouts.capacity().is_some_and(|capacity| capacity != nodes.capacity()) {
+            self.regroup();
+        }
+        Figures::new(self.layouts.get(&tally.count.domains, &tally.count.scope, nodes))
+    }
+
+    #[cold]
+    fn count_from_cohorts(&mut self, tally: &Tally, nodes: &Nodes) {
+        let mut figures = self.blank_figures(tally, nodes);
+        for cohort in self.cohorts.distinct_candidates(tally).into_iter().map(|id| &self.cohorts.all[id]) {
+            let weight = cohort.weight(tally);
+            cohort.slots.iter().take_while(|_| weight > 0).for_each(|slot| _ = figures.add(*slot as Slot, weight));
+        }
+        tally.figures.replace(Some(figures));
+    }
+
+    fn drop_tallies(&mut self, is_idle: impl Fn(&Tally) -> bool) {
+        self.tallies.sweep(|tally| !is_idle(tally));
+        self.tallies_by_tag.retain(|_, tallies| {
+            tallies.retain(|tally| tally.strong_count() > 0);
+            !tallies.is_empty()
+        });
+        self.layouts.drop_unused();
+    }
+
+    fn found_cohort(&mut self, key: (Shared<Template>, bool), store: &mut Store) -> usize {
+        let (template, id) = (&key.0, self.cohorts.all.vacant_key());
+        let mut cohort =
+            Cohort { template: template.clone(), terminating: key.1, slots: SmallVec::new(), tallies: SmallVec::new() };
+        let namespace = Tag::everything_in(&template.namespace);
+        for tag in Tag::of_pod(template) {
+            self.cohorts.by_tag.insert((tag.mixed(namespace), id as u32));
+            let candidates = [tag, tag.mixed(namespace)].into_iter().filter_map(|tag| self.tallies_by_tag.get(&tag));
+            candidates.flatten().filter_map(Weak::upgrade).for_each(|tally| cohort.join(&tally));
+        }
+        self.count_rules(template, true, store);
+        *self.cohorts.per_namespace.entry(template.namespace.clone()).or_default() += 1;
+        self.cohorts.by_template.insert(key, id);
+        self.cohorts.all.insert(cohort)
+    }
+
+    fn disband_cohort(&mut self, id: usize, store: &mut Store) {
+        let Cohort { template, terminating, .. } = self.cohorts.all.remove(id);
+        let namespace = Tag::everything_in(&template.namespace);
+        Tag::of_pod(&template).for_each(|tag| _ = self.cohorts.by_tag.remove(&(tag.mixed(namespace), id as u32)));
+        self.count_rules(&template, false, store);
+        match self.cohorts.per_namespace.get_mut(&template.namespace) {
+            Some(cohorts) if *cohorts > 1 => *cohorts -= 1,
+            _ => _ = self.cohorts.per_namespace.remove(&template.namespace),
+        }
+        self.cohorts.by_template.remove(&(template, terminating));
+    }
+}
+
+/// The tags under which new cohorts look for `tally`.
+fn filing(tally: &Tally) -> impl Iterator<Item = Tag> {
+    let namespaces = tags::namespaces(&tally.count.pods);
+    let within =
+        namespaces.into_iter().flatten().flat_map(|namespace| tally.tags.iter().map(|tag| tag.within(namespace)));
+    within.chain(tally.tags.iter().copied().take_while(move |_| namespaces.is_none()))
+}

@@ -1,0 +1,138 @@
+//! One count, kept current.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::rc::Rc;
+
+use ahash::HashMap;
+use stowage_framework::{Count, Domains, NodeSet, Slot, Totals};
+
+use super::layout::{Domain, Layout};
+use super::tags::Tag;
+use crate::levels::Levels;
+
+/// A [`Count`] and its figures.
+#[derive(Debug)]
+pub(crate) struct Tally {
+    pub(super) count: Count,
+    /// Where it is filed, for new cohorts to find it.
+    pub(super) tags: Vec<Tag>,
+    /// None until it is first used, and again after nodes were regrouped.
+    pub(super) figures: RefCell<Option<Figures>>,
+    pub(super) last_used: Cell<u64>,
+    /// Grows with every change to the figures.
+    pub revision: Cell<u64>,
+    /// The cache's version at the last change outside a trial.
+    pub stamp: Cell<u64>,
+    /// A parked class waits for the next such change.
+    pub awaited: Cell<bool>,
+}
+
+impl Tally {
+    pub(super) fn new(count: Count, tags: Vec<Tag>) -> Self {
+        let (last_used, revision, stamp, awaited) = Default::default();
+        Self { count, tags, figures: RefCell::new(None), last_used, revision, stamp, awaited }
+    }
+
+    /// The figures, which [`Census::ready`](super::Census::ready) has made.
+    pub fn figures(&self) -> Ref<'_, Figures> {
+        Ref::map(self.figures.borrow(), |figures| figures.as_ref().expect("a plan's tallies are readied before use"))
+    }
+
+    /// How many times a pod counts.
+    pub fn weight(&self, pod: &stowage_model::Pod) -> i32 {
+        self.count.pods.weight(&pod.template, pod.terminating) as i32
+    }
+
+    /// How many domains have a node in `set`, as [`Groups::domains`](stowage_framework::Groups::domains) counts them.
+    pub fn domains_in(&self, set: &NodeSet) -> usize {
+        if matches!(self.count.domains, Domains::PerNode(_)) {
+            return set.len();
+        }
+        let figures = self.figures();
+        let outsiders = figures.absent().is_some_and(|absent| absent.first_common(set).is_some());
+        figures.layout.partition.domains_in(set) + usize::from(outsiders)
+    }
+}
+
+/// How many pods each domain holds.
+#[derive(Debug)]
+pub(crate) struct Figures {
+    layout: Rc<Layout>,
+    /// Only domains that hold any, which all have a node in scope.
+    pub(super) by_domain: HashMap<Domain, u32>,
+    /// Domains merged by equal count.
+    levels: Levels,
+    pods: u32,
+}
+
+impl Figures {
+    pub(super) fn new(layout: Rc<Layout>) -> Self {
+        let levels = Levels::at_zero(layout.partition.present.clone(), layout.partition.domains);
+        Self { layout, by_domain: HashMap::default(), levels, pods: 0 }
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.layout.scope.capacity()
+    }
+
+    /// Counts `change` more pods on the node in `slot`, and returns whether that node is in scope.
+    pub(super) fn add(&mut self, slot: Slot, change: i32) -> bool {
+        let partition = &self.layout.partition;
+        let Some(domain) = partition.domain(slot).filter(|_| self.layout.scope.contains(slot)) else { return false };
+        let pods = self.by_domain.entry(domain).or_default();
+        let (old, new) = (*pods, pods.saturating_add_signed(change));
+        *pods = new;
+        if new == 0 {
+            self.by_domain.remove(&domain);
+        }
+        self.pods = self.pods - old + new;
+        self.levels.leave(old as i32, |nodes| {
+            partition.mark(domain, nodes, false);
+            true
+        });
+        partition.mark(domain, self.levels.enter(new as i32), true);
+        true
+    }
+
+    /// The pods in the domain of `slot`, if it is in one.
+    #[inline]
+    pub fn at(&self, slot: Slot) -> Option<u32> {
+        self.layout.partition.domain(slot).map(|domain| self.by_domain.get(&domain).copied().unwrap_or(0))
+    }
+
+    pub fn totals(&self) -> Totals {
+        Totals { domains: self.layout.domains, pods: self.pods, least: self.least_but(None).unwrap_or(0) }
+    }
+
+    /// What [`Figures::at`] and [`Figures::totals`] would give with `change` more pods on the node in `slot`.
+    pub fn with(&self, slot: Slot, change: i32) -> (Option<u32>, Totals) {
+        let (here, totals) = (self.at(slot), self.totals());
+        let Some(old) = here.filter(|_| change != 0 && self.layout.scope.contains(slot)) else { return (here, totals) };
+        let new = old.saturating_add_signed(change);
+        let least = self.least_but(Some(old)).map_or(new, |others| others.min(new));
+        (Some(new), Totals { pods: totals.pods - old + new, least, ..totals })
+    }
+
+    /// The least count of a domain in scope, leaving out one domain with the count `but`.
+    fn least_but(&self, but: Option<u32>) -> Option<u32> {
+        let empty = (0, self.layout.domains - self.by_domain.len() as u32);
+        let held =
+            self.levels.as_slice().iter().filter(|level| level.value > 0).map(|level| (level.value as u32, level.size));
+        [empty]
+            .into_iter()
+            .chain(held)
+            .find(|(value, size)| *size > u32::from(but == Some(*value)))
+            .map(|(value, _)| value)
+    }
+
+    /// The nodes that are in no domain, if there are any.
+    pub fn absent(&self) -> Option<&NodeSet> {
+        self.layout.partition.absent.as_ref()
+    }
+
+    /// Every node, in sets that agree on [`Figures::at`].
+    pub fn classes(&self) -> impl Iterator<Item = (Option<u32>, &NodeSet)> + Clone {
+        let levels = self.levels.as_slice().iter().map(|level| (Some(level.value as u32), &level.nodes));
+        levels.chain(self.absent().map(|nodes| (None, nodes)))
+    }
+}

@@ -1,0 +1,154 @@
+//! Finds the best nodes without a visit to each.
+//!
+//! The fitting nodes are split into *cells*, within which every relative score is the same. Each cell is scored once,
+//! and then only its best level of the summed column can hold a winner.
+
+use std::cell::Ref;
+
+use smallvec::SmallVec;
+use stowage_framework::NodeSet;
+
+use super::Case;
+use super::scoring::Scratch;
+use crate::equivalence::{Keys, Ledger, Rating, ScoreColumn};
+
+/// Scoring one node by itself costs about as much as combining this many words of two sets.
+const WORDS_A_NODE: usize = 64;
+
+/// What combining two sets costs besides their words.
+const WORDS_A_CALL: usize = 64;
+
+/// Buffers that outlive a decision.
+#[derive(Default)]
+pub(super) struct Cells {
+    splitter: Splitter,
+    scratch: Scratch,
+    /// The keys of columns that have not earned results, by their place in the plan.
+    cold_keys: Vec<Keys>,
+    cold_part: Keys,
+    cold_sums: Keys,
+}
+
+impl Cells {
+    /// Adds the best of the `count` nodes of `fitting` to `winners`.
+    pub fn find_winners(
+        &mut self,
+        case: Case<'_>,
+        ledger: &Ledger,
+        fitting: &NodeSet,
+        count: usize,
+        winners: &mut NodeSet,
+    ) {
+        let Case { plan, cache, .. } = case;
+        self.cold_keys.resize_with(self.cold_keys.len().max(plan.scores.len()), Keys::default);
+        let mut kept = SmallVec::<[Option<Ref<'_, Keys>>; 8]>::new();
+        for (step, cold) in plan.scores.iter().zip(&mut self.cold_keys) {
+            kept.push(relative(plan.enter(step)).and_then(|column| {
+                column.keys(cache, ledger).or_else(|| {
+                    column.fill(cache, fitting, cold);
+                    None
+                })
+            }));
+        }
+        let keys = |place: usize| kept[place].as_deref().unwrap_or(&self.cold_keys[place]);
+
+        plan.running.set(None);
+        let sum = plan.sum.as_ref().expect("a plan that is not refused has a sum");
+        let kept_sums = sum.sums(cache, ledger, &mut self.cold_part);
+        if kept_sums.is_none() {
+            sum.fill(cache, ledger, fitting, &mut self.cold_part, &mut self.cold_sums);
+        }
+        let sums = kept_sums.as_deref().unwrap_or(&self.cold_sums);
+
+        let splitter = &mut self.splitter;
+        splitter.start(fitting, count * WORDS_A_NODE / (fitting.words().len() + WORDS_A_CALL));
+        let split = plan.scores.iter().enumerate().all(|(place, step)| match &step.rule {
+            Rating::Counts(_, tallies) => plan.tallies[tallies.clone()]
+                .iter()
+                .all(|tally| splitter.split(tally.figures().classes().map(|(_, nodes)| nodes))),
+            rating if relative(rating).is_none() => true,
+            Rating::Node(_) => keys(place)
+                .levels
+                .as_ref()
+                .is_some_and(|levels| splitter.split(levels.as_slice().iter().map(|level| &level.nodes))),
+        });
+
+        let scratch = &mut self.scratch;
+        scratch.nodes.clear();
+        if split {
+            scratch.nodes.extend(splitter.cells().iter().filter_map(NodeSet::first));
+        } else {
+            scratch.nodes.extend(fitting.iter());
+        }
+        scratch.score(case, fitting, |place, _, slot| keys(place).by_slot[slot], false, |_, _| {});
+        if split {
+            take_best_levels(splitter.cells(), &scratch.totals, sums, winners);
+        } else {
+            scratch.take_best(|slot| sums.by_slot[slot].into(), winners);
+        }
+    }
+}
+
+fn relative(rating: &Rating) -> Option<&ScoreColumn> {
+    match rating {
+        Rating::Node(column) if column.rule.normalize().is_some() => Some(column),
+        _ => None,
+    }
+}
+
+fn take_best_levels(cells: &[NodeSet], scores: &[i64], sums: &Keys, winners: &mut NodeSet) {
+    // The best cells first, so that the others stop early.
+    let mut order: SmallVec<[usize; 16]> = (0..cells.len()).collect();
+    order.sort_unstable_by_key(|cell| -scores[*cell]);
+    let (mut best, mut ties) = (0, SmallVec::<[(usize, i32); 8]>::new());
+    for cell in order {
+        let Some(sum) = sums.best(&cells[cell], best - scores[cell]) else { continue };
+        if scores[cell] + i64::from(sum) > best {
+            best = scores[cell] + i64::from(sum);
+            ties.clear();
+        }
+        ties.push((cell, sum));
+    }
+    ties.into_iter().for_each(|(cell, sum)| sums.collect(&cells[cell], sum, winners));
+}
+
+/// Splits a set again and again, reusing its buffers.
+#[derive(Default)]
+struct Splitter {
+    cells: Vec<NodeSet>,
+    used: usize,
+    next: Vec<NodeSet>,
+    /// How many more pairs of sets are worth combining.
+    allowance: usize,
+}
+
+impl Splitter {
+    fn start(&mut self, all: &NodeSet, allowance: usize) {
+        self.cells.resize_with(self.cells.len().max(1), NodeSet::default);
+        self.cells[0].clone_from(all);
+        (self.used, self.allowance) = (1, allowance + 16);
+    }
+
+    fn cells(&self) -> &[NodeSet] {
+        &self.cells[..self.used]
+    }
+
+    /// Splits each cell by `classes`, which cover all nodes between them. Returns false if that is not worth it.
+    fn split<'a>(&mut self, classes: impl Iterator<Item = &'a NodeSet> + Clone) -> bool {
+        let pairs = self.used * classes.clone().count();
+        if pairs == self.used {
+            return true;
+        }
+        let Some(left) = self.allowance.checked_sub(pairs) else { return false };
+        let mut made = 0;
+        for cell in &self.cells[..self.used] {
+            for class in classes.clone() {
+                self.next.resize_with(self.next.len().max(made + 1), NodeSet::default);
+                made += usize::from(self.next[made].assign_common(cell, class));
+            }
+        }
+        std::mem::swap(&mut self.cells, &mut self.next);
+        (self.used, self.allowance) = (made, left);
+        true
+    }
+}

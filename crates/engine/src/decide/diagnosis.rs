@@ -1,0 +1,119 @@
+//! The plain pass that confirms that a pod fits nowhere, and words why.
+
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::rc::Rc;
+
+use ahash::HashMap;
+use stowage_framework::{Outcome, Slot, Verdict};
+
+use super::{Case, Decider, Judge};
+use crate::equivalence::{Plan, Rules};
+
+/// The most diagnoses that are kept.
+const MOST_KEPT: usize = 1024;
+
+/// How many nodes give each reason. It displays as kube-scheduler lists them.
+#[derive(Default)]
+pub(super) struct Reasons(BTreeMap<String, usize>);
+
+impl Reasons {
+    pub fn add(&mut self, reason: &str, nodes: usize) {
+        match self.0.get_mut(reason) {
+            Some(count) => *count += nodes,
+            None if nodes > 0 => _ = self.0.insert(reason.to_owned(), nodes),
+            None => {}
+        }
+    }
+
+    pub fn add_findings(&mut self, verdict: &Verdict) {
+        verdict.findings().iter().for_each(|finding| self.add(&finding.reason, 1));
+    }
+}
+
+impl Display for Reasons {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut counted: Vec<_> = self.0.iter().map(|(reason, nodes)| format!("{nodes} {reason}")).collect();
+        counted.sort();
+        f.write_str(&counted.join(", "))
+    }
+}
+
+/// The sentence that says that none of `nodes` will do.
+pub(crate) fn unavailable(nodes: usize, why: impl Display) -> String {
+    match nodes {
+        0 => "no nodes available to schedule pods".to_owned(),
+        _ => format!("0/{nodes} nodes are available: {why}."),
+    }
+}
+
+/// Why a pod fits nowhere.
+pub(crate) struct Diagnosis {
+    pub message: String,
+    /// The stages that turned a node down.
+    pub objectors: Vec<usize>,
+    /// The nodes where eviction might help.
+    pub(super) curable: Vec<Slot>,
+    /// Why it helps on none, once that has been asked.
+    pub(super) futility: OnceCell<String>,
+}
+
+/// Diagnoses since the cluster last changed, so that a burst of like pods needs one.
+#[derive(Default)]
+pub(super) struct Diagnoses {
+    version: u64,
+    by_rules: HashMap<Rules, (Rc<Plan>, Rc<Diagnosis>)>,
+}
+
+impl Decider {
+    /// Why the pod fits nowhere; or `None` if it does fit, and the cache that said otherwise has been dropped.
+    pub fn diagnose(&mut self, case: Case<'_>) -> Option<Rc<Diagnosis>> {
+        let kept = &mut self.diagnoses;
+        if kept.version != case.cache.version || kept.by_rules.len() >= MOST_KEPT {
+            *kept = Diagnoses { version: case.cache.version, ..Diagnoses::default() };
+        }
+        let shared =
+            case.nominated.is_none() && case.advice.is_none() && !case.plan.fickle_filter && !case.cache.in_trial();
+        let rules = shared.then(|| Rules::of(case.pod, case.plan));
+        if let Some((_, diagnosis)) = rules.as_ref().and_then(|rules| kept.by_rules.get(rules)) {
+            return Some(Rc::clone(diagnosis));
+        }
+        let Some(diagnosis) = Diagnosis::of(case).map(Rc::new) else {
+            if !case.plan.fickle_filter {
+                self.disagree(case, "missed a node that fits");
+            }
+            return None;
+        };
+        kept.by_rules.extend(rules.map(|rules| (rules, (Rc::clone(case.plan), Rc::clone(&diagnosis)))));
+        Some(diagnosis)
+    }
+}
+
+impl Diagnosis {
+    fn of(case: Case<'_>) -> Option<Self> {
+        let (judge, nodes) = (Judge::new(case), &case.cache.nodes);
+        let (mut reasons, mut verdict) = (Reasons::default(), Verdict::with_reasons());
+        let (mut objectors, mut curable) = (Vec::new(), Vec::new());
+        for slot in nodes.live().iter() {
+            let Some(stage) = judge.judge(slot, &mut verdict) else {
+                let advice = case.advice?.get(&case.cache.node(slot).name);
+                reasons.add(
+                    advice.map_or(Some("node(s) were not put to the extenders"), |it| {
+                        it.as_ref().err().map(|it| &**it)
+                    })?,
+                    1,
+                );
+                continue;
+            };
+            reasons.add_findings(&verdict);
+            if !objectors.contains(&stage) {
+                objectors.push(stage);
+            }
+            if verdict.outcome() == Outcome::Rejected {
+                curable.push(slot);
+            }
+        }
+        Some(Self { message: unavailable(nodes.len(), reasons), objectors, curable, futility: OnceCell::new() })
+    }
+}

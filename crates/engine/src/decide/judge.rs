@@ -1,0 +1,189 @@
+//! The plain way to filter one node: every plugin in order, and no column.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use stowage_framework::host::{NodeRef, NodeState};
+use stowage_framework::{Objects, Outcome, Slot, Totals, Trial, Verdict};
+use stowage_model::Pod;
+
+use super::Case;
+use crate::equivalence::{Check, Step};
+
+/// Judges nodes for one pod.
+pub(crate) struct Judge<'a> {
+    pub case: Case<'a>,
+    totals: SmallVec<[Totals; 4]>,
+}
+
+/// One node as the filters see it.
+struct Evidence<'a> {
+    node: NodeRef<'a>,
+    /// The value here of the plan's tally at some place.
+    here: &'a dyn Fn(usize) -> Option<u32>,
+    totals: &'a [Totals],
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(case: Case<'a>) -> Self {
+        Self { case, totals: case.plan.filter_tallies().iter().map(|tally| tally.figures().totals()).collect() }
+    }
+
+    pub(super) fn totals(&self) -> &[Totals] {
+        &self.totals
+    }
+
+    pub fn fits(&self, slot: Slot) -> bool {
+        self.judge(slot, &mut Verdict::default()).is_none()
+    }
+
+    /// Leaves the objections of the first filter that has any in `verdict`, and returns its stage.
+    pub fn judge(&self, slot: Slot, verdict: &mut Verdict) -> Option<usize> {
+        let Case { cache, pod, .. } = self.case;
+        if cache.nominations.len() > 0 && cache.nominations.rivals(&cache.node(slot).name, pod).next().is_some() {
+            return self.sketch(slot).judge(verdict);
+        }
+        self.with_evidence(slot, |evidence| self.first_objection(evidence, verdict))
+    }
+
+    /// Calls `each` with the stage and the verdict of every filter that objects to the node as it is.
+    pub fn each_objection(&self, slot: Slot, verdict: &mut Verdict, mut each: impl FnMut(usize, &Verdict)) {
+        self.with_evidence(slot, |evidence| {
+            for step in &self.case.plan.filters {
+                verdict.reset();
+                self.check(step, evidence, verdict);
+                if !verdict.fits() {
+                    each(step.stage, verdict);
+                }
+            }
+        });
+    }
+
+    /// The message for a node on which a filter fails.
+    pub fn error_on(&self, slot: Slot) -> String {
+        let mut verdict = Verdict::with_reasons();
+        let plugin = self.judge(slot, &mut verdict).map_or("", |stage| &self.case.profile.stages()[stage].plugin);
+        let error = verdict.findings().last().map_or("", |finding| &finding.reason);
+        format!("running \"{plugin}\" filter plugin: {error}")
+    }
+
+    /// A copy of the node to try changes on.
+    pub fn sketch(&self, slot: Slot) -> Sketch<'a, '_> {
+        let changes = SmallVec::from_elem(0, self.totals.len());
+        Sketch { judge: self, slot, state: self.case.cache.nodes.states()[slot].clone(), changes }
+    }
+
+    #[inline]
+    fn with_evidence<T>(&self, slot: Slot, use_it: impl FnOnce(&Evidence<'_>) -> T) -> T {
+        let Case { cache, plan, .. } = self.case;
+        let here = |tally: usize| plan.tallies[tally].figures().at(slot);
+        use_it(&Evidence { node: cache.nodes.node_ref(slot, &cache.store), here: &here, totals: &self.totals })
+    }
+
+    /// An error counts only on a node that no other filter turns down, whatever their order.
+    fn first_objection(&self, evidence: &Evidence<'_>, verdict: &mut Verdict) -> Option<usize> {
+        verdict.reset();
+        let mut failed = None;
+        for step in &self.case.plan.filters {
+            self.check(step, evidence, verdict);
+            match verdict.outcome() {
+                Outcome::Fits => {}
+                Outcome::Rejected | Outcome::Hopeless => return Some(step.stage),
+                Outcome::Failed => {
+                    failed = failed.or(Some(step));
+                    verdict.reset();
+                }
+            }
+        }
+        failed.inspect(|step| self.check(step, evidence, verdict)).map(|step| step.stage)
+    }
+
+    #[inline]
+    fn check(&self, step: &Step<Check>, evidence: &Evidence<'_>, verdict: &mut Verdict) {
+        match self.case.plan.enter(step) {
+            Check::Node(column) => column.rule.check(evidence.node, verdict),
+            Check::Counts(rule, tallies) => {
+                for (index, tally) in tallies.clone().enumerate() {
+                    if verdict.fits() {
+                        rule.check(index, (evidence.here)(tally), &evidence.totals[tallies.clone()], verdict);
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A copy of one node with pods added or taken away, and what that does to the counts.
+pub(crate) struct Sketch<'a, 'j> {
+    judge: &'j Judge<'a>,
+    slot: Slot,
+    state: NodeState,
+    changes: SmallVec<[i32; 4]>,
+}
+
+impl Sketch<'_, '_> {
+    /// The pod must fit both with and without those nominated here, since they may never come.
+    fn judge(&mut self, verdict: &mut Verdict) -> Option<usize> {
+        let Case { cache, pod, .. } = self.judge.case;
+        let node = &cache.node(self.slot).name;
+        if cache.nominations.rivals(node, pod).next().is_some() {
+            cache.nominations.rivals(node, pod).for_each(|rival| self.restore(rival));
+            let objector = self.judge_as_it_is(verdict);
+            cache.nominations.rivals(node, pod).for_each(|rival| self.remove(rival));
+            if objector.is_some() {
+                return objector;
+            }
+        }
+        self.judge_as_it_is(verdict)
+    }
+
+    fn judge_as_it_is(&self, verdict: &mut Verdict) -> Option<usize> {
+        let tallies = self.judge.case.plan.filter_tallies().iter().zip(&self.changes);
+        let (here, totals): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
+            tallies.map(|(tally, change)| tally.figures().with(self.slot, *change)).unzip();
+        let node = NodeRef { state: &self.state, objects: self.objects() };
+        self.judge.first_objection(&Evidence { node, here: &|tally| here[tally], totals: &totals }, verdict)
+    }
+
+    fn count(&mut self, pod: &Pod, sign: i32) {
+        for (change, tally) in self.changes.iter_mut().zip(self.judge.case.plan.filter_tallies()) {
+            *change += sign * tally.weight(pod);
+        }
+    }
+}
+
+impl<'a> Trial<'a> for Sketch<'a, '_> {
+    fn priority(&self) -> i32 {
+        self.judge.case.pod.spec().priority
+    }
+
+    fn pods(&self) -> &'a [Arc<Pod>] {
+        self.judge.case.cache.nodes.states()[self.slot].pods()
+    }
+
+    fn objects(&self) -> Objects<'a> {
+        self.judge.case.cache.store.objects_for(self.slot)
+    }
+
+    fn gang_surplus(&self, pod: &Pod) -> Option<usize> {
+        self.judge.case.gangs.surplus(pod, self.judge.case.profile, self.objects())
+    }
+
+    fn remove(&mut self, pod: &Arc<Pod>) {
+        if self.state.remove(pod) {
+            self.count(pod, -1);
+        }
+    }
+
+    fn restore(&mut self, pod: &Arc<Pod>) {
+        self.state.add(Arc::clone(pod));
+        self.count(pod, 1);
+    }
+
+    fn fits(&mut self, verdict: &mut Verdict) -> bool {
+        let running = self.judge.case.plan.running.get();
+        let fits = self.judge(verdict).is_none();
+        self.judge.case.plan.running.set(running);
+        fits
+    }
+}

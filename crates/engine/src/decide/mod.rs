@@ -1,0 +1,214 @@
+//! Decisions about one pod. Nothing here changes the scheduler cache.
+//!
+//! There are two paths to each answer. The plain one runs every plugin on every node. The cached one combines
+//! columns, and has the plain one confirm what it finds.
+
+mod cells;
+mod diagnosis;
+mod judge;
+mod preemption;
+mod scoring;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ahash::{HashMap, HashSet};
+use stowage_framework::{NodeSet, Outcome, Profile, Slot, Verdict};
+use stowage_model::{Name, Pod, Uid};
+
+pub(crate) use diagnosis::{Diagnosis, unavailable};
+pub(crate) use judge::Judge;
+pub(crate) use preemption::{Candidate, Room};
+pub(crate) use scoring::plain_scores;
+
+use crate::Settings;
+use crate::cache::SchedulerCache;
+use crate::equivalence::{Check, EquivalenceCache, Plan};
+use crate::gangs::Gangs;
+
+/// With no more fitting nodes than this, scoring each is cheaper than asking columns.
+const FEW_NODES: usize = 8;
+
+/// For each node that extenders were asked about, its extra score or why it will not do.
+pub(crate) type Advised = HashMap<Name, Result<i64, String>>;
+
+/// A pod, and the world in which it is judged. The plan's tallies must be ready.
+#[derive(Clone, Copy)]
+pub(crate) struct Case<'a> {
+    pub pod: &'a Arc<Pod>,
+    pub plan: &'a Rc<Plan>,
+    pub profile: &'a Profile,
+    pub cache: &'a SchedulerCache,
+    pub gangs: &'a Gangs,
+    /// Victims that the watch may not show as such yet.
+    pub doomed: &'a HashSet<Uid>,
+    /// The node to try before all others.
+    pub nominated: Option<Slot>,
+    pub advice: Option<&'a Advised>,
+}
+
+impl Case<'_> {
+    /// The extenders' extra score for a node, unless they have not accepted it.
+    fn advised(&self, slot: Slot) -> Option<i64> {
+        self.advice.map_or(Some(0), |advice| advice.get(&self.cache.node(slot).name)?.as_ref().ok().copied())
+    }
+}
+
+/// The equivalence cache, and the scratch space for using it.
+#[derive(Default)]
+pub(crate) struct Decider {
+    pub columns: EquivalenceCache,
+    pub cached: bool,
+    /// With the seed, this picks among equal nodes.
+    pub placements: u64,
+    pub disagreements: u64,
+    seed: u64,
+    budget: Option<usize>,
+    fitting: NodeSet,
+    winners: NodeSet,
+    cells: cells::Cells,
+    scoring: scoring::Scratch,
+    rankings: preemption::Rankings,
+    diagnoses: diagnosis::Diagnoses,
+}
+
+impl Decider {
+    pub fn new(settings: &Settings) -> Self {
+        Self { cached: settings.cached, seed: settings.seed, budget: settings.cache_bytes, ..Self::default() }
+    }
+
+    /// The best node for the pod, if one fits; or a filter's error.
+    pub fn choose(&mut self, case: Case<'_>) -> Result<Option<Slot>, String> {
+        let judge = Judge::new(case);
+        if let Some(slot) = case.nominated.filter(|slot| case.advised(*slot).is_some() && judge.fits(*slot)) {
+            return Ok(Some(slot));
+        }
+        if self.cached {
+            let choice = self.choose_by(&judge, true)?;
+            if choice.is_none_or(|slot| judge.fits(slot)) {
+                return Ok(choice);
+            }
+            self.disagree(case, "chose a node that does not fit");
+        }
+        self.choose_by(&judge, false)
+    }
+
+    /// The nodes that pass every filter.
+    pub fn fitting(&mut self, case: Case<'_>) -> Result<&NodeSet, String> {
+        self.find_fitting(&Judge::new(case), self.cached)?;
+        Ok(&self.fitting)
+    }
+
+    /// Drops all that is kept for pods that are no longer queued.
+    pub fn clear_unused(&mut self) {
+        self.drop_idle();
+        self.columns.clear_unused();
+    }
+
+    /// Drops what is kept only for bursts.
+    pub fn drop_idle(&mut self) {
+        (self.rankings, self.diagnoses) = Default::default();
+    }
+
+    /// Counts a wrong answer of the cache, and drops the columns that gave it.
+    fn disagree(&mut self, case: Case<'_>, what: &str) {
+        tracing::error!(pod = ?case.pod.to_string(), "the equivalence cache {what}; its columns are dropped");
+        self.disagreements += 1;
+        case.plan.drop_results(&self.columns.ledger);
+        self.drop_idle();
+    }
+
+    fn choose_by(&mut self, judge: &Judge<'_>, cached: bool) -> Result<Option<Slot>, String> {
+        let case = judge.case;
+        self.find_fitting(judge, cached)?;
+        if case.advice.is_some() {
+            self.fitting.retain(|slot| case.advised(slot).is_some());
+        }
+        let fitting = self.fitting.len();
+        if fitting <= 1 {
+            return Ok(self.fitting.first());
+        }
+        self.winners.clone_from(&self.fitting);
+        self.winners.clear();
+        if cached && fitting > FEW_NODES && case.advice.is_none() && !case.plan.fickle_score {
+            self.cells.find_winners(case, &self.columns.ledger, &self.fitting, fitting, &mut self.winners);
+        } else {
+            self.scoring.find_winners(case, &self.fitting, &mut self.winners);
+        }
+        Ok(self.winners.nth(self.draw(self.winners.len())))
+    }
+
+    /// A number below `choices`, from the seed and the number of placements so far (SplitMix64).
+    fn draw(&self, choices: usize) -> usize {
+        let mut bits = self.seed.wrapping_add(self.placements.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((u128::from(bits ^ (bits >> 31)) * choices as u128) >> 64) as usize
+    }
+
+    fn find_fitting(&mut self, judge: &Judge<'_>, cached: bool) -> Result<(), String> {
+        let nodes = &judge.case.cache.nodes;
+        self.columns.turn(self.budget.unwrap_or((nodes.len() << 11).max(4 << 20)));
+        self.fitting.clone_from(nodes.live());
+        if cached && self.narrow_by_columns(judge) {
+            return Ok(());
+        }
+        self.fitting.clone_from(nodes.live());
+        let (mut verdict, mut failed) = (Verdict::default(), None);
+        self.fitting.retain(|slot| {
+            judge.judge(slot, &mut verdict);
+            failed = failed.or((verdict.outcome() == Outcome::Failed).then_some(slot));
+            verdict.fits()
+        });
+        failed.map_or(Ok(()), |slot| Err(judge.error_on(slot)))
+    }
+
+    /// Returns false if a filter failed on some node, and the plain path must decide.
+    fn narrow_by_columns(&mut self, judge: &Judge<'_>) -> bool {
+        let Case { plan, cache, pod, .. } = judge.case;
+        let fitting = &mut self.fitting;
+        let mut cold = smallvec::SmallVec::<[_; 8]>::new();
+        for step in &plan.filters {
+            match plan.enter(step) {
+                Check::Node(column) => match column.passes(cache, &self.columns.ledger) {
+                    Some(passes) if passes.failed => return false,
+                    Some(passes) => fitting.intersect(&passes.nodes),
+                    None => cold.push((step, column)),
+                },
+                Check::Counts(rule, tallies) => {
+                    for (index, tally) in plan.tallies[tallies.clone()].iter().enumerate() {
+                        for (here, nodes) in tally.figures().classes() {
+                            let mut verdict = Verdict::default();
+                            rule.check(index, here, &judge.totals()[tallies.clone()], &mut verdict);
+                            match verdict.outcome() {
+                                Outcome::Fits => {}
+                                Outcome::Failed => return false,
+                                _ => fitting.subtract(nodes),
+                            }
+                        }
+                    }
+                }
+            }
+        }
+        // Cold filters come last, to visit only the nodes that are left.
+        for (step, column) in cold {
+            plan.enter(step);
+            if column.rule.narrow(&cache.nodes, &cache.store, fitting) == Outcome::Failed {
+                return false;
+            }
+        }
+        if cache.nominations.len() > 0 && !fitting.is_empty() {
+            let contested =
+                cache.nominations.nodes().filter(|node| cache.nominations.rivals(node, pod).next().is_some());
+            let mut verdict = Verdict::default();
+            for slot in contested.filter_map(|node| cache.live_slot(node)) {
+                judge.judge(slot, &mut verdict);
+                if verdict.outcome() == Outcome::Failed {
+                    return false;
+                }
+                fitting.set(slot, verdict.fits());
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,167 @@
+//! Attempts that pause, holding no room, while extenders are asked.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use stowage_model::{Name, Uid};
+
+use super::attempt::Failure;
+use super::pending::Answer;
+use super::{Engine, Purpose};
+use crate::decide::{Advised, Candidate, Room};
+use crate::equivalence::Plan;
+use crate::queue::PodId;
+use crate::{Advice, Command, Extender, Question, Ticket};
+
+/// The most questions that are open at once, since each can hold every node.
+const MOST_CONSULTATIONS: usize = 16;
+
+/// The most candidates for preemption that extenders are shown.
+const MOST_CANDIDATES: usize = 100;
+
+impl Engine {
+    /// The places of the extenders that hear of the pod and have `verb`.
+    pub(super) fn extenders(&self, id: PodId, verb: fn(&Extender) -> bool) -> impl Iterator<Item = usize> {
+        let wanted = move |it: &Extender| !self.settings.offline && verb(it) && it.is_interested(&self.pending[id].pod);
+        self.settings.extenders.iter().enumerate().filter(move |(_, extender)| wanted(extender)).map(|(place, _)| place)
+    }
+
+    pub(super) fn lacks_advice(&self, id: PodId) -> bool {
+        self.extenders(id, |it| it.advises).next().is_some() && self.answer(id).is_none_or(|it| it.advice.is_none())
+    }
+
+    /// Asks which of the fitting nodes will do, if that is needed, and returns whether the pod now waits. With
+    /// `or_all`, a pod that fits nowhere is asked about every node: its gang may yet make it fit.
+    pub(super) fn seek_advice(&mut self, id: PodId, plan: &Rc<Plan>, or_all: bool) -> Result<bool, Failure> {
+        if !self.lacks_advice(id) {
+            return Ok(false);
+        }
+        let fitting = self.decide(id, plan, |decider, case| decider.fitting(case).cloned())?.map_err(Failure::error)?;
+        let offered = if fitting.is_empty() && or_all { self.cache.nodes.live() } else { &fitting };
+        if offered.is_empty() {
+            return Ok(false);
+        }
+        if self.consultations < MOST_CONSULTATIONS {
+            let nodes: Vec<_> = offered.iter().map(|slot| self.cache.node(slot).clone()).collect();
+            let names = nodes.iter().map(|node| node.name.clone()).collect();
+            self.consult(id, |it| it.advises, names, Question::Filter(nodes));
+        } else {
+            self.wait_in_line(id);
+        }
+        Ok(true)
+    }
+
+    /// Whether a node fits that the extenders were not asked about.
+    pub(super) fn advice_is_outdated(&mut self, id: PodId, plan: &Rc<Plan>) -> Result<bool, Failure> {
+        self.decide(id, plan, |decider, case| {
+            let Some(advice) = case.advice else { return false };
+            let is_new = |slot| !advice.contains_key(&case.cache.node(slot).name);
+            decider.fitting(case).is_ok_and(|fitting| fitting.iter().any(is_new))
+        })
+    }
+
+    pub(super) fn candidates_wanted(&self, id: PodId) -> usize {
+        if self.extenders(id, |it| it.vets_preemption).next().is_some() { MOST_CANDIDATES } else { 1 }
+    }
+
+    /// Asks which candidates for preemption will do, if that is needed, and returns whether the pod now waits.
+    pub(super) fn seek_vetting(&mut self, id: PodId, room: &Room) -> bool {
+        let Room::Found(candidates) = room else { return false };
+        if self.candidates_wanted(id) == 1 || self.answer(id).is_some_and(|answer| answer.vetted.is_some()) {
+            return false;
+        }
+        if self.consultations < MOST_CONSULTATIONS {
+            let named =
+                candidates.iter().map(|it| (self.cache.node(it.slot).name.clone(), it.victims.clone())).collect();
+            self.consult(id, |it| it.vets_preemption, Vec::new(), Question::Preempt(named));
+        } else {
+            self.wait_in_line(id);
+        }
+        true
+    }
+
+    /// The best candidate that the extenders allow, with any victims that they add. They cannot spare one, since the
+    /// pod would then not fit.
+    pub(super) fn pick_vetted(&self, id: PodId, candidates: Vec<Candidate>) -> Option<Candidate> {
+        let Some(vetted) = self.answer(id).and_then(|answer| answer.vetted.as_ref()) else {
+            return candidates.into_iter().next();
+        };
+        let priority = self.pending[id].pod.spec().priority;
+        candidates.into_iter().find_map(|Candidate { slot, victims }| {
+            let state = &self.cache.nodes.states()[slot];
+            let (_, named) = vetted.iter().find(|(node, _)| *node == state.node().name)?;
+            let allowed = state.pods().iter().filter(|pod| named.contains(&pod.uid) && pod.spec().priority < priority);
+            let allowed: Vec<_> = allowed.cloned().collect();
+            victims.iter().all(|victim| named.contains(&victim.uid)).then_some(Candidate { slot, victims: allowed })
+        })
+    }
+
+    pub(super) fn advised(&mut self, ticket: Ticket, uid: &Uid, offered: Vec<Name>, advice: Result<Advice, String>) {
+        let advised = advice.map(|Advice { accepted, rejected }| {
+            let unmentioned = || Err("node(s) were turned down by an extender".to_owned());
+            let mut advised: Advised = offered.into_iter().map(|node| (node, unmentioned())).collect();
+            let rejected = rejected.into_iter().map(|(node, reason)| (node, Err(reason)));
+            for (node, word) in rejected.chain(accepted.into_iter().map(|(node, score)| (node, Ok(score)))) {
+                advised.entry(node).and_modify(|known| *known = word);
+            }
+            advised
+        });
+        self.consulted(ticket, uid, advised.map(|advised| |answer: &mut Answer| answer.advice = Some(advised)));
+    }
+
+    pub(super) fn vetted(&mut self, ticket: Ticket, uid: &Uid, vetted: Result<Vec<(Name, Vec<Uid>)>, String>) {
+        self.consulted(ticket, uid, vetted.map(|vetted| |answer: &mut Answer| answer.vetted = Some(vetted)));
+    }
+
+    /// Lets waiting pods ask, as far as there is room. It also runs whenever the queue is empty, so that a pod which no
+    /// longer needs its turn cannot strand the others.
+    pub(super) fn advance_consult_line(&mut self) {
+        let mut room = MOST_CONSULTATIONS - self.consultations;
+        while room > 0
+            && let Some((_, uid)) = self.consult_line.pop_first()
+        {
+            if let Some(id) = self.pending.id(&uid) {
+                self.requeue(id);
+                room -= 1;
+            }
+        }
+    }
+
+    fn answer(&self, id: PodId) -> Option<&Answer> {
+        self.pending[id].answer.as_deref()
+    }
+
+    fn wait_in_line(&mut self, id: PodId) {
+        self.pending[id].attempts -= 1;
+        self.consult_line.insert((self.order(id), self.pending[id].pod.uid.clone()));
+    }
+
+    fn consult(&mut self, id: PodId, verb: fn(&Extender) -> bool, offered: Vec<Name>, question: Question) {
+        let (pod, extenders) = (Arc::clone(&self.pending[id].pod), self.extenders(id, verb).collect());
+        let purpose = Purpose::Consult(pod.uid.clone(), offered);
+        let ticket = self.ask(purpose, |ticket| Command::Consult { ticket, pod, extenders, question });
+        self.consultations += 1;
+        self.pending[id].attempts -= 1;
+        self.pending[id].awaits = Some(ticket);
+    }
+
+    fn consulted(&mut self, ticket: Ticket, uid: &Uid, reply: Result<impl FnOnce(&mut Answer), String>) {
+        self.consultations -= 1;
+        if let Some(id) = self.take_awaiting(ticket, uid) {
+            match reply {
+                Ok(store) => {
+                    store(self.pending[id].answer.get_or_insert_default());
+                    self.requeue(id);
+                }
+                Err(error) => self.back_off(id, Failure::error(error).0),
+            }
+        }
+        self.advance_consult_line();
+    }
+
+    /// The pod that waits for this reply, if it still does.
+    pub(super) fn take_awaiting(&mut self, ticket: Ticket, uid: &Uid) -> Option<PodId> {
+        let id = self.pending.id(uid)?;
+        self.pending[id].awaits.take_if(|awaited| *awaited == ticket).map(|_| id)
+    }
+}

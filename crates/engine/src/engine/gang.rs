@@ -1,0 +1,315 @@
+//! Gangs: groups that start whole or not at all.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use ahash::HashMap;
+use stowage_framework::host::Read;
+use stowage_framework::{Gang, Refusal};
+use stowage_model::{Amount, Condition, Pod, Reason, Resources, readable};
+
+use super::attempt::{Failure, result_of};
+use super::flight::Barrier;
+use super::gang_trial::{GangTrial, Seat, Terms};
+use super::{Engine, Purpose};
+use crate::decide::Candidate;
+use crate::gangs::{GangKey, groupings};
+use crate::guard::guard;
+use crate::queue::{Key, PodId, Watch};
+use crate::{AttemptResult, Command};
+
+/// A group's status is written at most this often.
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A gang that has not started.
+pub(super) struct Muster {
+    pub key: GangKey,
+    pub gang: Gang,
+    pub placed: usize,
+    /// How many more must be placed.
+    pub needed: usize,
+}
+
+/// How a gang fares.
+pub(super) enum Fate {
+    Starts(Vec<Seat>),
+    /// It would start without the victims of these seats.
+    Preempts(Vec<Seat>, Condition),
+    Waits {
+        seats: Vec<Seat>,
+        condition: Condition,
+        /// Its victims are on their way out.
+        keeps_nominations: bool,
+        on_a_timer: bool,
+    },
+}
+
+impl Engine {
+    /// Tries the pod's gang, unless the pod is to be placed by itself.
+    pub(super) fn try_gang(&mut self, id: PodId) -> Result<Option<(AttemptResult, usize)>, Failure> {
+        let Some(key) = GangKey::of(&self.pending[id].pod).filter(|_| self.pending[id].pod.spec().gates.is_empty())
+        else {
+            return Ok(None);
+        };
+        self.report_soon(key.clone());
+        let reads = RefCell::new(vec![key.read()]);
+        let muster = match self.muster(id, &key, &reads) {
+            Ok(None) => return Ok(None),
+            Ok(Some(muster)) => muster,
+            Err(refusal) => {
+                let condition = self.condition_for(&refusal);
+                let watch = if condition.is_some() { Watch::Message } else { Watch::Nothing };
+                let class = self.queue.class_for(Key::Gang(key, None), watch);
+                let result = result_of(condition.as_ref());
+                self.nominate(id, None);
+                self.park(id, class, &reads.take(), condition);
+                return Ok(Some((result, 1)));
+            }
+        };
+        let plan = self.plan(id);
+        if plan.refusal.is_none() && self.seek_advice(id, &plan, true)? {
+            return Ok(Some((AttemptResult::Deferred, 1)));
+        }
+        let members: Vec<_> = self.gangs.get(&key).into_iter().flat_map(|members| members.pending()).collect();
+        if self.waits_for_peers(id, &members) {
+            // The last of them to come back tries the gang. Parking would void this pod's advice, so keep that.
+            let (class, answer) =
+                (self.queue.class_for(Key::Gang(key, None), Watch::Message), self.pending[id].answer.take());
+            self.queue.park(self.order(id), class, &reads.take());
+            self.pending[id].answer = answer;
+            return Ok(Some((AttemptResult::Deferred, 1)));
+        }
+        Ok(Some(self.settle_gang(&muster, &members, reads.take())))
+    }
+
+    /// What the pod's gang still needs, if anything.
+    pub(super) fn muster(
+        &mut self,
+        id: PodId,
+        key: &GangKey,
+        reads: &RefCell<Vec<Read>>,
+    ) -> Result<Option<Muster>, Refusal> {
+        let (profile, objects) =
+            (&self.settings.profiles[self.pending[id].profile], self.cache.store.objects_into(reads));
+        let gang = guard(|| key.gang(profile, objects)).unwrap_or_else(|panic| {
+            self.totals.plugin_panics += 1;
+            Err(Refusal::Error(format!("a plugin panicked: {panic}")))
+        })?;
+        let Some((gang, members)) =
+            gang.zip(self.gangs.get(key)).filter(|(gang, it)| it.placed < gang.min_members.max(1))
+        else {
+            return Ok(None);
+        };
+        // Members that have done their work count as peers, or the last pods of a Job could never start.
+        let (placed, pending) = (members.placed, members.pending().len());
+        let peers = placed + pending + members.progress().succeeded;
+        if peers < gang.min_members {
+            let (name, wanted) = (&key.group.name, gang.min_members);
+            return Err(Refusal::Error(format!("gang {name} has {peers} of the {wanted} pods that it needs to start")));
+        }
+        Ok(Some(Muster { key: key.clone(), needed: (gang.min_members.max(1) - placed).min(pending), gang, placed }))
+    }
+
+    /// Whether another member is busy, and starts those that have yet to ask their extenders.
+    fn waits_for_peers(&mut self, id: PodId, members: &[PodId]) -> bool {
+        let mut waits = false;
+        for &peer in members.iter().filter(|peer| **peer != id) {
+            if !self.queue.is_waiting(peer) {
+                waits = true;
+            } else if self.lacks_advice(peer) && !self.cache.nodes.is_empty() && self.plan(peer).refusal.is_none() {
+                self.requeue(peer);
+                waits = true;
+            }
+        }
+        waits
+    }
+
+    /// Works out a gang's fate, and changes nothing.
+    pub(super) fn judge_gang(&mut self, muster: &Muster, members: &[PodId], explains: bool) -> Fate {
+        let name = &muster.key.group.name;
+        if let Some(shortage) = self.shortage(muster, members) {
+            let condition =
+                Condition { reason: Reason::Unschedulable, message: format!("gang {name} {shortage}").into() };
+            return Fate::Waits { seats: Vec::new(), condition, keeps_nominations: false, on_a_timer: false };
+        }
+        let terms = Terms { needed: muster.needed, evicts: false, explains };
+        let GangTrial { seats, left, obstacle, failed } = self.try_members(members, terms);
+        let Some((Condition { reason, message }, next)) =
+            obstacle.zip(left.first()).filter(|_| seats.len() < muster.needed)
+        else {
+            return Fate::Starts(seats);
+        };
+        let (fit, needed, next) = (seats.len(), muster.needed, &self.pending[*next].pod.name);
+        let message = format!(
+            "gang {name} cannot start: {fit} of the {needed} pods that it needs would fit; then for {next}: {message}"
+        );
+        let condition = Condition { reason, message: message.into() };
+
+        let (mut can_preempt, mut keeps_nominations) = (false, false);
+        for &id in members {
+            let plan = self.plan(id);
+            let asked = self.decide(id, &plan, |_, case| {
+                let open = case.plan.refusal.is_none();
+                (open && case.can_preempt(), open && case.nominated.is_some() && case.hold_off().is_some())
+            });
+            let (can, holds_off) = asked.unwrap_or_default();
+            (can_preempt, keeps_nominations) = (can_preempt || can, keeps_nominations || holds_off);
+        }
+        if can_preempt && !keeps_nominations && !failed {
+            let trial = self.try_members(members, Terms { evicts: true, explains: false, ..terms });
+            if trial.seats.len() >= muster.needed {
+                return Fate::Preempts(trial.seats, condition);
+            }
+        }
+        Fate::Waits { seats, condition, keeps_nominations, on_a_timer: failed }
+    }
+
+    /// What the cluster lacks of the gang's minimum. Its own members' room counts as free, and so does that of the
+    /// pods that it could evict.
+    fn shortage(&self, Muster { key, gang, .. }: &Muster, members: &[PodId]) -> Option<String> {
+        let lacking = |is_free: Option<&dyn Fn(&Pod) -> bool>| {
+            let (mut free, mut pods) = (Resources::default(), 0 as Amount);
+            for state in self.nodes() {
+                let mut load = state.load().clone();
+                for pod in is_free.iter().flat_map(|is_free| state.pods().iter().filter(|pod| is_free(pod))) {
+                    load.requested -= &pod.spec().requests;
+                    load.pods -= 1;
+                }
+                pods += (state.room().pods - load.pods).max(0);
+                for (resource, _) in gang.min_resources.iter() {
+                    free.add(&resource, (state.room().resources.get(&resource) - load.requested.get(&resource)).max(0));
+                }
+            }
+            let short = gang.min_resources.iter().find(|(resource, wanted)| free.get(resource) < *wanted);
+            let short = short.map(|(it, wanted)| {
+                (readable(&it, wanted).to_string(), readable(&it, free.get(&it)).to_string(), it.to_string())
+            });
+            short.or_else(|| {
+                (pods < gang.min_pods).then(|| (gang.min_pods.to_string(), pods.to_string(), "pods".to_owned()))
+            })
+        };
+        if gang.min_pods == 0 && gang.min_resources == Resources::default() {
+            return None;
+        }
+        lacking(None)?;
+        let specs = members.iter().map(|id| self.pending[*id].pod.spec());
+        let priority = specs.filter(|spec| !spec.never_preempts).map(|spec| spec.priority).max().unwrap_or(i32::MIN);
+        let (wanted, free, resource) =
+            lacking(Some(&|pod| pod.spec().priority < priority || GangKey::of(pod).as_ref() == Some(key)))?;
+        Some(format!("needs {wanted} {resource} for its minResources, and the cluster has {free} free"))
+    }
+
+    fn settle_gang(&mut self, muster: &Muster, members: &[PodId], mut reads: Vec<Read>) -> (AttemptResult, usize) {
+        let key = |reason| Key::Gang(muster.key.clone(), Some(reason));
+        let class = self.queue.class_for(key(Reason::Unschedulable), Watch::Room { counts: true });
+        let explains = members.iter().any(|id| self.must_speak(*id, class));
+        let (nominations, condition, on_a_timer) = match self.judge_gang(muster, members, explains) {
+            Fate::Starts(seats) => return (AttemptResult::Scheduled, self.start_gang(muster, seats)),
+            // Nobody is evicted before the plain path has confirmed the refusal.
+            Fate::Preempts(..) if !explains => {
+                members.iter().for_each(|id| self.pending[*id].class = 0);
+                return self.settle_gang(muster, members, reads);
+            }
+            Fate::Preempts(seats, condition) => (Some(seats), condition, false),
+            Fate::Waits { condition, keeps_nominations, on_a_timer, .. } => {
+                let asked = members.iter().any(|id| self.pending[*id].answer.is_some());
+                ((!keeps_nominations).then(Vec::new), condition, on_a_timer || (asked && !keeps_nominations))
+            }
+        };
+
+        let (mut counts, mut fickle) = (false, false);
+        for &id in members {
+            let plan = self.plan(id);
+            reads.extend(&plan.reads);
+            (counts, fickle) = (counts || !plan.filter_tallies().is_empty(), fickle || plan.fickle_filter);
+        }
+        reads.sort_unstable();
+        reads.dedup();
+        if let Some(seats) = &nominations {
+            let slots: HashMap<_, _> = seats.iter().map(|seat| (seat.id, seat.slot)).collect();
+            members.iter().for_each(|id| self.nominate(*id, slots.get(id).copied()));
+        }
+        let (result, worded) = (result_of(Some(&condition)), explains || condition.reason == Reason::SchedulerError);
+        let class = self.queue.class_for(key(condition.reason), Watch::Room { counts });
+        for &id in members {
+            if on_a_timer || fickle {
+                self.back_off(id, condition.clone());
+            } else {
+                self.park(id, class, &std::mem::take(&mut reads), worded.then(|| condition.clone()));
+                self.report(id, None);
+            }
+        }
+        self.totals.preemption_attempts += u64::from(nominations.as_ref().is_some_and(|seats| !seats.is_empty()));
+        for Seat { id, slot, victims, .. } in nominations.into_iter().flatten() {
+            self.evict_for(id, Candidate { slot, victims });
+        }
+        (result, members.len())
+    }
+
+    fn start_gang(&mut self, muster: &Muster, seats: Vec<Seat>) -> usize {
+        let (count, waits) = (seats.len(), seats.iter().any(|seat| seat.reserved.is_slow()));
+        let barrier = waits.then(|| {
+            let members = seats.iter().map(|seat| self.pending[seat.id].pod.uid.clone()).collect();
+            Rc::new(Barrier { members, timeout: muster.gang.timeout, waiting: Cell::new(count) })
+        });
+        seats.into_iter().for_each(|seat| self.launch(seat.id, seat.slot, seat.reserved, barrier.clone()));
+        count
+    }
+
+    /// Passes on the changes to groups, and moves the rest of a gang that has started in part to the front.
+    pub(super) fn review_gangs(&mut self) {
+        while let Some((key, matters)) = self.gangs.changed.pop_first() {
+            self.report_soon(key.clone());
+            if !matters {
+                continue;
+            }
+            self.cache.announce(key.read());
+            let Some(members) = self.gangs.get(&key) else { continue };
+            let (pending, placed, was_partial): (Vec<_>, _, _) =
+                (members.pending().collect(), members.placed, members.partial);
+            let needs_more = |id: &PodId| {
+                let (profile, objects) =
+                    (&self.settings.profiles[self.pending[*id].profile], self.cache.store.objects());
+                matches!(guard(|| key.gang(profile, objects)), Ok(Ok(Some(gang))) if placed < gang.min_members)
+            };
+            let partial = placed > 0 && pending.first().map_or(was_partial, needs_more);
+            if partial != was_partial {
+                self.gangs.get_mut(&key).into_iter().for_each(|members| members.partial = partial);
+                pending
+                    .into_iter()
+                    .filter(|id| self.queue.is_waiting(*id))
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|id| self.requeue(id));
+            }
+        }
+    }
+
+    fn report_soon(&mut self, key: GangKey) {
+        if !self.settings.offline {
+            self.gangs.unreported.insert(key);
+            self.gang_reports_due.get_or_insert(self.now + REPORT_INTERVAL);
+        }
+    }
+
+    /// Writes the status of the changed groups that have had a pod of ours.
+    pub(super) fn report_gangs(&mut self) {
+        if self.gang_reports_due.take_if(|due| *due <= self.now).is_none() {
+            return;
+        }
+        for key in std::mem::take(&mut self.gangs.unreported) {
+            let Some(members) = self.gangs.get(&key) else { continue };
+            let ours = self.settings.profiles.iter().find(|profile| *profile.name() == members.scheduler);
+            let (progress, objects) = (members.progress(), self.cache.store.objects());
+            let report = || {
+                ours.into_iter()
+                    .flat_map(groupings)
+                    .find_map(|it| it.report(&key.namespace, &key.group, progress, objects))
+            };
+            if let Ok(Some(write)) = guard(report) {
+                self.ask(Purpose::Tidy, |ticket| Command::Write { ticket, writes: vec![write] });
+            }
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Places a gang's members one after another, and takes it all back.
+
+use std::cmp::Reverse;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use stowage_framework::Slot;
+use stowage_model::{Condition, Name, Pod, Reason};
+
+use super::Engine;
+use super::attempt::Failure;
+use super::reservation::Reserved;
+use crate::cache::Placed;
+use crate::decide::Candidate;
+use crate::equivalence::Plan;
+use crate::gangs::{GangKey, Standing};
+use crate::queue::PodId;
+
+/// A member's place in a trial.
+pub(super) struct Seat {
+    pub id: PodId,
+    pub slot: Slot,
+    pub reserved: Reserved,
+    pub victims: Vec<Arc<Pod>>,
+}
+
+/// What a trial found. The cache is as it was before.
+#[derive(Default)]
+pub(super) struct GangTrial {
+    pub seats: Vec<Seat>,
+    /// The members that found no node.
+    pub left: Vec<PodId>,
+    /// What stopped the first of those.
+    pub obstacle: Option<Condition>,
+    /// An error stopped one, which a change in the cluster may not end.
+    pub failed: bool,
+}
+
+/// What a trial may do.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    /// It ends when this many members have a seat.
+    pub needed: usize,
+    pub evicts: bool,
+    /// It words the obstacle, which takes a plain pass.
+    pub explains: bool,
+}
+
+impl Engine {
+    /// Tries the largest members first, and if that fails, those that were left.
+    pub(super) fn try_members(&mut self, members: &[PodId], terms: Terms) -> GangTrial {
+        let mut members = members.to_vec();
+        members.sort_by_cached_key(|id| {
+            let pod = &self.pending[*id].pod;
+            let (spec, requests) = (pod.spec(), &pod.spec().requests);
+            let scalars: i128 = requests.scalars().iter().map(|(_, amount)| amount).sum();
+            let is_nominated = self.cache.nominations.node_of(&pod.uid).is_some();
+            Reverse((is_nominated, spec.priority, scalars, requests.cpu, requests.memory))
+        });
+        let first = self.run_trial(&members, terms);
+        let spec = |id: &PodId| &self.pending[*id].pod.template.spec;
+        if first.seats.len() >= terms.needed
+            || first.seats.is_empty()
+            || members.iter().all(|id| spec(id) == spec(&members[0]))
+        {
+            return first;
+        }
+        let members: Vec<_> = first.left.iter().copied().chain(first.seats.iter().map(|seat| seat.id)).collect();
+        let second = self.run_trial(&members, terms);
+        if second.seats.len() > first.seats.len() { second } else { first }
+    }
+
+    fn run_trial(&mut self, members: &[PodId], terms: Terms) -> GangTrial {
+        let placements = self.decider.placements;
+        let nominated = |id: &PodId| Some((*id, self.cache.nominations.node_of(&self.pending[*id].pod.uid)?.clone()));
+        let nominations: Vec<(PodId, Name)> = members.iter().filter_map(nominated).collect();
+        let (mut trial, mut lifted) = (GangTrial { left: members.to_vec(), ..GangTrial::default() }, Vec::new());
+        self.cache.begin_trial();
+
+        // A member may need another's company, so those left get another turn after any round that seated one.
+        let mut seated = usize::MAX;
+        while seated != trial.seats.len() && trial.seats.len() < terms.needed {
+            seated = trial.seats.len();
+            let mut stuck: Option<Rc<Plan>> = None;
+            for id in std::mem::take(&mut trial.left) {
+                let plan = (trial.seats.len() < terms.needed).then(|| self.plan(id));
+                let is_nominated = self.cache.nominations.node_of(&self.pending[id].pod.uid).is_some();
+                let is_plain = !is_nominated && self.pending[id].answer.is_none();
+                let plan =
+                    plan.filter(|plan| !is_plain || !stuck.as_ref().is_some_and(|stuck| Rc::ptr_eq(stuck, plan)));
+                match plan.as_ref().map(|plan| self.seat(id, plan, terms.evicts, &mut lifted)) {
+                    Some(Ok(Some(seat))) => {
+                        trial.seats.push(seat);
+                        stuck = None;
+                        continue;
+                    }
+                    Some(Ok(None)) => stuck = plan.filter(|_| is_plain),
+                    Some(Err(Failure(condition))) => (trial.obstacle, trial.failed) = (Some(condition), true),
+                    None => {}
+                }
+                trial.left.push(id);
+            }
+        }
+        if trial.seats.len() < terms.needed
+            && !trial.failed
+            && let Some(&id) = trial.left.first()
+        {
+            self.find_obstacle(id, terms.explains, &mut trial);
+        }
+
+        for seat in trial.seats.iter().rev() {
+            self.drop_overlays(&seat.reserved);
+            self.cache.forget(&self.pending[seat.id].pod.uid);
+        }
+        for (placed, standing) in lifted.into_iter().rev() {
+            self.set_standing_on_trial(&placed.pod, standing);
+            self.cache.place(placed);
+        }
+        nominations.iter().for_each(|(id, node)| self.cache.nominate(&self.pending[*id].pod, Some(node)));
+        self.cache.end_trial();
+        self.decider.placements = placements;
+        trial
+    }
+
+    fn seat(
+        &mut self,
+        id: PodId,
+        plan: &Rc<Plan>,
+        evicts: bool,
+        lifted: &mut Vec<(Placed, Option<Standing>)>,
+    ) -> Result<Option<Seat>, Failure> {
+        if plan.refusal.is_some() {
+            return Ok(None);
+        }
+        let candidate = match self.choose(id, plan)? {
+            Some(slot) => Some(Candidate { slot, victims: Vec::new() }),
+            None if evicts => self.decide(id, plan, |decider, case| decider.candidates(case, 1).pop())?,
+            None => None,
+        };
+        // Members of one gang never evict each other.
+        let (pod, gang) = (Arc::clone(&self.pending[id].pod), GangKey::of(&self.pending[id].pod));
+        let candidate = candidate.filter(|it| it.victims.iter().all(|victim| GangKey::of(victim) != gang));
+        let Some(Candidate { slot, victims }) = candidate else { return Ok(None) };
+        let reserved = self.reserve(id, plan, slot)?;
+        for victim in &victims {
+            let standing = self.gangs.standing(&victim.uid);
+            self.set_standing_on_trial(victim, standing.map(|_| Standing::Aside));
+            lifted.extend(self.cache.lift(&victim.uid).map(|placed| (placed, standing)));
+        }
+        self.take_seat(&pod, slot, &reserved);
+        Ok(Some(Seat { id, slot, reserved, victims }))
+    }
+
+    /// Lets proposals see that a victim's own gang has shrunk, without waking that gang.
+    pub(super) fn set_standing_on_trial(&mut self, pod: &Pod, standing: Option<Standing>) {
+        let Some(key) = GangKey::of(pod) else { return };
+        let changed = std::mem::take(&mut self.gangs.changed);
+        match standing {
+            Some(standing) => self.gangs.set(pod, standing),
+            None => self.gangs.remove(&pod.uid),
+        }
+        self.gangs.changed = changed;
+        self.cache.announce(key.read());
+    }
+
+    fn find_obstacle(&mut self, id: PodId, explains: bool, trial: &mut GangTrial) {
+        let plan = self.plan(id);
+        let unschedulable = |message: &str| Condition { reason: Reason::Unschedulable, message: message.into() };
+        trial.obstacle = Some(match &plan.refusal {
+            Some(stowage_framework::Refusal::Hold(why)) => Failure::error(why).0,
+            Some(refusal) => self.condition_for(refusal).unwrap_or_else(|| unschedulable("")),
+            None if !explains => unschedulable(""),
+            None => match self.decide(id, &plan, |decider, case| decider.diagnose(case)) {
+                Ok(Some(diagnosis)) => unschedulable(&diagnosis.message),
+                failure => {
+                    trial.failed = true;
+                    failure.err().unwrap_or_else(|| Failure::error("it fits after all, and will be tried again")).0
+                }
+            },
+        });
+    }
+}

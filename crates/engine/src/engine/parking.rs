@@ -1,0 +1,175 @@
+//! Pods that must wait: what they are told, and what wakes them.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use stowage_framework::facet::{self, Mask};
+use stowage_framework::host::{Read, Stage};
+use stowage_framework::{Facets, Outcome, Slot, Verdict};
+use stowage_model::Condition;
+
+use super::Engine;
+use crate::decide::{Case, Judge};
+use crate::gangs::GangKey;
+use crate::guard::guard;
+use crate::queue::{ClassId, Order, PodId, Watch};
+use crate::{Command, Report, Time};
+
+/// With more changed nodes than this, an attempt through the columns is cheaper than a look at each.
+const MOST_NODES_LOOKED_AT: usize = 64;
+
+impl Engine {
+    pub(super) fn order(&self, id: PodId) -> Order {
+        let entry = &self.pending[id];
+        let rank = match self.settings.profiles[0].stages().first().map(|enabled| &enabled.stage) {
+            // A panic here will show again, with a message, when the pod is tried.
+            Some(Stage::Sort(sort)) => guard(|| sort.rank(&entry.pod)).unwrap_or(i64::MIN),
+            _ => 0,
+        };
+        let first = GangKey::of(&entry.pod).and_then(|key| self.gangs.get(&key)).is_some_and(|members| members.partial);
+        Order { first: Reverse(first), rank: Reverse(rank), arrival: entry.arrival, id }
+    }
+
+    pub(super) fn requeue(&mut self, id: PodId) {
+        self.queue.push(self.order(id));
+    }
+
+    /// Counts an error, and returns when the pod may be tried again.
+    pub(super) fn count_failure(&mut self, id: PodId) -> Time {
+        let entry = &mut self.pending[id];
+        let delay = self.settings.initial_backoff.saturating_mul(1 << entry.failures.min(30));
+        entry.failures = entry.failures.saturating_add(1);
+        self.now + delay.min(self.settings.max_backoff)
+    }
+
+    /// Reports `condition`, and has the pod tried again after a delay.
+    pub(super) fn back_off(&mut self, id: PodId, condition: Condition) {
+        (self.pending[id].answer, self.pending[id].class) = (None, 0);
+        self.report(id, Some(condition));
+        let until = self.count_failure(id);
+        self.queue.delay(self.order(id), until);
+    }
+
+    /// Brings the pod's nomination, and its condition if one is given, to the cluster, unless they are there.
+    pub(super) fn report(&mut self, id: PodId, condition: Option<Condition>) {
+        let entry = &mut self.pending[id];
+        let nominated_node = match &entry.flight {
+            Some(flight) => flight.is_slow.then(|| flight.node.clone()),
+            None => self.cache.nominations.node_of(&entry.pod.uid).cloned(),
+        };
+        let seen = (!entry.touched).then(|| (entry.pod.condition.clone(), entry.pod.nominated_node.clone()));
+        let old = entry.reported.take().map(|status| *status).or(seen);
+        // A report replaces an unsent one, so it must repeat that one's condition.
+        let condition = condition.or_else(|| old.as_ref()?.0.clone());
+        let status = (condition, nominated_node);
+        if old.as_ref() != Some(&status) {
+            let (condition, nominated_node) = status.clone();
+            self.commands.push(Command::Report(Report { pod: Arc::clone(&entry.pod), condition, nominated_node }));
+        }
+        (entry.touched, entry.reported) = (true, Some(Box::new(status)));
+    }
+
+    /// Whether a pod that is going back to `class` needs a fresh message.
+    pub(super) fn must_speak(&self, id: PodId, class: ClassId) -> bool {
+        let class = self.queue.class(class);
+        self.pending[id].class != class.serial || self.now >= class.quiet_until
+    }
+
+    /// Parks a pod with the class's current `condition`, or with the one that it has.
+    pub(super) fn park(&mut self, id: PodId, class: ClassId, reads: &[Read], condition: Option<Condition>) {
+        self.pending[id].answer = None;
+        let speaks = self.must_speak(id, class);
+        self.queue.park(self.order(id), class, reads);
+        let parked = self.queue.class(class);
+        match condition.filter(|_| speaks) {
+            None if matches!(parked.watch, Watch::Nothing) => {}
+            None => self.queue.outdate(class),
+            Some(condition) => {
+                let (serial, due) = (parked.serial, self.now >= parked.quiet_until);
+                let told = if due { parked.members().collect() } else { vec![id] };
+                for member in told {
+                    self.pending[member].class = serial;
+                    self.report(member, Some(condition.clone()));
+                }
+                if due {
+                    self.queue.spoke(class, self.now);
+                }
+            }
+        }
+    }
+
+    /// Tells the parked classes and the assumed pods of the objects that have changed.
+    pub(super) fn pass_on_reads(&mut self) {
+        while let Some(read) = self.cache.news.reads.pop() {
+            self.queue.dissolve_readers(read);
+            while let Some(&(_, id)) = self.flight_readers.range((read, 0)..=(read, PodId::MAX)).next() {
+                self.flight_readers.remove(&(read, id));
+                self.outbox.push_back(id);
+            }
+        }
+    }
+
+    /// Wakes the classes that the changes to nodes may help.
+    pub(super) fn look_over_parked(&mut self) {
+        let urgent = self.cache.news.urgent;
+        let changed = self.cache.news.take_nodes();
+        let asleep: Vec<_> = self.queue.classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
+        for class in asleep {
+            let helped = match &self.queue.class(class).watch {
+                Watch::Nothing => None,
+                Watch::Message => changed.iter().any(|(_, facets)| facets.meets(facet::Name::MASK)).then_some(false),
+                Watch::Room { counts } => Some(urgent || *counts),
+                Watch::Fit { pod, plan, since } => {
+                    let cache = &mut self.cache;
+                    plan.filter_tallies().iter().for_each(|tally| cache.census.ready(tally, &cache.nodes));
+                    let case = Case {
+                        pod,
+                        plan,
+                        profile: &self.settings.profiles[plan.profile],
+                        cache,
+                        gangs: &self.gangs,
+                        doomed: &self.doomed,
+                        nominated: cache.nominations.node_of(&pod.uid).and_then(|node| cache.nodes.names().get(node)),
+                        advice: None,
+                    };
+                    guard(|| is_helped(case, *since, &changed)).unwrap_or(Some(true))
+                }
+            };
+            match helped {
+                Some(true) => self.queue.wake(class),
+                Some(false) => self.queue.outdate(class),
+                None => {}
+            }
+        }
+    }
+}
+
+/// Whether the changes may let the pod fit or preempt; `None` if they touch nothing that its plugins read.
+fn is_helped(case: Case<'_>, since: u64, changed: &[(Slot, Mask)]) -> Option<bool> {
+    let (tallies, nodes) = (case.plan.filter_tallies(), &case.cache.nodes);
+    let regrouped = changed.iter().any(|(_, facets)| facets.meets(facet::Labels::MASK | facet::Taints::MASK));
+    let is_nominated = case.cache.nominations.node_of(&case.pod.uid).is_some();
+    if tallies.iter().any(|tally| regrouped || tally.stamp.get() > since) || (is_nominated && case.nominated.is_none())
+    {
+        return Some(true);
+    }
+    let preempts = !is_nominated && case.can_preempt();
+    let mut reads = case.plan.facets | facet::Name::MASK;
+    if preempts || is_nominated || !tallies.is_empty() {
+        reads |= facet::Pods::MASK | facet::Objects::MASK;
+    }
+    let slots = || changed.iter().filter(|(_, facets)| facets.meets(reads)).map(|(slot, _)| *slot);
+    let (judge, mut verdict) = (Judge::new(case), Verdict::default());
+    let helps = |slot| {
+        case.nominated == Some(slot)
+            || (nodes.live().contains(slot) && {
+                judge.judge(slot, &mut verdict);
+                match verdict.outcome() {
+                    Outcome::Fits | Outcome::Failed => true,
+                    Outcome::Rejected => preempts && judge.proposal(slot).is_some(),
+                    Outcome::Hopeless => false,
+                }
+            })
+    };
+    slots().next().map(|_| slots().nth(MOST_NODES_LOOKED_AT).is_some() || slots().any(helps))
+}

@@ -1,0 +1,198 @@
+//! All that the plugins take from one pod.
+
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+use stowage_framework::facet::Mask;
+use stowage_framework::host::{CountFilterRule, CountScoreRule, Enabled, Read, Stage};
+use stowage_framework::{Context, Count, Profile, Refusal};
+use stowage_model::storage::Claim;
+use stowage_model::{Kind, Name, Pod};
+
+use super::column::Held;
+use super::{EquivalenceCache, FilterColumn, Ledger, ScoreColumn, SumColumn};
+use crate::cache::SchedulerCache;
+use crate::counts::{Census, Tally};
+use crate::guard::guard;
+
+/// One stage's part in a plan.
+pub(crate) struct Step<T> {
+    /// Its place in the profile.
+    pub stage: usize,
+    pub weight: i32,
+    pub rule: T,
+}
+
+pub(crate) enum Check {
+    Node(Rc<FilterColumn>),
+    /// With its counts' places in [`Plan::tallies`].
+    Counts(Rc<Box<dyn CountFilterRule>>, Range<usize>),
+}
+
+pub(crate) enum Rating {
+    Node(Rc<ScoreColumn>),
+    Counts(Box<dyn CountScoreRule>, Range<usize>),
+}
+
+/// A pod's plugin inputs, each joined to its column or its counts. Replicas share one for as long as nothing that was
+/// read for it changes.
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub profile: usize,
+    /// Why the pod cannot be placed at all. The plan is then incomplete.
+    pub refusal: Option<Refusal>,
+    pub filters: SmallVec<[Step<Check>; 8]>,
+    pub scores: SmallVec<[Step<Rating>; 6]>,
+    pub sum: Option<Rc<SumColumn>>,
+    /// The filters' counts, then the scores'.
+    pub tallies: SmallVec<[Rc<Tally>; 4]>,
+    filter_tallies: usize,
+    /// The sorted UIDs of its claims, or the names of absent ones.
+    pub claims: SmallVec<[Name; 1]>,
+    /// What was read to find out whether and where it fits.
+    pub reads: Vec<Read>,
+    /// What its filters see of a node.
+    pub facets: Mask,
+    /// A filter may change its mind with no change in the cluster.
+    pub fickle_filter: bool,
+    pub fickle_score: bool,
+    /// A plugin asked which pod this is.
+    pub personal: bool,
+    /// A plugin panicked, and the refusal says so.
+    pub panicked: bool,
+    /// The cache's epoch when it was derived.
+    pub epoch: u64,
+    /// The stage that ran last, to name in case of a panic.
+    pub running: Cell<Option<usize>>,
+}
+
+impl Plan {
+    pub fn derive(
+        pod: &Pod,
+        (index, profile): (usize, &Profile),
+        cache: &mut SchedulerCache,
+        columns: &mut EquivalenceCache,
+    ) -> Rc<Self> {
+        let mut shared = Rc::new(Self { profile: index, epoch: cache.epoch, ..Self::default() });
+        let plan = Rc::get_mut(&mut shared).expect("just made");
+        let reads = RefCell::new(Vec::with_capacity(16));
+        let cx = Context::new(pod, &cache.nodes, cache.store.objects_into(&reads));
+        let claims = cache.store.keeps(Kind::of::<Claim>());
+        for claim in &pod.template.claims {
+            let found = claims.then(|| cx.objects().get::<Claim>(pod.namespace(), &claim.name)).flatten();
+            plan.claims.push(found.map(|it| &it.meta.uid).filter(|uid| !uid.is_empty()).unwrap_or(&claim.name).clone());
+        }
+        plan.claims.sort_unstable();
+
+        let mut filter_reads = 0;
+        let prepared = guard(|| {
+            for (stage, enabled) in profile.stages().iter().enumerate() {
+                plan.running.set(Some(stage));
+                plan.prepare(stage, enabled, &cx, &mut cache.census, columns)?;
+                if enabled.point <= stowage_framework::Point::Filter {
+                    (filter_reads, plan.filter_tallies) = (reads.borrow().len(), plan.tallies.len());
+                }
+            }
+            Ok(())
+        });
+        plan.panicked = prepared.is_err();
+        plan.refusal = match (prepared, &pod.spec().fault) {
+            (Ok(Err(hold @ Refusal::Hold(_))), _) => Some(hold),
+            (_, Some(fault)) => Some(Refusal::Error(fault.to_string())),
+            (Ok(prepared), None) => prepared.err(),
+            (Err(panic), None) => Some(Refusal::Error(plan.blame(profile, &panic))),
+        };
+        plan.personal = cx.is_personal();
+        plan.reads = reads.take();
+        if plan.refusal.is_none() {
+            plan.reads.truncate(filter_reads);
+            plan.sum = Some(columns.sum(plan.scores.iter().filter_map(|step| match &step.rule {
+                Rating::Node(column) if column.rule.normalize().is_none() => Some((step.weight, column)),
+                _ => None,
+            })));
+        }
+        shared
+    }
+
+    fn prepare(
+        &mut self,
+        stage: usize,
+        enabled: &Enabled,
+        cx: &Context<'_>,
+        census: &mut Census,
+        columns: &mut EquivalenceCache,
+    ) -> Result<(), Refusal> {
+        let weight = enabled.weight;
+        let mut declare = |counts: Vec<Count>| {
+            let first = self.tallies.len();
+            self.tallies.extend(counts.into_iter().map(|count| census.tally(count)));
+            first..self.tallies.len()
+        };
+        match &enabled.stage {
+            Stage::Admit(admit) => admit.admit(cx)?,
+            Stage::Filter(filter) => {
+                if let Some(rule) = filter.rule(cx)? {
+                    self.facets |= rule.reads();
+                    self.fickle_filter |= !rule.cached();
+                    self.filters.push(Step { stage, weight, rule: Check::Node(columns.filter(rule)) });
+                }
+            }
+            Stage::CountFilter(filter) => {
+                if let Some((rule, counts)) = filter.rule(cx)? {
+                    let rule = Check::Counts(columns.count_filter(rule), declare(counts));
+                    self.filters.push(Step { stage, weight, rule });
+                }
+            }
+            Stage::Score(score) => {
+                if let Some(rule) = score.rule(cx)? {
+                    self.fickle_score |= !rule.cached();
+                    self.scores.push(Step { stage, weight, rule: Rating::Node(columns.score(rule)) });
+                }
+            }
+            Stage::CountScore(score) => {
+                if let Some((rule, counts)) = score.rule(cx)? {
+                    let rule = Rating::Counts(rule, declare(counts));
+                    self.scores.push(Step { stage, weight, rule });
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn filter_tallies(&self) -> &[Rc<Tally>] {
+        &self.tallies[..self.filter_tallies]
+    }
+
+    /// The rule of `step`, which is about to run.
+    #[inline]
+    pub fn enter<'a, T>(&self, step: &'a Step<T>) -> &'a T {
+        self.running.set(Some(step.stage));
+        &step.rule
+    }
+
+    /// The message for a panic in the stage that ran last.
+    pub fn blame(&self, profile: &Profile, panic: &str) -> String {
+        match self.running.get() {
+            Some(stage) => format!("plugin {} panicked: {panic}", profile.stages()[stage].plugin),
+            None => format!("a score plugin panicked: {panic}"),
+        }
+    }
+
+    /// Drops the results of all its columns, after a panic or a disagreement.
+    pub fn drop_results(&self, ledger: &Ledger) {
+        for step in &self.filters {
+            if let Check::Node(column) = &step.rule {
+                column.drop_results(ledger);
+            }
+        }
+        for step in &self.scores {
+            if let Rating::Node(column) = &step.rule {
+                column.drop_results(ledger);
+            }
+        }
+        self.sum.iter().for_each(|sum| sum.drop_results(ledger));
+    }
+}
