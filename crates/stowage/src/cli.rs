@@ -7,35 +7,44 @@ use stowage_framework::Registry;
 use stowage_offline::printable;
 
 use crate::commands::{self, Outcome};
+use crate::flags::{self, Flags};
 
 /// A fast, pluggable Kubernetes pod scheduler that decides as kube-scheduler does
 #[derive(Parser)]
-#[command(name = "stowage", version, arg_required_else_help = true, args_conflicts_with_subcommands = true)]
-struct Cli {
+#[command(name = "stowage", version, args_conflicts_with_subcommands = true, args_override_self = true)]
+#[command(after_help = "With flags and no command, as kube-scheduler is started, it is `stowage run`.")]
+pub(crate) struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
+    #[command(flatten)]
+    pub(crate) flags: Flags,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Schedule the pods of a cluster
-    Run(commands::run::Args),
+    Run(Box<Flags>),
     /// Place every pending pod in some files or a cluster, and change nothing
     Simulate(commands::simulate::Args),
+    /// Print completions for a shell
+    Completions(commands::completions::Args),
 }
 
 /// Runs the command on the process's command line, with the plugins in `registry`.
 pub fn main(registry: Registry) -> ExitCode {
-    dispatch(Cli::parse(), &registry).unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&error.to_string()));
-        ExitCode::FAILURE
-    })
+    dispatch(flags::parse(std::env::args_os()).unwrap_or_else(|error| error.exit()), &registry).unwrap_or_else(
+        |error| {
+            eprintln!("error: {}", printable(&error.to_string()));
+            ExitCode::FAILURE
+        },
+    )
 }
 
 fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
     match cli.command {
-        Some(Command::Run(args)) => commands::run::execute(args, registry),
+        Some(Command::Run(args)) => commands::run::execute(*args, registry),
         Some(Command::Simulate(args)) => commands::simulate::execute(&args, registry),
-        None => Err("no command was given: see `stowage --help`".into()),
+        Some(Command::Completions(args)) => commands::completions::execute(&args),
+        None => commands::run::execute(cli.flags, registry),
     }
 }

@@ -3,6 +3,7 @@
 mod cli;
 mod commands;
 pub mod config;
+mod flags;
 mod logging;
 
 pub use cli::main;

@@ -1,5 +1,6 @@
 //! The commands, each with its arguments and a function that carries it out.
 
+pub mod completions;
 pub mod run;
 pub mod simulate;
 

@@ -1,8 +1,6 @@
 //! `stowage run`: schedules the pods of a cluster.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use stowage_cluster::rights::Lease;
@@ -13,26 +11,15 @@ use stowage_framework::Registry;
 
 use super::Outcome;
 use crate::config::{ClientConnection, Config, Extender, LeaderElection};
+use crate::flags::{Flags, LogFormat};
 use crate::logging;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// A KubeSchedulerConfiguration, in YAML or JSON
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The cluster to schedule [default: the configuration's, else the pod's own]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Serve the probes and metrics here, over plain HTTP
-    #[arg(long, value_name = "ADDRESS")]
-    listen: Option<SocketAddr>,
-}
-
-pub fn execute(args: Args, registry: &Registry) -> Outcome {
-    logging::init(0, false);
-    let mut config = Config::load(args.config.as_deref(), registry)?;
-    config.client_connection.kubeconfig = args.kubeconfig.or(config.client_connection.kubeconfig);
-    schedule(config, None, args.listen.map_or_else(Serving::default, Serving::Plain))
+pub fn execute(flags: Flags, registry: &Registry) -> Outcome {
+    logging::init(flags.verbosity, flags.logging_format == LogFormat::Json);
+    let serving = flags.serving.serving()?;
+    let mut config = flags.configuration(registry)?;
+    config.warnings.extend(flags.ignored.warnings());
+    schedule(config, flags.master.filter(|url| !url.is_empty()), serving)
 }
 
 /// `server` takes the place of the kubeconfig's URL.
