@@ -223,3 +223,61 @@ impl Candidate {
 pub(crate) fn micro_time() -> String {
     format!("{:.6}", Timestamp::now())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mock::{Mock, Reply};
+
+    const ELECTION: [Duration; 3] = [Duration::from_secs(60), Duration::from_secs(30), Duration::from_millis(1)];
+
+    /// A server that keeps one Lease by compare-and-swap, and loses the reply to the write of `lost_version`.
+    async fn server(stored: Arc<Mutex<Value>>, lost_version: u64) -> Arc<Mock> {
+        Mock::start(move |line, body| {
+            let mut stored = stored.lock();
+            let version = stored["metadata"]["resourceVersion"].as_u64();
+            if line.starts_with("GET") {
+                return Reply::With(if version.is_some() { 200 } else { 404 }, stored.clone());
+            } else if body["metadata"]["resourceVersion"].as_u64() != version {
+                return Reply::With(409, Value::Null);
+            }
+            let version = version.unwrap_or(0) + 1;
+            *stored = json!({"metadata": {"resourceVersion": version}, "spec": body["spec"]});
+            if version == lost_version { Reply::HangUp } else { Reply::With(200, stored.clone()) }
+        })
+        .await
+    }
+
+    fn candidate(server: &Mock, identity: &str) -> Candidate {
+        let [lease_duration, renew_deadline, retry_period] = ELECTION;
+        let lease = Lease { namespace: "a".into(), name: "b".into() };
+        let election = Election { lease, lease_duration, renew_deadline, retry_period };
+        Candidate::new(server.client(), election, identity.into(), Mandate::new(true))
+    }
+
+    #[tokio::test]
+    async fn a_lost_reply_costs_no_lease_and_a_release_hands_it_over() {
+        let stored = Arc::<Mutex<Value>>::default();
+        let server = server(stored.clone(), 2).await;
+        let [mut first, mut second] = ["first", "second"].map(|name| candidate(&server, name));
+        assert!(first.try_acquire().await.unwrap() && first.mandate.holds());
+        assert!(first.renew().await.is_err() && first.renew().await.unwrap());
+        assert!(!second.try_acquire().await.unwrap() && !second.mandate.holds());
+        first.release().await.unwrap();
+        assert!(!first.mandate.holds() && second.try_acquire().await.unwrap());
+        assert_eq!(stored.lock()["spec"]["leaseTransitions"], 1);
+    }
+
+    #[tokio::test]
+    async fn a_lease_lapses_by_our_own_clock_and_its_old_holder_resigns() {
+        let server = server(Arc::default(), 0).await;
+        let [mut first, mut second] = ["first", "second"].map(|name| candidate(&server, name));
+        assert!(first.try_acquire().await.unwrap() && !second.try_acquire().await.unwrap());
+        second.seen.1 -= ELECTION[0];
+        assert!(first.renew().await.unwrap() && !second.try_acquire().await.unwrap(), "a renewal restarts the wait");
+        second.seen.1 -= ELECTION[0];
+        assert!(second.try_acquire().await.unwrap());
+        assert_eq!(first.hold().await, "\"second\" holds it");
+        assert!(!first.mandate.holds());
+    }
+}

@@ -12,6 +12,8 @@ mod error;
 mod extender;
 mod lease;
 pub mod metrics;
+#[cfg(test)]
+mod mock;
 mod paths;
 mod review;
 pub mod rights;

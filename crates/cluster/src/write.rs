@@ -115,3 +115,6 @@ impl Writers {
         !self.is_placing() && self.reports.is_idle() && self.events.is_idle()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -133,3 +133,38 @@ impl Reader {
 pub(crate) fn matters(pod: &Pod) -> bool {
     !pod.is_finished() || pod.template.group.is_some()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn changed(subject: Subject, object: Value) -> Event {
+        let reader = Reader { decoder: Decoder::default(), metrics: Metrics::new(&["stowage"]) };
+        reader.changed(subject, &object.to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_node_that_is_not_understood_keeps_its_labels_and_takes_no_pods() {
+        let metadata = json!({"name": "a", "labels": {"zone": "west"}});
+        let node = json!({"metadata": metadata, "status": {"allocatable": {"pods": "110", "cpu": "plenty"}}});
+        let Event::Node(node) = changed(Subject::Nodes, node) else { panic!("not a node") };
+        assert!(node.name == "a" && node.unschedulable && node.max_pods == 0 && node.labels.get("zone").is_some());
+    }
+
+    #[test]
+    fn a_pod_that_is_not_understood_stays_on_its_node() {
+        let pod = json!({"metadata": {"name": "web", "uid": "u"}, "spec": {"nodeName": "a", "containers": 7}});
+        let Event::Pod(pod) = changed(Subject::Pods, pod) else { panic!("not a pod") };
+        assert!(pod.node.as_deref() == Some("a") && pod.spec().fault.is_some());
+    }
+
+    #[test]
+    fn a_finished_pod_is_kept_only_for_its_gang() {
+        let finished = |labels| {
+            let metadata = json!({"name": "job", "uid": "u", "labels": labels});
+            changed(Subject::Pods, json!({"metadata": metadata, "spec": {}, "status": {"phase": "Succeeded"}}))
+        };
+        assert!(matches!(finished(json!({})), Event::PodDeleted(_)));
+        assert!(matches!(finished(json!({"scheduling.x-k8s.io/pod-group": "g"})), Event::Pod(_)));
+    }
+}
