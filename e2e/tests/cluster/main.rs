@@ -1,5 +1,6 @@
 //! Tests against a real control plane, one module a topic.
 
+mod devices;
 mod harness;
 mod install;
 mod serving;
