@@ -127,7 +127,7 @@ fn uuid(high: u64, low: u64) -> Name {
 struct Draft<'a> {
     attempt: Attempt<'a>,
     reservation: Reservation,
-    /// The claims with binding conditions.
+    /// The claims whose binding conditions are not yet true.
     awaited: Vec<(Meta, Arc<Allocation>)>,
 }
 
@@ -140,12 +140,15 @@ impl Draft<'_> {
     fn occupy(&mut self, claim: &ResourceClaim, allocation: Arc<Allocation>) {
         let pod = self.attempt.pod;
         let write = writes::reserve(&claim.meta, &allocation, pod);
-        let waits = allocation.has_conditions();
+        let is_new = claim.allocation.is_none();
+        let readiness =
+            if is_new && allocation.has_conditions() { Readiness::Waiting } else { claim.readiness.clone() };
+        let waits = readiness != Readiness::Ready;
         // Kept, such an allocation would tie up its devices, or fail the next attempt in the same way.
         self.reservation.rollback.push(writes::give_back(&claim.meta, &allocation, pod, allocation.proposed || waits));
         self.awaited.extend(waits.then(|| (claim.meta.clone(), Arc::clone(&allocation))));
         let assumed = ResourceClaim {
-            readiness: if claim.allocation.is_none() && waits { Readiness::Waiting } else { claim.readiness.clone() },
+            readiness,
             allocation: Some(allocation),
             users: claim.users.iter().filter(|user| **user != pod.uid).chain([&pod.uid]).cloned().collect(),
             meta: claim.meta.clone(),

@@ -123,6 +123,19 @@ fn a_pod_waits_for_binding_conditions_if_no_other_device_is_free() {
 }
 
 #[test]
+fn a_late_pod_does_not_wait_for_a_device_that_became_ready_long_ago() {
+    let mut world = World::new([slice("n", json!([{"name": "g", "bindingConditions": ["Up"]}]), NONE)]);
+    world.place("c", NONE, "n");
+    let mut ready = world.stored("ResourceClaim", "c").clone();
+    let conditions = json!([{"type": "Up", "status": "True"}]);
+    ready["status"]["devices"] = json!([{"driver": DRIVER, "pool": "n", "device": "g", "conditions": conditions}]);
+    world.put(ready);
+    world.now += DEFAULT_BINDING_TIMEOUT * 2;
+    let late = world.pod("late", &["c"]);
+    assert!(world.reserve(&late, "n").condition.is_none());
+}
+
+#[test]
 fn each_share_has_its_own_id_and_amount() {
     let capacity = json!({"rate": {"value": "10G", "requestPolicy": {"default": "2G", "validValues": ["2G", "4G"]}}});
     let mut world =
