@@ -58,7 +58,11 @@ pub(super) fn protect(claim: &Meta) -> Write {
 pub(super) fn reserve(claim: &Meta, allocation: &Arc<Allocation>, pod: &Pod) -> Write {
     let (allocation, name, uid) = (Arc::clone(allocation), pod.name.clone(), pod.uid.clone());
     Write::update_status(CLAIMS, claim, move |claim| {
-        require_alive(claim)?;
+        // A write whose reply was lost has worked, whatever became of the claim since.
+        let is_listed = elements(&claim["status"]["reservedFor"]).any(|user| user["uid"] == *uid);
+        if !is_listed {
+            require_alive(claim)?;
+        }
         match &claim["status"]["allocation"] {
             Value::Null if allocation.proposed => {
                 claim["status"]["allocation"] = allocation.to_json(&claim["spec"]["devices"])
@@ -67,7 +71,7 @@ pub(super) fn reserve(claim: &Meta, allocation: &Arc<Allocation>, pod: &Pod) -> 
             stored if allocation.is_stored_as(stored) => {}
             _ => return Err("it has been given other devices".into()),
         }
-        if !elements(&claim["status"]["reservedFor"]).any(|user| user["uid"] == *uid) {
+        if !is_listed {
             append(&mut claim["status"]["reservedFor"], json!({"resource": "pods", "name": name, "uid": uid}));
         }
         Ok(())

@@ -65,6 +65,19 @@ fn a_claim_that_changed_meanwhile_is_left_alone() {
 }
 
 #[test]
+fn a_claim_that_is_being_deleted_takes_no_new_user_and_keeps_its_old_one() {
+    let mut world = World::new([slice("n", gpus(1), NONE)]);
+    let stored = world.place("c", NONE, "n");
+    let other = world.pod("other", &["c"]);
+    let late = world.reserve(&other, "n");
+    let mut doomed = world.stored("ResourceClaim", "c").clone();
+    doomed["metadata"]["deletionTimestamp"] = json!("2030-01-01T00:00:00Z");
+    world.put(doomed);
+    assert_eq!(world.write([&stored.steps[1].write]), Ok(()));
+    assert_eq!(world.commit(&late).unwrap_err(), "it is being deleted");
+}
+
+#[test]
 fn an_allocation_is_tied_to_the_nodes_that_reach_all_its_devices() {
     let rack =
         json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "rack", "operator": "In", "values": ["a"]}]}]});
