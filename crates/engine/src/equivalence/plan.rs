@@ -78,7 +78,7 @@ impl Plan {
         let mut shared = Rc::new(Self { profile: index, epoch: cache.epoch, ..Self::default() });
         let plan = Rc::get_mut(&mut shared).expect("just made");
         let reads = RefCell::new(Vec::with_capacity(16));
-        let cx = Context::new(pod, &cache.nodes, cache.store.objects_into(&reads));
+        let cx = Context::new(pod, &cache.nodes, cache.store.objects_into(&reads)).among(profile.stages());
         let claims = cache.store.keeps(Kind::of::<Claim>());
         for claim in &pod.template.claims {
             let found = claims.then(|| cx.objects().get::<Claim>(pod.namespace(), &claim.name)).flatten();
