@@ -234,3 +234,36 @@ fn devices_serve_an_extended_resource_unless_their_plugin_is_off() {
     cluster.delete("Pod", "one");
     assert_eq!(cluster.bound("late"), "cards");
 }
+
+#[test]
+fn a_device_passes_on_when_a_claim_or_a_binding_cannot_be_written() {
+    let cluster = gated();
+    let resources = ["resourceclaims/status", "pods/binding"];
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": resources});
+    let validation = json!({"expression": "request.name != 'no-' + request.subResource", "message": "not today"});
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]});
+    cluster.create(object("ValidatingAdmissionPolicy", "no", policy));
+    cluster.create(object(
+        "ValidatingAdmissionPolicyBinding",
+        "no",
+        json!({"policyName": "no", "validationActions": ["Deny"]}),
+    ));
+    cluster.create_all(hardware("faults", json!([{"name": "g0"}])).into_iter().chain(user(
+        "no-status",
+        "faults",
+        NONE,
+    )));
+    let probe = format!("{}/status?dryRun=All", cluster.path("ResourceClaim", "no-status"));
+    until("the policy to take effect", || cluster.call("PATCH", &probe, &json!({})).is_err());
+
+    let _stowage = cluster.stowage();
+    cluster.pending("no-status", "not today");
+    cluster.create_all(user("no-binding", "faults", NONE));
+    cluster.pending("no-binding", "not today");
+    cluster.create_all(user("lucky", "faults", NONE));
+    assert_eq!(device_of(&cluster, "lucky")["device"], "g0");
+    for name in ["no-status", "no-binding"] {
+        cluster.pending(name, UNMET);
+        assert!(results(&cluster.get("ResourceClaim", name)).is_empty());
+    }
+}
