@@ -13,7 +13,7 @@ pub type Time = Duration;
 pub type Ticket = u64;
 
 /// Something that happened in the cluster.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Event {
     /// A pod as the watch shows it. An older version than the known one is ignored.
     Pod(Arc<Pod>),

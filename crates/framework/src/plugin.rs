@@ -33,6 +33,14 @@ pub enum Point {
     Bind,
 }
 
+impl Point {
+    /// Every point, in order.
+    pub const ALL: [Self; 9] = {
+        use Point::*;
+        [QueueSort, PreEnqueue, PreFilter, Filter, PostFilter, Score, Reserve, Permit, Bind]
+    };
+}
+
 /// Any number of stages that go by one name, and the kinds that they read.
 #[derive(Clone, Default)]
 pub struct Plugin {

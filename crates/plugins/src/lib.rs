@@ -4,6 +4,7 @@ pub mod cel;
 mod coscheduling;
 mod default_binder;
 mod default_preemption;
+mod defaults;
 mod dynamic_resources;
 mod expressions;
 mod image_locality;
@@ -22,6 +23,7 @@ mod taint_toleration;
 mod topology_spread;
 mod volumes;
 
+pub use defaults::{DEFAULTS, default_profile};
 use stowage_framework::{KeyRange, MAX_SCORE, Registry};
 
 /// Every built-in plugin.

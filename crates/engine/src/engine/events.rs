@@ -54,7 +54,11 @@ impl Engine {
         match (purpose, reply) {
             (Purpose::Bind(uid), Event::Bound(_, outcome)) => self.binding_ended(ticket, &uid, outcome),
             (Purpose::Steps(writing), Event::Written(_, outcome)) => self.steps_ended(ticket, writing, outcome),
-            (Purpose::Rollback(uid, until), Event::Written(..)) => self.resume(ticket, &uid, until),
+            (Purpose::Rollback(uid, writes, until), Event::Written(_, outcome)) => {
+                // One that fails, as it does when its object is gone, must not keep the rest from being made.
+                let rest = writes.into_iter().skip(outcome.versions.len() + 1).collect();
+                self.resume_after(ticket, &uid, rest, until);
+            }
             (Purpose::Tidy, Event::Written(..)) => {}
             (Purpose::Evict { victim, preemptor }, Event::Evicted(_, result)) => {
                 self.eviction_ended(&victim, &preemptor, result)

@@ -210,10 +210,14 @@ impl Engine {
         }
     }
 
-    /// A pod's rollback is over.
-    pub(super) fn resume(&mut self, ticket: Ticket, uid: &Uid, until: Time) {
+    /// The reply that a pod waits for has come: it goes back to the queue once `rollback` is made too.
+    pub(super) fn resume_after(&mut self, ticket: Ticket, uid: &Uid, rollback: Vec<Write>, until: Time) {
+        let next = self.roll_back(uid, rollback, until);
         if let Some(id) = self.take_awaiting(ticket, uid) {
-            self.queue.delay(self.order(id), until);
+            self.pending[id].awaits = next;
+            if next.is_none() {
+                self.queue.delay(self.order(id), until);
+            }
         }
     }
 
@@ -250,9 +254,10 @@ impl Engine {
         }
     }
 
-    pub(super) fn roll_back(&mut self, uid: &Uid, writes: Vec<Write>, until: Time) -> Option<Ticket> {
-        (!writes.is_empty())
-            .then(|| self.ask(Purpose::Rollback(uid.clone(), until), |ticket| Command::Write { ticket, writes }))
+    fn roll_back(&mut self, uid: &Uid, writes: Vec<Write>, until: Time) -> Option<Ticket> {
+        (!writes.is_empty()).then(|| {
+            self.ask(Purpose::Rollback(uid.clone(), writes.clone(), until), |ticket| Command::Write { ticket, writes })
+        })
     }
 }
 

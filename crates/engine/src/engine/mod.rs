@@ -17,6 +17,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
+use stowage_framework::Write;
 use stowage_framework::host::{NodeState, Read};
 use stowage_model::{Kind, Name, Pod, Uid};
 
@@ -61,8 +62,8 @@ pub struct Engine {
 enum Purpose {
     Bind(Uid),
     Steps(reservation::Writing),
-    /// With the time before which the pod is not tried again.
-    Rollback(Uid, Time),
+    /// With its writes, and the time before which the pod is not tried again.
+    Rollback(Uid, Vec<Write>, Time),
     /// Writes whose outcome changes nothing here.
     Tidy,
     Evict {

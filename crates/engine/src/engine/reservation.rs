@@ -140,10 +140,7 @@ impl Engine {
                 .for_each(|overlay| store.settle(overlay.id, &overlay.object, versions.get(overlay.step).copied()));
         });
         if let Some((rollback, until)) = abandoned {
-            match (self.roll_back(&uid, rollback, until), self.pending.id(&uid)) {
-                (Some(next), Some(id)) => self.pending[id].awaits = Some(next),
-                _ => self.resume(ticket, &uid, until),
-            }
+            self.resume_after(ticket, &uid, rollback, until);
         } else if let Some(id) = self.pending.id(&uid) {
             self.flight(id).stage = Stage::Waiting;
             match error {

@@ -5,31 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use stowage_framework::{Plugin, Point, Profile, Registry};
-
-/// The default `multiPoint` list, with the weights of scores. Its order is the order of filters.
-const DEFAULTS: [(&str, i32); 21] = [
-    ("SchedulingGates", 1),
-    ("PrioritySort", 1),
-    ("NodeUnschedulable", 1),
-    ("NodeName", 1),
-    ("TaintToleration", 3),
-    ("NodeAffinity", 2),
-    ("NodePorts", 1),
-    ("NodeResourcesFit", 1),
-    ("VolumeRestrictions", 1),
-    ("NodeVolumeLimits", 1),
-    ("VolumeBinding", 1),
-    ("VolumeZone", 1),
-    ("PodTopologySpread", 2),
-    ("InterPodAffinity", 2),
-    ("DynamicResources", 2),
-    ("DefaultPreemption", 1),
-    ("NodeResourcesBalancedAllocation", 1),
-    ("ImageLocality", 1),
-    ("DefaultBinder", 1),
-    ("NodeDeclaredFeatures", 1),
-    ("Coscheduling", 1),
-];
+use stowage_plugins::DEFAULTS;
 
 /// Plugins of kube-scheduler 1.35 to 1.37 that a file may enable, and why doing so changes nothing.
 const WITHOUT_EFFECT: [(&str, &str); 4] = [
