@@ -29,11 +29,11 @@ spec:
           annotations:
             summary: "{{ $value }} pods are ready to be tried, and none is."
         - alert: StowageMissingRights
-          expr: max(stowage_missing_rights{job="stowage"}) > 0
+          expr: max(stowage_missing_rights{job="stowage", need="essential"}) > 0
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: stowage's account lacks {{ $value }} rights.
+            summary: stowage's account lacks {{ $value }} essential rights.
         - alert: StowageSchedulingErrors
           expr: >-
             sum by (profile) (rate(scheduler_schedule_attempts_total{job="stowage", result="error"}[10m]))

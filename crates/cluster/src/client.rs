@@ -176,21 +176,6 @@ impl Client {
     pub(crate) async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T, Failure> {
         serde_json::from_str(&self.text(call).await?).map_err(Failure::garbled)
     }
-
-    /// The same connections behind kube's interface.
-    pub(crate) fn to_kube(&self) -> kube::Client {
-        let client = self.clone();
-        let service = tower::service_fn(move |request| client.clone().relay(request));
-        kube::Client::new(service, "default")
-    }
-
-    async fn relay(self, request: Request<kube::client::Body>) -> Result<http::Response<Full<Bytes>>, BoxError> {
-        let (head, body) = request.into_parts();
-        let call = Call::send(head.method, head.uri.to_string(), body.collect_bytes().await?);
-        let response = self.exchange(call).await?;
-        let status = response.status();
-        Ok(http::Response::builder().status(status).body(response.text().await?.into())?)
-    }
 }
 
 impl Server {

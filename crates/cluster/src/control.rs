@@ -96,14 +96,14 @@ impl Control {
     }
 
     async fn prepare(&self, serving: Serving, supervisor: &Supervisor) -> Result<(), Error> {
-        let (client, lease) = (self.client.to_kube(), self.election.as_ref().map(|election| &election.lease));
+        let (client, lease) = (&self.client, self.election.as_ref().map(|election| &election.lease));
         if let Some(server) = Server::bind(serving, client.clone(), self.metrics.clone(), self.health.clone()).await? {
             supervisor.spawn("server", server.run());
         }
         supervisor.spawn("version check", check_version(self.client.clone()));
         let verify = rights::verify(client.clone(), lease.cloned(), self.health.clone(), self.metrics.clone());
         supervisor.spawn("rights check", verify);
-        Ok(rights::refuse_rival(&client, &self.profiles, lease).await?)
+        Ok(rights::refuse_rival(client, &self.profiles, lease).await?)
     }
 }
 

@@ -11,7 +11,7 @@ mod driver;
 mod error;
 mod extender;
 mod lease;
-pub mod metrics;
+mod metrics;
 #[cfg(test)]
 mod mock;
 mod paths;

@@ -40,7 +40,7 @@ fn label(name: &'static str, value: &str) -> (&'static str, Label) {
 
 /// How an attempt to schedule a pod ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Attempt {
+pub(crate) enum Attempt {
     /// The pod is bound.
     Scheduled,
     /// No node fits.
@@ -55,7 +55,7 @@ impl Attempt {
 
 /// How one binding request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Binding {
+pub(crate) enum Binding {
     /// The API server stored it.
     Bound,
     /// The API server definitely did not store it.
@@ -77,7 +77,7 @@ struct ProfileSeries {
 
 /// Everything that `/metrics` reports.
 #[derive(Debug)]
-pub struct Metrics {
+pub(crate) struct Metrics {
     registry: Registry,
     engine: Arc<engine::Published>,
     profiles: Vec<ProfileSeries>,
@@ -90,7 +90,7 @@ pub struct Metrics {
     relists: Family<Labels<1>, Counter>,
     undecodable: Family<Labels<1>, Counter>,
     dropped_events: Counter,
-    missing_rights: Gauge,
+    missing_rights: Family<Labels<1>, Gauge>,
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -110,7 +110,7 @@ fn pod_histogram() -> Histogram {
 
 impl Metrics {
     /// Creates the series for a scheduler with these profiles.
-    pub fn new(profiles: &[impl AsRef<str>]) -> Arc<Self> {
+    pub(crate) fn new(profiles: &[impl AsRef<str>]) -> Arc<Self> {
         let mut registry = Registry::default();
         let engine = Arc::<engine::Published>::default();
         registry.register_collector(Box::new(engine.clone()));
@@ -145,24 +145,24 @@ impl Metrics {
             relists: register(r, "stowage_watch_lists", "Full lists of a watched kind", Family::default()),
             undecodable: register(r, "stowage_undecodable_objects", "Objects not understood", Family::default()),
             dropped_events: register(r, "stowage_dropped_events", "Events that were never written", Counter::default()),
-            missing_rights: register(r, "stowage_missing_rights", "Rights that the account lacks", Gauge::default()),
+            missing_rights: register(r, "stowage_missing_rights", "Rights that the account lacks", Family::default()),
             engine,
             registry,
         })
     }
 
     /// Replaces the engine's counts.
-    pub fn publish(&self, stats: Stats) {
+    pub(crate) fn publish(&self, stats: Stats) {
         *self.engine.0.lock() = stats;
     }
 
     /// Records the time that the engine spent on one attempt.
-    pub fn decided(&self, took: Duration) {
+    pub(crate) fn decided(&self, took: Duration) {
         self.algorithm.observe(took.as_secs_f64());
     }
 
     /// Records the end of an attempt; `took` includes its binding.
-    pub fn attempt(&self, profile: &str, result: Attempt, took: Duration) {
+    pub(crate) fn attempt(&self, profile: &str, result: Attempt, took: Duration) {
         if let Some(series) = self.profiles.iter().find(|series| series.name == profile) {
             let (count, duration) = &series.attempts[result as usize];
             count.inc();
@@ -171,51 +171,54 @@ impl Metrics {
     }
 
     /// Records a bound pod, `waited` after it first entered the queue.
-    pub fn pod_scheduled(&self, attempts: u32, waited: Duration) {
+    pub(crate) fn pod_scheduled(&self, attempts: u32, waited: Duration) {
         let text = if attempts < MOST_ATTEMPTS { attempts.to_string() } else { format!("{MOST_ATTEMPTS}+") };
         self.pod_latency.get_or_create(&[label("attempts", &text)]).observe(waited.as_secs_f64());
         self.pod_attempts.observe(attempts.into());
     }
 
     /// Records the end of one binding request.
-    pub fn binding(&self, result: Binding) {
+    pub(crate) fn binding(&self, result: Binding) {
         self.bindings[result as usize].inc();
     }
 
     /// Records a request to the API server; `status` is absent if no reply came.
-    pub fn request(&self, method: &Method, status: Option<StatusCode>) {
+    pub(crate) fn request(&self, method: &Method, status: Option<StatusCode>) {
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);
         self.requests.get_or_create(&[label("code", code), label("method", method.as_str())]).inc();
     }
 
     /// Records whether this replica holds the lease.
-    pub fn set_leader(&self, lease: &str, leading: bool) {
+    pub(crate) fn set_leader(&self, lease: &str, leading: bool) {
         self.leader.get_or_create(&[label("name", lease)]).set(leading.into());
     }
 
     /// Records a full list of a watched kind, the first one included.
-    pub fn relisted(&self, kind: &str) {
+    pub(crate) fn relisted(&self, kind: &str) {
         self.relists.get_or_create(&[label("kind", kind)]).inc();
         // An alert on `increase` misses a series that starts at 1.
         self.undecodable.get_or_create(&[label("kind", kind)]).inc_by(0);
     }
 
     /// Records a watched object that could not be decoded.
-    pub fn undecodable(&self, kind: &str) {
+    pub(crate) fn undecodable(&self, kind: &str) {
         self.undecodable.get_or_create(&[label("kind", kind)]).inc();
     }
 
     /// Records an event that was given up.
-    pub fn event_dropped(&self) {
+    pub(crate) fn event_dropped(&self) {
         self.dropped_events.inc();
     }
 
-    pub(crate) fn set_missing_rights(&self, count: usize) {
-        self.missing_rights.set(count as i64);
+    /// Records how many rights the account lacks.
+    pub(crate) fn set_missing_rights(&self, essential: usize, optional: usize) {
+        for (need, count) in [("essential", essential), ("optional", optional)] {
+            self.missing_rights.get_or_create(&[label("need", need)]).set(count as i64);
+        }
     }
 
     /// The classic Prometheus text format.
-    pub fn render(&self) -> String {
+    pub(crate) fn render(&self) -> String {
         let mut text = String::new();
         prometheus_text::encode(&mut text, &self.registry).expect("writing to a string cannot fail");
         text

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use http::Request;
-use http::header::CONTENT_TYPE;
-use kube::Client;
+use http::Method;
 use serde_json::{Value, json};
+
+use crate::client::{Call, Client, Failure};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -19,42 +19,20 @@ pub(crate) struct Review {
     kind: &'static str,
 }
 
-/// Why a question got no answer.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum ReviewError {
-    #[error("no reply in {} s", DEADLINE.as_secs())]
-    Late,
-    #[error(transparent)]
-    Request(#[from] http::Error),
-    #[error(transparent)]
-    Api(#[from] kube::Error),
-}
-
-impl ReviewError {
-    pub(crate) fn code(&self) -> Option<u16> {
-        if let Self::Api(kube::Error::Api(status)) = self { Some(status.code) } else { None }
-    }
-}
-
 impl Review {
     /// Sends `spec`, and returns the reply's `status`.
-    pub(crate) async fn ask(&self, client: &Client, spec: Value) -> Result<Value, ReviewError> {
+    pub(crate) async fn ask(&self, client: &Client, spec: Value) -> Result<Value, Failure> {
         let body = json!({"apiVersion": format!("{}/v1", self.group), "kind": self.kind, "spec": spec});
-        let request = Request::post(format!("/apis/{}/v1/{}s", self.group, self.kind.to_lowercase()))
-            .header(CONTENT_TYPE, "application/json")
-            .body(body.to_string().into_bytes())?;
-        Ok(send(client, request).await?.get_mut("status").map(Value::take).unwrap_or_default())
+        let path = format!("/apis/{}/v1/{}s", self.group, self.kind.to_lowercase());
+        let mut reply: Value = client.json(Call::send(Method::POST, path, body.to_string()).within(DEADLINE)).await?;
+        Ok(reply.get_mut("status").map(Value::take).unwrap_or_default())
     }
 }
 
-/// Reads `path`, which is absent if the server does not know it.
-pub(crate) async fn get(client: &Client, path: &str) -> Result<Option<Value>, ReviewError> {
-    match send(client, Request::get(path).body(Vec::new())?).await {
-        Err(error) if error.code() == Some(404) => Ok(None),
-        other => other.map(Some),
+/// Reads `path`, which is null if the server does not know it.
+pub(crate) async fn get(client: &Client, path: String) -> Result<Value, Failure> {
+    match client.json(Call::get(path).within(DEADLINE)).await {
+        Err(failure) if failure.code() == Some(404) => Ok(Value::Null),
+        other => other,
     }
-}
-
-async fn send(client: &Client, request: Request<Vec<u8>>) -> Result<Value, ReviewError> {
-    Ok(tokio::time::timeout(DEADLINE, client.request(request)).await.map_err(|_| ReviewError::Late)??)
 }

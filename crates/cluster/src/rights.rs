@@ -8,18 +8,18 @@ mod rival;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::Client;
 use serde_json::json;
 
 use self::needs::Right;
 pub(crate) use self::needs::is_essential;
-pub use self::rival::{Rival, refuse_rival};
+pub use self::rival::Rival;
+pub(crate) use self::rival::refuse_rival;
+use crate::backoff::Backoff;
+use crate::client::{Client, Failure};
 use crate::metrics::Metrics;
-use crate::review::{self, ReviewError};
+use crate::review;
 use crate::serve::Health;
 
-/// The pause before asking an API server that gave no answer again.
-const RETRY: Duration = Duration::from_secs(2);
 /// The pause before asking again for rights that were missing.
 const RECHECK: Duration = Duration::from_secs(10);
 
@@ -33,7 +33,7 @@ pub struct Lease {
 }
 
 /// Logs each missing right once, and keeps readiness current. Ends when none is missing.
-pub async fn verify(client: Client, lease: Option<Lease>, health: Arc<Health>, metrics: Arc<Metrics>) {
+pub(crate) async fn verify(client: Client, lease: Option<Lease>, health: Arc<Health>, metrics: Arc<Metrics>) {
     let needed = needs::all(lease.as_ref());
     let mut missing = until_answered(|| lacking(&client, &needed)).await;
     for right in &missing {
@@ -43,9 +43,9 @@ pub async fn verify(client: Client, lease: Option<Lease>, health: Arc<Health>, m
         }
     }
     loop {
-        let essential = missing.iter().filter(|right| right.only_for.is_none());
-        health.set_missing_rights(essential.map(Right::to_string).collect());
-        metrics.set_missing_rights(missing.len());
+        let essential = Vec::from_iter(missing.iter().filter(|right| right.only_for.is_none()).map(Right::to_string));
+        metrics.set_missing_rights(essential.len(), missing.len() - essential.len());
+        health.set_missing_rights(essential);
         if missing.is_empty() {
             return;
         }
@@ -58,18 +58,21 @@ pub async fn verify(client: Client, lease: Option<Lease>, health: Arc<Health>, m
     }
 }
 
-async fn until_answered<T, F: Future<Output = Result<T, ReviewError>>>(ask: impl Fn() -> F) -> T {
+async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(ask: impl Fn() -> F) -> T {
+    let mut backoff = Backoff::default();
     loop {
         match ask().await {
             Ok(answer) => return answer,
-            Err(error) => tracing::debug!(%error, "no answer from the API server"),
+            Err(failure) => {
+                tracing::warn!("cannot ask the API server about rights and leases: {failure}");
+                backoff.wait(failure.retry_after()).await;
+            }
         }
-        tokio::time::sleep(RETRY).await;
     }
 }
 
 /// Those of `rights` that the account lacks, on resources that the cluster has.
-async fn lacking(client: &Client, rights: &[Right]) -> Result<Vec<Right>, ReviewError> {
+async fn lacking(client: &Client, rights: &[Right]) -> Result<Vec<Right>, Failure> {
     let mut missing = Vec::new();
     for right in rights {
         let status = review::OWN_ACCESS.ask(client, json!({"resourceAttributes": right.attributes()})).await?;
@@ -80,14 +83,14 @@ async fn lacking(client: &Client, rights: &[Right]) -> Result<Vec<Right>, Review
     Ok(missing)
 }
 
-async fn is_served(client: &Client, right: &Right) -> Result<bool, ReviewError> {
+async fn is_served(client: &Client, right: &Right) -> Result<bool, Failure> {
     if right.group.is_empty() {
         return Ok(true);
     }
-    let Some(group) = review::get(client, &format!("/apis/{}", right.group)).await? else { return Ok(false) };
+    let group = review::get(client, format!("/apis/{}", right.group)).await?;
     for version in group["versions"].as_array().into_iter().flatten() {
         let path = format!("/apis/{}", version["groupVersion"].as_str().unwrap_or_default());
-        let list = review::get(client, &path).await?.unwrap_or_default();
+        let list = review::get(client, path).await?;
         if list["resources"].as_array().into_iter().flatten().any(|found| found["name"] == right.split().0) {
             return Ok(true);
         }

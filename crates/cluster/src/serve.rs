@@ -28,9 +28,11 @@ use tokio_rustls::TlsAcceptor;
 
 pub use self::access::AccessOptions;
 use self::access::Gate;
-pub use self::health::{Health, Turn};
+pub(crate) use self::health::Health;
 use self::tls::Tls;
 pub use self::tls::{KeyPair, TlsOptions};
+use crate::client::Client;
+use crate::error::Error;
 use crate::metrics::Metrics;
 
 /// A newcomer beyond this closes the oldest connection, so that idle clients cannot lock a probe out.
@@ -81,7 +83,7 @@ pub enum ServeError {
     /// The address is taken, or not this machine's.
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
-    /// A certificate, key or kubeconfig is unusable.
+    /// A certificate or a key is unusable.
     #[error("cannot use {0}: {1}")]
     File(PathBuf, String),
     /// The TLS settings do not go together.
@@ -90,7 +92,7 @@ pub enum ServeError {
 }
 
 /// A bound listener.
-pub struct Server {
+pub(crate) struct Server {
     listener: TcpListener,
     tls: Option<Tls>,
     routes: Arc<Routes>,
@@ -98,12 +100,12 @@ pub struct Server {
 
 impl Server {
     /// Binds the address, unless serving is off. Tokens are reviewed through `client` unless the options name another.
-    pub async fn bind(
+    pub(crate) async fn bind(
         serving: Serving,
-        client: kube::Client,
+        client: Client,
         metrics: Arc<Metrics>,
         health: Arc<Health>,
-    ) -> Result<Option<Self>, ServeError> {
+    ) -> Result<Option<Self>, Error> {
         let (address, tls, gate) = match serving {
             Serving::Off => return Ok(None),
             Serving::Plain(address) => (address, None, None),
@@ -119,7 +121,7 @@ impl Server {
     }
 
     /// Serves until dropped, which also closes every connection.
-    pub async fn run(mut self) {
+    pub(crate) async fn run(mut self) {
         let mut connections = JoinSet::new();
         let mut oldest_first: VecDeque<AbortHandle> = VecDeque::new();
         loop {
@@ -248,8 +250,9 @@ mod tests {
         ] {
             assert_eq!(status(address, request).await, expected, "{request}");
         }
-        health.fail("the accounts are wrong");
-        assert_eq!(status(address, "GET /livez").await, "503");
+        health.set_synced(true);
+        health.set_missing_rights(Vec::new());
+        assert_eq!(status(address, "GET /readyz").await, "200");
     }
 
     #[tokio::test]

@@ -126,6 +126,24 @@ fn the_chart_mounts_a_given_configuration() {
 }
 
 #[test]
+fn the_role_grants_nothing_that_stowage_does_not_ask_for() {
+    let cluster = Cluster::shared();
+    let mut objects = kustomize(&cluster, "config/deploy");
+    let role = objects.iter_mut().find(|object| object["kind"] == "ClusterRole").unwrap();
+    let rules = std::mem::replace(&mut role["rules"], json!([]));
+    install(&cluster, objects);
+    let stowage = run_installed(&cluster);
+    for rule in rules.as_array().unwrap() {
+        let texts = |field: &str| rule[field].as_array().unwrap().iter().filter_map(Value::as_str);
+        // This cluster has neither kind, so no right to them is missed.
+        for resource in texts("resources").filter(|name| !name.starts_with("podgroups") && *name != "devicetaintrules")
+        {
+            texts("verbs").for_each(|verb| stowage.logs(&format!("missing right: {verb} {resource}")));
+        }
+    }
+}
+
+#[test]
 fn an_essential_right_is_named_and_fails_readiness_until_granted() {
     let cluster = Cluster::shared();
     let whole_role = install_without(&cluster, "pods/binding");
@@ -143,11 +161,21 @@ fn an_essential_right_is_named_and_fails_readiness_until_granted() {
 #[test]
 fn an_optional_right_is_named_and_holds_up_no_other_pod() {
     let cluster = Cluster::shared();
-    install_without(&cluster, "resourceslices");
+    cluster.create(json!({
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "podgroups.scheduling.x-k8s.io"},
+        "spec": {
+            "group": "scheduling.x-k8s.io", "scope": "Namespaced", "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
+        },
+    }));
+    install_without(&cluster, "podgroups");
+    cluster.create(pod("member", "1").with(json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "job"}}})));
     cluster.create_all([node("a", "4", "8Gi"), pod("web", "1")]);
     let mut stowage = run_installed(&cluster);
-    stowage.logs("missing right: list resourceslices in resource.k8s.io");
+    stowage.logs("missing right: list podgroups in scheduling.x-k8s.io");
     stowage.wait_until_ready();
+    assert_eq!(cluster.pending("member", "podgroups")["reason"], "SchedulerError");
     assert_eq!(cluster.bound("web"), "a");
 }
 

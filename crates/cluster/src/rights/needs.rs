@@ -7,25 +7,41 @@ use serde_json::{Value, json};
 use super::Lease;
 
 const WATCH: &[&str] = &["list", "watch"];
+const EDIT: &[&str] = &["get", "list", "watch", "update"];
+const STORAGE: &str = "storage.k8s.io";
+const DEVICES: &str = "resource.k8s.io";
 
 /// An API group, resources in it, and the verbs used on each.
 type Rule = (&'static str, &'static [&'static str], &'static [&'static str]);
 
-/// What kube-scheduler needs too.
+/// What kube-scheduler 1.34 needs too.
 const ESSENTIAL: &[Rule] = &[
     ("", &["nodes", "namespaces", "services", "replicationcontrollers"], WATCH),
     ("", &["pods"], &["get", "list", "watch", "delete"]),
     ("", &["pods/binding"], &["create"]),
     ("", &["pods/status"], &["patch"]),
-    ("", &["persistentvolumes", "persistentvolumeclaims"], &["get", "list", "watch", "update", "patch"]),
+    ("", &["persistentvolumes", "persistentvolumeclaims"], EDIT),
     ("apps", &["replicasets", "statefulsets"], WATCH),
-    ("events.k8s.io", &["events"], &["create", "patch"]),
+    ("events.k8s.io", &["events"], &["create"]),
     ("policy", &["poddisruptionbudgets"], WATCH),
-    ("storage.k8s.io", &["storageclasses", "csinodes", "csidrivers", "csistoragecapacities"], WATCH),
+    (STORAGE, &["storageclasses", "csinodes", "csidrivers", "csistoragecapacities", "volumeattachments"], WATCH),
+    (DEVICES, &["deviceclasses", "resourceslices"], WATCH),
+    (DEVICES, &["resourceclaims"], EDIT),
+    (DEVICES, &["resourceclaims/status"], &["update"]),
 ];
 
-/// What only one feature needs, or only a recent kube-scheduler's role grants.
-const OPTIONAL: &[(&str, Rule)] = &[("volume limits", ("storage.k8s.io", &["volumeattachments"], WATCH))];
+/// What only one feature needs, with that feature.
+const OPTIONAL: &[(&str, Rule)] = &[
+    ("device claims", (DEVICES, &["devicetaintrules"], WATCH)),
+    ("device claims, from Kubernetes 1.36", (DEVICES, &["resourceclaims/binding"], &["update"])),
+    ("extended resources that devices serve", (DEVICES, &["resourceclaims"], &["create", "delete"])),
+    ("extended resources that devices serve", ("", &["pods/status"], &["update"])),
+    ("gangs", ("scheduling.x-k8s.io", &["podgroups"], &["get", "list", "watch"])),
+    ("gangs", ("scheduling.x-k8s.io", &["podgroups/status"], &["update"])),
+    ("gangs", ("scheduling.k8s.io", &["podgroups"], WATCH)),
+    ("/metrics over HTTPS", ("authentication.k8s.io", &["tokenreviews"], &["create"])),
+    ("/metrics over HTTPS", ("authorization.k8s.io", &["subjectaccessreviews"], &["create"])),
+];
 
 /// One verb on one resource.
 #[derive(Clone, Debug, PartialEq)]

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use kube::Client;
 use serde_json::Value;
 
 use super::{Lease, until_answered};
+use crate::client::Client;
 use crate::review;
 
 const DEFAULT_PROFILE: &str = "default-scheduler";
@@ -33,7 +33,11 @@ pub enum Rival {
 }
 
 /// Fails if a profile would take kube-scheduler's pods while that holds its lease. Waits for an absent API server.
-pub async fn refuse_rival(client: &Client, profiles: &[impl AsRef<str>], ours: Option<&Lease>) -> Result<(), Rival> {
+pub(crate) async fn refuse_rival(
+    client: &Client,
+    profiles: &[impl AsRef<str>],
+    ours: Option<&Lease>,
+) -> Result<(), Rival> {
     let takes_turns = ours.is_some_and(|lease| lease.namespace == NAMESPACE && lease.name == NAME);
     if takes_turns || !profiles.iter().any(|profile| profile.as_ref() == DEFAULT_PROFILE) {
         return Ok(());
@@ -60,9 +64,9 @@ pub async fn refuse_rival(client: &Client, profiles: &[impl AsRef<str>], ours: O
 async fn read(client: &Client) -> Result<Value, Rival> {
     let path = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{NAME}");
     let ask = || async {
-        match review::get(client, &path).await {
+        match review::get(client, path.clone()).await {
             Err(error) if error.code() == Some(403) => Ok(Err(Rival::Unknown)),
-            other => other.map(|lease| Ok(lease.unwrap_or_default()["spec"].clone())),
+            other => other.map(|lease| Ok(lease["spec"].clone())),
         }
     };
     until_answered(ask).await

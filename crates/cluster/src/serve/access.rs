@@ -6,15 +6,14 @@ use std::time::{Duration, Instant};
 use ahash::AHashMap;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use super::ServeError;
-use crate::review::{self, ReviewError};
+use crate::client::{Client, Failure, scheduler_config};
+use crate::error::Error;
+use crate::review;
 
 /// Answers kept in each of the two caches.
 const MOST_REMEMBERED: usize = 1024;
@@ -62,7 +61,7 @@ pub(super) struct Gate {
 }
 
 impl Gate {
-    pub(super) async fn new(options: AccessOptions, client: Client) -> Result<Self, ServeError> {
+    pub(super) async fn new(options: AccessOptions, client: Client) -> Result<Self, Error> {
         Ok(Self {
             authenticator: connect(options.authentication_kubeconfig.as_deref(), &client).await?,
             authorizer: connect(options.authorization_kubeconfig.as_deref(), &client).await?,
@@ -78,7 +77,7 @@ impl Gate {
         if self.options.open_paths.iter().any(|pattern| opens(pattern, path)) {
             return Ok(());
         }
-        let unavailable = |error: ReviewError| {
+        let unavailable = |error: Failure| {
             tracing::warn!(%error, "cannot review a request for {path}");
             StatusCode::SERVICE_UNAVAILABLE
         };
@@ -87,7 +86,7 @@ impl Gate {
         if self.may_read(&user, path).await.map_err(unavailable)? { Ok(()) } else { Err(StatusCode::FORBIDDEN) }
     }
 
-    async fn user(&self, token: &str) -> Result<Option<Value>, ReviewError> {
+    async fn user(&self, token: &str) -> Result<Option<Value>, Failure> {
         if let Some(user) = self.users.get(token) {
             return Ok(user);
         }
@@ -98,7 +97,7 @@ impl Gate {
         Ok(user)
     }
 
-    async fn may_read(&self, user: &Value, path: &str) -> Result<bool, ReviewError> {
+    async fn may_read(&self, user: &Value, path: &str) -> Result<bool, Failure> {
         let question = json!({
             "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
             "nonResourceAttributes": {"verb": "get", "path": path},
@@ -115,14 +114,9 @@ impl Gate {
     }
 }
 
-async fn connect(kubeconfig: Option<&Path>, otherwise: &Client) -> Result<Client, ServeError> {
+async fn connect(kubeconfig: Option<&Path>, otherwise: &Client) -> Result<Client, Error> {
     let Some(file) = kubeconfig else { return Ok(otherwise.clone()) };
-    let connect = async {
-        let config =
-            Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &KubeConfigOptions::default()).await?;
-        Ok::<_, tower::BoxError>(Client::try_from(config)?)
-    };
-    connect.await.map_err(|error| ServeError::File(file.to_owned(), error.to_string()))
+    Client::new(&scheduler_config(Some(file), None).await?)
 }
 
 fn opens(pattern: &str, path: &str) -> bool {

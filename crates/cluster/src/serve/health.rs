@@ -10,7 +10,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 /// The state behind `/livez` and `/readyz`.
 #[derive(Debug, Default)]
-pub struct Health(Mutex<State>);
+pub(crate) struct Health(Mutex<State>);
 
 #[derive(Debug, Default)]
 struct State {
@@ -18,12 +18,11 @@ struct State {
     /// The essential rights that the account lacks, once known.
     missing_rights: Option<Vec<String>>,
     busy_since: Option<Instant>,
-    failure: Option<String>,
 }
 
 /// Marks the engine as busy until dropped.
 #[must_use = "the turn ends when this is dropped"]
-pub struct Turn<'a>(&'a Health);
+pub(crate) struct Turn<'a>(&'a Health);
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -33,24 +32,19 @@ impl Drop for Turn<'_> {
 
 impl Health {
     /// Live, and not yet ready.
-    pub fn new() -> Arc<Self> {
+    pub(crate) fn new() -> Arc<Self> {
         Arc::default()
     }
 
     /// Records whether the first lists are complete.
-    pub fn set_synced(&self, synced: bool) {
+    pub(crate) fn set_synced(&self, synced: bool) {
         self.0.lock().synced = synced;
     }
 
     /// Starts an engine turn. An idle engine needs no heartbeat, since only a turn can be stuck.
-    pub fn turn(&self) -> Turn<'_> {
+    pub(crate) fn turn(&self) -> Turn<'_> {
         self.0.lock().busy_since = Some(Instant::now());
         Turn(self)
-    }
-
-    /// Fails liveness for good, so that the kubelet restarts the process.
-    pub fn fail(&self, reason: impl Into<String>) {
-        self.0.lock().failure = Some(reason.into());
     }
 
     pub(crate) fn set_missing_rights(&self, essential: Vec<String>) {
@@ -62,11 +56,9 @@ impl Health {
     }
 
     fn live_at(&self, now: Instant) -> Result<(), String> {
-        let state = self.0.lock();
-        match (&state.failure, state.busy_since.map(|since| now - since)) {
-            (Some(failure), _) => Err(failure.clone()),
-            (None, Some(busy)) if busy > STUCK_AFTER => Err(format!("the engine is stuck, for {} s", busy.as_secs())),
-            (None, _) => Ok(()),
+        match self.0.lock().busy_since.map(|since| now - since) {
+            Some(busy) if busy > STUCK_AFTER => Err(format!("the engine is stuck, for {} s", busy.as_secs())),
+            _ => Ok(()),
         }
     }
 
