@@ -1,5 +1,36 @@
 //! Manifests in, reports out: the stowage scheduler without a cluster.
+//!
+//! An [`Input`] gathers objects from files or a cluster. They then pass through what the API server and the
+//! controllers would do to them, and go to the same engine that schedules a real cluster: for a [`Simulation`] of
+//! every pending pod, or a [`Judgement`] of one. Bad input gives an [`Error`] and no answer.
 
+mod admission;
+mod claims;
+mod controllers;
+mod copies;
+mod drafts;
+mod edit;
+mod error;
+mod input;
+mod judgement;
+mod kinds;
+mod limits;
+mod progress;
+mod read;
+mod records;
+mod report;
+mod run;
+mod selector;
+mod simulation;
 mod text;
+mod usage;
+mod world;
 
+pub use error::Error;
+pub use input::Input;
+pub use judgement::Judgement;
+pub use progress::Progress;
+pub use selector::NodeChoice;
+pub use simulation::Simulation;
 pub use text::printable;
+pub use world::{Remarks, WhatIf};

@@ -1,5 +1,11 @@
 //! Text for people.
 
+use std::cmp::Reverse;
+use std::fmt::Display;
+use std::hash::Hash;
+
+use ahash::AHashMap;
+
 /// `text` with its control characters and direction overrides escaped, so that it cannot drive a terminal.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
@@ -11,4 +17,31 @@ pub fn printable(text: &str) -> String {
         }
     }
     safe
+}
+
+/// Such as `1 pod` or `2 pods`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first `most` of `items`, and how many more there are.
+pub fn some_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
+    let more = items.len().saturating_sub(most);
+    let shown = items.take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    if more == 0 { shown } else { format!("{shown} and {more} more") }
+}
+
+/// `items` by key, with the largest group first. Items, and groups of one size, keep their order.
+pub fn grouped<K: Hash + Eq + Clone, T>(items: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
+    let mut places = AHashMap::new();
+    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    for (key, item) in items {
+        let place = *places.entry(key).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(item);
+    }
+    groups.sort_by_key(|(_, items)| Reverse(items.len()));
+    groups
 }

@@ -1,0 +1,165 @@
+//! What the API server does to a new pod, and the claims that controllers then make for it.
+
+mod claims;
+mod defaults;
+mod fields;
+mod limit_range;
+
+use std::collections::BTreeMap;
+
+use ahash::AHashMap;
+use limit_range::LimitRanges;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stowage_model::decode::{List, Map, Size, Text};
+use stowage_model::{Decoder, Name, Pod, Spec, Template};
+
+use crate::error::Place;
+use crate::input::Cause;
+use crate::records::{Record, Records, Uids};
+use crate::{Error, edit, kinds};
+
+/// Makes pods from their JSON.
+pub struct Admission {
+    pub decoder: Decoder,
+    pub uids: Uids,
+    /// The claims and other objects made so far.
+    pub made: Vec<Record>,
+    /// Each field that Kubernetes does not have, and where it first stood.
+    pub unknown_fields: BTreeMap<String, Place>,
+    limit_ranges: LimitRanges,
+    /// The default is under the empty name.
+    priorities: AHashMap<Name, Priority>,
+    runtimes: AHashMap<Name, Value>,
+    device_templates: AHashMap<(Name, Name), Value>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Priority {
+    value: i32,
+    global_default: Option<bool>,
+    preemption_policy: Option<Name>,
+}
+
+impl Admission {
+    pub fn new(decoder: Decoder, uids: Uids, records: &Records) -> Result<Self, Error> {
+        let built_in = [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+        let mut priorities: AHashMap<Name, _> =
+            built_in.map(|(name, value)| (name.into(), Priority { value, ..Priority::default() })).into();
+        for record in records.all(&kinds::PRIORITY_CLASSES) {
+            let class: Priority = record.read()?;
+            if class.global_default == Some(true) && priorities.get("").is_none_or(|other| class.value < other.value) {
+                priorities.insert("".into(), class.clone());
+            }
+            priorities.insert(record.meta.name.clone(), class);
+        }
+        let runtimes = records.all(&kinds::RUNTIME_CLASSES).iter().map(|record| {
+            record.read::<RuntimeShape>()?;
+            Ok((record.meta.name.clone(), record.read()?))
+        });
+        let device_templates = records.all(&kinds::DEVICE_CLAIM_TEMPLATES).iter().map(|record| {
+            Ok(((record.meta.namespace.clone(), record.meta.name.clone()), edit::take(&mut record.read()?, "/spec")))
+        });
+        Ok(Self {
+            decoder,
+            uids,
+            made: Vec::new(),
+            unknown_fields: BTreeMap::new(),
+            limit_ranges: LimitRanges::new(records)?,
+            priorities,
+            runtimes: runtimes.collect::<Result<_, Error>>()?,
+            device_templates: device_templates.collect::<Result<_, Error>>()?,
+        })
+    }
+
+    /// Checks a pod or a template as it was written, before edits could hide a fault. `path` leads to it.
+    pub fn review(&mut self, json: &str, object: &Value, path: &str, place: &Place) -> Result<(), Cause> {
+        self.decoder.pod(json).map_err(|cause| format!("{path}{cause}"))?;
+        if edit::items(&object["spec"]["containers"]).is_empty() {
+            return Err(format!("{path}spec.containers: a pod needs at least one container").into());
+        }
+        fields::unknown(&object["spec"], &mut |field| {
+            if self.unknown_fields.len() < fields::MOST_REPORTED {
+                self.unknown_fields.entry(format!("{path}spec.{field}")).or_insert_with(|| place.clone());
+            }
+        });
+        Ok(())
+    }
+
+    /// The pod that the API server would store. One that it would refuse gets a fault, and so stays pending.
+    pub fn pod(&mut self, mut object: Value, namespace: &str, name: &str, place: &Place) -> Result<Pod, Cause> {
+        let uid = self.uids.next();
+        for (field, value) in [("namespace", namespace), ("name", name), ("uid", &uid)] {
+            *edit::at(&mut object, &["metadata", field]) = value.into();
+        }
+        defaults::apply(&mut object);
+        let spec = edit::at(&mut object, &["spec"]);
+        let refusals = [self.limit_ranges.apply(namespace, spec), self.prioritize(spec), self.apply_runtime(spec)];
+        self.make_claims(&mut object, place);
+        let pod = self.decoder.pod(&edit::json(&object))?;
+        Ok(match refusals.into_iter().find_map(Result::err) {
+            Some(refusal) => with_spec(pod, |spec| {
+                spec.fault = Some(format!("the API server would refuse it: {refusal}").into());
+            }),
+            None => pod,
+        })
+    }
+
+    /// Whether another pod from the same JSON would differ only in its name and UID.
+    pub fn can_replicate(pod: &Pod) -> bool {
+        let Template { claims, device_claims, .. } = &*pod.template;
+        !claims.iter().any(|claim| claim.ephemeral) && !device_claims.iter().any(|claim| claim.generated)
+    }
+
+    pub fn replica(&mut self, first: &Pod, name: Name) -> Pod {
+        Pod { uid: self.uids.next(), name, ..first.clone() }
+    }
+
+    fn prioritize(&self, spec: &mut Value) -> Result<(), String> {
+        if !spec["priority"].is_null() {
+            return Ok(());
+        }
+        let name = edit::text(&spec["priorityClassName"]).unwrap_or_default();
+        let Some(class) = self.priorities.get(name) else {
+            return if name.is_empty() { Ok(()) } else { Err(format!("no PriorityClass {name:?} is in the input")) };
+        };
+        edit::fill(spec, &["priority"], class.value);
+        edit::fill(spec, &["preemptionPolicy"], json!(class.preemption_policy));
+        Ok(())
+    }
+
+    fn apply_runtime(&self, spec: &mut Value) -> Result<(), String> {
+        let Some(name) = edit::text(&spec["runtimeClassName"]) else { return Ok(()) };
+        let class = self.runtimes.get(name).ok_or_else(|| format!("no RuntimeClass {name:?} is in the input"))?;
+        if class["overhead"]["podFixed"].is_object() {
+            *edit::at(spec, &["overhead"]) = class["overhead"]["podFixed"].clone();
+        }
+        for (key, value) in edit::entries(&class["scheduling"]["nodeSelector"]) {
+            edit::fill(spec, &["nodeSelector", key], value.clone());
+            if spec["nodeSelector"][key] != *value {
+                return Err(format!("its nodeSelector and its RuntimeClass's differ in {key:?}"));
+            }
+        }
+        edit::items(&class["scheduling"]["tolerations"]).iter().for_each(|it| edit::push(spec, &["tolerations"], it.clone()));
+        Ok(())
+    }
+}
+
+/// Read only so that a fault in a RuntimeClass is found there, and not in the pods that it is copied to.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct RuntimeShape<'a> {
+    overhead: Option<Box<Self>>,
+    scheduling: Option<Box<Self>>,
+    pod_fixed: Map<'a, Size>,
+    node_selector: Map<'a, Text<'a>>,
+    tolerations: List<stowage_model::Toleration>,
+}
+
+/// `pod` with a change to its spec.
+pub fn with_spec(pod: Pod, change: impl FnOnce(&mut Spec)) -> Pod {
+    let mut spec = pod.spec().clone();
+    change(&mut spec);
+    Pod { template: Template { spec: spec.into(), ..Template::clone(&pod.template) }.into(), ..pod }
+}

@@ -1,0 +1,135 @@
+//! Which pods belong to which workload. Owners are matched by name, which outlives a manifest laid over a dump.
+
+use ahash::{AHashMap, AHashSet};
+use stowage_model::{Name, Owner, Pod};
+
+use super::TEMPLATE_HASH;
+use super::workload::Workload;
+use crate::input::Entry;
+use crate::kinds;
+use crate::records::{Record, Records};
+
+/// A namespace, a kind and a name.
+type Key<T> = (T, T, T);
+
+fn key(Record { api, meta, .. }: &Record) -> Key<Name> {
+    (meta.namespace.clone(), api.kind.into(), meta.name.clone())
+}
+
+/// The Deployment of each ReplicaSet, and the CronJob of each Job.
+#[derive(Default)]
+pub struct Parents {
+    /// The parent's kind and name, or the workload's own if it has none.
+    by_child: AHashMap<Key<Name>, (Name, Name)>,
+    children: AHashMap<Key<Name>, Vec<Name>>,
+}
+
+impl Parents {
+    pub(super) fn new(workloads: &[Workload<'_>]) -> Self {
+        let mut deployments = AHashMap::<_, Vec<_>>::new();
+        for workload in workloads.iter().filter(|workload| workload.record.api.kind == "Deployment") {
+            deployments.entry(&workload.record.meta.namespace).or_default().push(workload);
+        }
+        let mut parents = Self::default();
+        for child in workloads.iter().filter(|workload| matches!(workload.record.api.kind, "ReplicaSet" | "Job")) {
+            let (namespace, kind, name) = key(child.record);
+            let adopter = || {
+                let selects = |it: &&&Workload<'_>| it.selector.as_ref().is_some_and(|it| !it.is_empty() && it.matches(&child.labels));
+                let deployment = deployments.get(&namespace).filter(|_| kind == "ReplicaSet")?.iter().find(selects)?;
+                Some(("Deployment".into(), deployment.record.meta.name.clone()))
+            };
+            let parent = child.parent.clone().or_else(adopter).unwrap_or_else(|| (kind.clone(), name.clone()));
+            parents.children.entry((namespace.clone(), parent.0.clone(), parent.1.clone())).or_default().push(name.clone());
+            parents.by_child.insert((namespace, kind, name), parent);
+        }
+        parents
+    }
+
+    pub(super) fn insert(&mut self, namespace: &Name, child: &Owner, parent: &Record) {
+        let (_, kind, name) = key(parent);
+        self.by_child.insert((namespace.clone(), child.kind.clone(), child.name.clone()), (kind, name));
+    }
+
+    pub(super) fn children(&self, parent: &Record) -> &[Name] {
+        self.children.get(&key(parent)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The kind and name of the workload that people know `pod` by; none if it has no controller.
+    pub fn of<'a>(&'a self, pod: &'a Pod) -> Option<(&'a str, &'a str)> {
+        let Owner { kind, name, .. } = pod.template.owner.as_ref()?;
+        if let Some((kind, name)) = self.by_child.get(&(pod.namespace().clone(), kind.clone(), name.clone())) {
+            return Some((kind, name));
+        }
+        // A Deployment's ReplicaSet need not be in the input: its name tells.
+        let hash = pod.template.labels.get(TEMPLATE_HASH).filter(|_| kind == "ReplicaSet");
+        let deployment = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
+        Some(deployment.map_or((kind, name), |name| ("Deployment", name)))
+    }
+}
+
+/// The places of the pods of each workload.
+pub struct Families<'a> {
+    pods: &'a [Entry],
+    by_workload: AHashMap<Key<Name>, Vec<usize>>,
+    managed: AHashSet<Key<Name>>,
+    /// The pods without a controller, by namespace, label and value.
+    orphans: AHashMap<Key<&'a str>, Vec<usize>>,
+    adopted: AHashSet<usize>,
+}
+
+impl<'a> Families<'a> {
+    pub fn new(pods: &'a [Entry], records: &Records, parents: &Parents) -> Self {
+        let is_present = |namespace: &str, kind: &str, name: &str| {
+            kind == "Deployment" && records.get(&kinds::DEPLOYMENTS, namespace, name).is_some()
+        };
+        let [mut by_owner, mut orphans] = <[AHashMap<Key<&str>, Vec<usize>>; 2]>::default();
+        for (at, Entry { pod, .. }) in pods.iter().enumerate() {
+            match &pod.template.owner {
+                Some(owner) => by_owner.entry((pod.namespace(), &owner.kind, &owner.name)).or_default().push(at),
+                None => pod.template.labels.iter().for_each(|(key, value)| orphans.entry((pod.namespace(), key, value)).or_default().push(at)),
+            }
+        }
+        let mut by_workload = AHashMap::<_, Vec<usize>>::new();
+        for ((namespace, kind, name), members) in by_owner {
+            let parent = parents.of(&pods[members[0]].pod).filter(|(kind, name)| is_present(namespace, kind, name));
+            let (kind, name) = parent.unwrap_or((kind, name));
+            by_workload.entry((namespace.into(), kind.into(), name.into())).or_default().extend(members);
+        }
+        let managed = parents.by_child.iter().filter(|((namespace, ..), (kind, name))| is_present(namespace, kind, name));
+        let managed = managed.map(|(child, _)| child.clone()).collect();
+        Self { pods, by_workload, managed, orphans, adopted: AHashSet::new() }
+    }
+
+    /// Whether it is a ReplicaSet whose Deployment is in the input, and answers for its pods.
+    pub fn is_managed(&self, record: &Record) -> bool {
+        self.managed.contains(&key(record))
+    }
+
+    /// The pods that `workload` controls or would adopt, in input order.
+    pub fn take(&mut self, workload: &Workload<'_>) -> Vec<usize> {
+        let mut members = self.by_workload.remove(&key(workload.record)).unwrap_or_default();
+        members.extend(self.adopt(workload).unwrap_or_default());
+        members.sort_unstable();
+        members
+    }
+
+    fn adopt(&mut self, workload: &Workload<'_>) -> Option<Vec<usize>> {
+        let (selector, Record { api, meta, .. }) = (workload.selector.as_ref()?, workload.record);
+        let (key, values) = selector.anchors().next()?;
+        let is_own = |pod: &Pod| match api.kind {
+            "Deployment" => pod.template.labels.get(TEMPLATE_HASH).is_some(),
+            "StatefulSet" => pod.name.rsplit_once('-').is_some_and(|(set, _)| set == meta.name),
+            _ => true,
+        };
+        let mut adopted = Vec::new();
+        for value in values {
+            for &at in self.orphans.get(&(meta.namespace.as_str(), key.as_str(), value.as_str())).into_iter().flatten() {
+                let pod = &self.pods[at].pod;
+                if is_own(pod) && selector.matches(&pod.template.labels) && self.adopted.insert(at) {
+                    adopted.push(at);
+                }
+            }
+        }
+        Some(adopted)
+    }
+}

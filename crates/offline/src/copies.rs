@@ -1,0 +1,148 @@
+//! Copies of a node, each with what a new node of its kind would bring along.
+
+use std::sync::Arc;
+
+use ahash::AHashSet;
+use serde_json::Value;
+use stowage_model::{AnyObject, Kind, Meta, Name, Node, Pod};
+
+use crate::admission::Admission;
+use crate::claims::Binder;
+use crate::controllers::{Daemon, pinned};
+use crate::input::Entry;
+use crate::records::{Record, Records};
+use crate::world::{decode, is_daemon, unbound};
+use crate::{Error, edit, kinds};
+
+/// The node to copy.
+pub struct Original {
+    node: Node,
+    /// Its DaemonSet and mirror pods.
+    residents: Vec<Entry>,
+}
+
+impl Original {
+    /// The objects that describe its storage drivers and its devices.
+    pub fn attached(&self, records: &Records) -> Result<Vec<Record>, Error> {
+        let mut attached: Vec<Record> = records.get(&kinds::CSI_NODES, "", &self.node.name).into_iter().cloned().collect();
+        for slice in records.all(&kinds::SLICES) {
+            if slice.read::<Value>()?["spec"]["nodeName"] == *self.node.name {
+                attached.push(slice.clone());
+            }
+        }
+        Ok(attached)
+    }
+}
+
+/// One new node.
+pub struct Copy {
+    pub node: Node,
+    pub objects: Vec<Arc<dyn AnyObject>>,
+    /// Its mirror pods, which are bound, and its DaemonSet pods, which are not.
+    pub pods: Vec<Arc<Pod>>,
+}
+
+pub struct Copier {
+    original: Original,
+    attached: Vec<Record>,
+    daemons: Vec<Daemon>,
+    taken: AHashSet<Name>,
+    admission: Admission,
+    binder: Binder,
+    kinds: Vec<Kind>,
+    made: Vec<Copy>,
+}
+
+impl Copier {
+    pub fn original(name: &str, nodes: &[Node], pods: &[Entry]) -> Result<Original, Error> {
+        let Some(node) = nodes.iter().find(|node| node.name == name) else {
+            return Err(Error::Question(format!("--add-nodes {name}: the input has no node of that name")));
+        };
+        let resides = |it: &&Entry| {
+            (it.mirror || is_daemon(&it.pod)) && it.pod.node.as_deref() == Some(name) && !it.pod.is_finished() && !it.pod.terminating
+        };
+        Ok(Original { node: node.clone(), residents: pods.iter().filter(resides).cloned().collect() })
+    }
+
+    pub fn new(
+        mut original: Original,
+        attached: Vec<Record>,
+        daemons: Vec<Daemon>,
+        nodes: &[Node],
+        admission: Admission,
+        binder: Binder,
+        kinds: Vec<Kind>,
+    ) -> Self {
+        // A DaemonSet that is not in the input is known by its pod on the original.
+        original.residents.retain(|Entry { pod, mirror, .. }| {
+            let is_own = |daemon: &Daemon| {
+                let Meta { namespace, name, .. } = daemon.meta();
+                *namespace == *pod.namespace() && pod.template.owner.as_ref().is_some_and(|owner| owner.name == *name)
+            };
+            *mirror || !daemons.iter().any(is_own)
+        });
+        let taken = nodes.iter().map(|node| node.name.clone()).collect();
+        Self { original, attached, daemons, taken, admission, binder, kinds, made: Vec::new() }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.original.node.name
+    }
+
+    /// The first `count` copies.
+    pub fn copies(&mut self, count: usize) -> Result<&[Copy], Error> {
+        while self.made.len() < count {
+            let copy = self.copy()?;
+            self.made.push(copy);
+        }
+        Ok(&self.made[..count])
+    }
+
+    fn copy(&mut self) -> Result<Copy, Error> {
+        let old = &self.original.node;
+        let mut names = (self.made.len() + 1..).map(|number| Name::from(format!("{}-copy-{number}", old.name)));
+        let name = names.find(|name| self.taken.insert(name.clone())).unwrap_or_default();
+        let hostname = old.labels.get("kubernetes.io/hostname");
+        let renamed = |value: &Name| if *value == old.name || Some(value) == hostname { name.clone() } else { value.clone() };
+        // The original's condition, its cordon and the images that it has pulled are its own.
+        let passing = ["node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"];
+        let taints = old.taints.iter().filter(|taint| !passing.iter().any(|key| taint.key.starts_with(key)));
+        let node = Node {
+            name: name.clone(),
+            labels: old.labels.iter().map(|(key, value)| (key.clone(), renamed(value))).collect::<stowage_model::Labels>().into(),
+            taints: taints.cloned().collect::<Vec<_>>().into(),
+            unschedulable: false,
+            images: Default::default(),
+            ..old.clone()
+        };
+
+        let mut pods = Vec::new();
+        for Entry { pod, mirror, .. } in &self.original.residents {
+            let pod = self.admission.replica(&unbound(pod, false), format!("{}-{name}", pod.name).into());
+            pods.push(Arc::new(if *mirror { Pod { node: Some(name.clone()), ..pod } } else { pinned(pod, &name) }));
+        }
+        for daemon in self.daemons.iter_mut().filter(|daemon| daemon.runs_on(&node)) {
+            pods.push(Arc::new(daemon.cast(&name, &mut self.admission)?));
+        }
+
+        let mut records = std::mem::take(&mut self.admission.made);
+        records.iter_mut().filter(|it| kinds::same(it.api, &kinds::CLAIMS)).try_for_each(|it| self.binder.classify(it))?;
+        for attached in &self.attached {
+            let is_slice = kinds::same(attached.api, &kinds::SLICES);
+            let own_name = if is_slice { format!("{}-{name}", attached.meta.name).into() } else { name.clone() };
+            let meta = Meta { name: own_name, uid: self.admission.uids.next(), ..Meta::default() };
+            let mut record = Record { meta, stored: false, ..attached.clone() };
+            if is_slice {
+                record.edit(|slice| {
+                    let pool = format!("{}-{name}", slice["spec"]["pool"]["name"].as_str().unwrap_or_default());
+                    *edit::at(slice, &["spec", "pool", "name"]) = pool.into();
+                    *edit::at(slice, &["spec", "nodeName"]) = name.as_str().into();
+                })?;
+            }
+            records.push(record);
+        }
+        let mut objects = Vec::new();
+        records.into_iter().try_for_each(|record| decode(record, &self.kinds, &self.admission.decoder, &mut objects))?;
+        Ok(Copy { node, objects, pods })
+    }
+}

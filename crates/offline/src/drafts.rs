@@ -1,0 +1,115 @@
+//! Pods without a UID. They wait for admission until all the input is in, and replicas share their text meanwhile.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use stowage_model::decode::{Text, from_json};
+use stowage_model::{Meta, Name, Pod};
+
+use crate::admission::Admission;
+use crate::error::Place;
+use crate::input::{Cause, Entry, name_or_generated};
+use crate::{Error, edit};
+
+#[derive(Default)]
+pub struct Drafts {
+    /// Each distinct pod, with the values of its name and node cut out, and its number.
+    bodies: AHashMap<Body, usize>,
+    pods: Vec<Draft>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Body {
+    json: Box<str>,
+    namespace: Name,
+    bound: bool,
+}
+
+struct Draft {
+    body: usize,
+    name: Name,
+    node: Option<Name>,
+    place: Place,
+    order: usize,
+    mirror: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"), expecting = "a map")]
+struct Names<'a> {
+    name: Option<&'a RawValue>,
+    node_name: Option<&'a RawValue>,
+    generate_name: Text<'a>,
+    namespace: Text<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+struct Outline<'a> {
+    metadata: Option<Names<'a>>,
+    spec: Option<Names<'a>>,
+}
+
+impl Drafts {
+    pub fn add(&mut self, json: &str, namespace: &str, place: &Place, order: usize, mirror: bool) -> Result<(), Cause> {
+        let Outline { metadata, spec } = from_json(json)?;
+        let (metadata, node) = (metadata.unwrap_or_default(), spec.and_then(|spec| spec.node_name));
+        let text = |raw: Option<&RawValue>, field| {
+            from_json::<Text>(raw.map_or("null", RawValue::get)).map(|text| text.name()).map_err(|e| format!("{field}: {e}"))
+        };
+        let name = name_or_generated(&text(metadata.name, "metadata.name")?, &metadata.generate_name, order)?;
+        let body = without(json, [metadata.name, node]);
+        let node = Some(text(node, "spec.nodeName")?).filter(|node| !node.is_empty());
+        let namespace = metadata.namespace.given().unwrap_or(namespace).into();
+        let next = self.bodies.len();
+        let body = *self.bodies.entry(Body { json: body.into(), namespace, bound: node.is_some() }).or_insert(next);
+        self.pods.push(Draft { body, name, node, place: place.clone(), order, mirror });
+        Ok(())
+    }
+
+    /// Admits each pod, and adds it to `pods`.
+    pub fn admit(self, admission: &mut Admission, pods: &mut Vec<Entry>) -> Result<(), Error> {
+        let mut bodies: Vec<_> = self.bodies.into_iter().collect();
+        bodies.sort_unstable_by_key(|(_, number)| *number);
+        let mut bodies: Vec<Result<Arc<Pod>, Body>> = bodies.into_iter().map(|(body, _)| Err(body)).collect();
+        for Draft { body, name, node, place, order, mirror } in self.pods {
+            let pod = match &bodies[body] {
+                Ok(first) => Arc::new(Pod { node, ..admission.replica(first, name) }),
+                Err(Body { json, namespace, .. }) => {
+                    let meta = Meta { namespace: namespace.clone(), name, ..Meta::default() };
+                    let admit = || -> Result<Pod, Cause> {
+                        let mut object = from_json(json)?;
+                        if let Some(node) = node {
+                            *edit::at(&mut object, &["spec", "nodeName"]) = node.as_str().into();
+                        }
+                        admission.review(json, &object, "", &place)?;
+                        admission.pod(object, &meta.namespace, &meta.name, &place)
+                    };
+                    let pod = Arc::new(admit().map_err(|cause| place.blame("Pod", &meta, cause))?);
+                    if Admission::can_replicate(&pod) {
+                        bodies[body] = Ok(Arc::clone(&pod));
+                    }
+                    pod
+                }
+            };
+            pods.push(Entry { pod, order, mirror });
+        }
+        Ok(())
+    }
+}
+
+/// `json` with null in place of `values`, which are parts of it.
+fn without(json: &str, values: [Option<&RawValue>; 2]) -> String {
+    let span = |value: &RawValue| -> Range<usize> {
+        let start = value.get().as_ptr().addr() - json.as_ptr().addr();
+        start..start + value.get().len()
+    };
+    let mut spans = values.map(|value| value.map(span));
+    spans.sort_by_key(|span| span.as_ref().map(|span| span.start));
+    let mut body = json.to_owned();
+    spans.into_iter().flatten().rev().for_each(|span| body.replace_range(span, "null"));
+    body
+}

@@ -1,0 +1,278 @@
+//! Gathers what is read. Stored pods and nodes, which are nearly all of a dump, are decoded at once.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use memchr::memmem;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+use stowage_engine::Settings;
+use stowage_model::decode::{Text, from_json};
+use stowage_model::{Api, Decoder, Kind, Meta, Name, Node, Pod};
+
+use crate::drafts::Drafts;
+use crate::error::Place;
+use crate::read::{self, Found, Sink};
+use crate::records::{Record, Records, Uids};
+use crate::text::some_of;
+use crate::{Error, Progress, kinds};
+
+/// A pod, and its place in the whole input.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub pod: Arc<Pod>,
+    pub order: usize,
+    /// It stands for a static pod, which its kubelet runs from a file.
+    pub mirror: bool,
+}
+
+/// The objects of any number of files and a cluster. A later one replaces an earlier one of its name.
+pub struct Input<'a> {
+    pub(crate) progress: &'a Progress,
+    pub(crate) decoder: Decoder,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) pods: Vec<Entry>,
+    pub(crate) drafts: Drafts,
+    pub(crate) records: Records,
+    pub(crate) uids: Uids,
+    pub(crate) unavailable: Vec<(Api, String)>,
+    pub(crate) warnings: Vec<String>,
+    namespace: Name,
+    apis: Vec<&'static Api>,
+    node_places: AHashMap<Name, usize>,
+    skipped: BTreeMap<String, usize>,
+    strays: Vec<Arc<str>>,
+    mirror_mark: memmem::Finder<'static>,
+    uid_mark: memmem::Finder<'static>,
+    count: usize,
+}
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"), expecting = "a map")]
+pub(crate) struct Identity<'a> {
+    pub name: Text<'a>,
+    pub generate_name: Text<'a>,
+    pub namespace: Text<'a>,
+    pub uid: Text<'a>,
+}
+
+impl<'a> Identity<'a> {
+    fn of(json: &'a str) -> Result<Self, stowage_model::DecodeError> {
+        #[derive(Deserialize)]
+        #[serde(bound(deserialize = "'de: 'a"))]
+        struct Object<'a> {
+            metadata: Option<Identity<'a>>,
+        }
+        Ok(from_json::<Object>(json)?.metadata.unwrap_or_default())
+    }
+}
+
+impl<'a> Input<'a> {
+    /// Empty, for the plugins of `settings`.
+    pub fn new(settings: &Settings, progress: &'a Progress) -> Self {
+        let kinds = settings.kinds();
+        let mut apis = vec![&Api::PODS, &Api::NODES];
+        for api in kinds.iter().map(|kind| kind.api).chain(kinds::WORKLOADS).chain(kinds::SUPPORTING) {
+            if !apis.iter().any(|known| kinds::same(known, api)) {
+                apis.push(api);
+            }
+        }
+        let annotations = settings.profiles.iter().any(|profile| profile.reads_annotations());
+        Self {
+            progress,
+            decoder: Decoder { annotations, ..Decoder::default() },
+            kinds,
+            nodes: Vec::new(),
+            pods: Vec::new(),
+            drafts: Drafts::default(),
+            records: Records::default(),
+            uids: Uids::default(),
+            unavailable: Vec::new(),
+            warnings: Vec::new(),
+            namespace: "default".into(),
+            apis,
+            node_places: AHashMap::new(),
+            skipped: BTreeMap::new(),
+            strays: Vec::new(),
+            mirror_mark: memmem::Finder::new(MIRROR),
+            uid_mark: memmem::Finder::new(r#""uid""#),
+            count: 0,
+        }
+    }
+
+    /// Puts the objects that come from now on in `namespace`, if they name none.
+    pub fn use_namespace(&mut self, namespace: &str) {
+        self.namespace = namespace.into();
+    }
+
+    /// The namespace of objects that name none.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The kinds to list in a cluster: those that decisions read and, for `new_pods`, those that make and shape pods.
+    pub fn apis(&self, new_pods: bool) -> Vec<&'static Api> {
+        let decides = |api: &Api| {
+            [&Api::PODS, &Api::NODES].contains(&api) || self.kinds.iter().any(|kind| kinds::same(kind.api, api))
+        };
+        self.apis.iter().filter(|api| new_pods || decides(api)).copied().collect()
+    }
+
+    /// Reads a file, a folder, or standard input for `-`.
+    pub fn read_path(&mut self, path: &Path) -> Result<(), Error> {
+        read::path(path, self)
+    }
+
+    /// Reads YAML or JSON documents, which errors call `name`.
+    pub fn read_stream(&mut self, name: &str, bytes: impl Read) -> Result<(), Error> {
+        read::stream(name, bytes, false, self)
+    }
+
+    /// Adds an object that a cluster listed.
+    pub fn add_listed(&mut self, api: &Api, json: &str) -> Result<(), Error> {
+        let Some(api) = self.apis.iter().copied().find(|known| kinds::same(known, api)) else { return Ok(()) };
+        let added = self.add(api, json, &Place { source: "the cluster".into(), line: 0 });
+        // The asker cannot mend another's pod, and it still takes room.
+        if let Err(error) = &added
+            && *api == Api::PODS
+            && let Err(cause) = self.decoder.pod(json)
+            && let Some(pod) = self.decoder.salvage_pod(json, &cause)
+        {
+            self.warnings.push(format!("{error}; if it has a node, that counts as full"));
+            self.pods.push(Entry { pod: Arc::new(pod), order: self.count, mirror: false });
+            return Ok(());
+        }
+        added
+    }
+
+    /// Notes that a cluster would not list a kind.
+    pub fn add_unavailable(&mut self, api: Api, cause: String) {
+        self.warnings.push(format!("the answer may be wrong: {cause}"));
+        self.unavailable.push((api, cause));
+    }
+
+    /// What was left out.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        let kinds = self.skipped.iter().map(|(kind, count)| format!("{count} {kind}"));
+        let mut notes = Vec::new();
+        if !self.skipped.is_empty() {
+            notes.push(format!("skipped, as no decision reads them: {}", some_of(kinds, 20)));
+        }
+        if !self.strays.is_empty() {
+            notes.push(format!("skipped, as not Kubernetes objects: {}", some_of(self.strays.iter(), 5)));
+        }
+        notes
+    }
+
+    fn add(&mut self, api: &'static Api, json: &str, place: &Place) -> Result<(), Error> {
+        self.count += 1;
+        self.progress.tick(self.count, format_args!("Reading {}: {} objects", place.source, self.count));
+        let blame = |cause: &dyn std::fmt::Display| {
+            let Identity { name, namespace, .. } = Identity::of(json).unwrap_or_default();
+            let meta = Meta { name: name.name(), namespace: namespace.name(), ..Meta::default() };
+            place.blame(api.kind, if name.is_empty() { "without a name".into() } else { meta.to_string() }, cause)
+        };
+        let added = match api.kind {
+            "Pod" if api.group.is_empty() => self.add_pod(json, place),
+            "Node" if api.group.is_empty() => self.add_node(json),
+            _ => self.add_record(api, json, place),
+        };
+        added.map_err(|cause| blame(&cause))
+    }
+
+    fn add_pod(&mut self, json: &str, place: &Place) -> Result<(), Cause> {
+        let mirror = self.mirror_mark.find(json.as_bytes()).is_some()
+            && !from_json::<Value>(json)?["metadata"]["annotations"][MIRROR].is_null();
+        if self.uid_mark.find(json.as_bytes()).is_some() {
+            let pod = self.decoder.pod(json)?;
+            if !pod.uid.is_empty() && !pod.name.is_empty() {
+                self.pods.push(Entry { pod: Arc::new(pod), order: self.count, mirror });
+                return Ok(());
+            }
+        }
+        self.drafts.add(json, &self.namespace, place, self.count, mirror)
+    }
+
+    fn add_node(&mut self, json: &str) -> Result<(), Cause> {
+        let node = self.decoder.node(json)?;
+        if node.name.is_empty() {
+            return Err(NAMELESS.into());
+        }
+        match *self.node_places.entry(node.name.clone()).or_insert(self.nodes.len()) {
+            at if at < self.nodes.len() => self.nodes[at] = node,
+            _ => self.nodes.push(node),
+        }
+        Ok(())
+    }
+
+    fn add_record(&mut self, api: &'static Api, json: &str, place: &Place) -> Result<(), Cause> {
+        let identity = Identity::of(json)?;
+        let name = name_or_generated(&identity.name, &identity.generate_name, self.count)?;
+        let namespace = if api.namespaced { identity.namespace.given().unwrap_or(&self.namespace) } else { "" };
+        let stored = !identity.uid.is_empty();
+        let earlier = self.records.get(api, namespace, &name).filter(|_| !stored);
+        // What these are bound to cannot be changed by applying them again.
+        let is_binding = [&kinds::CLAIMS, &kinds::VOLUMES, &kinds::DEVICE_CLAIMS].iter().any(|it| kinds::same(it, api));
+        if is_binding && earlier.is_some_and(|earlier| earlier.stored) {
+            return Ok(());
+        }
+        let uid = match earlier {
+            Some(earlier) => earlier.meta.uid.clone(),
+            None if stored => identity.uid.name(),
+            None => self.uids.next(),
+        };
+        let meta = Meta { namespace: namespace.into(), name, uid, version: 0 };
+        let earlier = earlier.map(|earlier| earlier.earlier.clone().unwrap_or_else(|| Box::new(earlier.clone())));
+        let (json, place) = (json.into(), place.clone());
+        self.records.put(Record { api, meta, stored, json, place, order: self.count, earlier });
+        Ok(())
+    }
+}
+
+/// What is wrong with an object, without its place.
+pub(crate) type Cause = Box<dyn std::error::Error>;
+
+const NAMELESS: &str = "metadata.name: every object needs a name";
+
+pub(crate) fn name_or_generated(name: &str, prefix: &str, order: usize) -> Result<Name, Cause> {
+    match (name, prefix) {
+        ("", "") => Err(NAMELESS.into()),
+        ("", prefix) => Ok(format!("{prefix}{order:05}").into()),
+        (name, _) => Ok(name.into()),
+    }
+}
+
+impl Sink for Input<'_> {
+    fn object(&mut self, Found { api_version, kind, json, place }: Found<'_>) -> Result<(), Error> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let exact = self.apis.iter().find(|api| api.kind == kind && api.group == group);
+        if let Some(api) = exact.filter(|api| api.versions.contains(&version)) {
+            return self.add(api, json, place);
+        }
+        // Only Kubernetes' own groups lack a dot. To skip a workload of a retired or misspelt type would be to say it fits.
+        let meant = || self.apis.iter().find(|api| !group.contains('.') && api.kind.eq_ignore_ascii_case(kind));
+        if let Some(api) = exact.or_else(meant) {
+            let current = [api.group, api.versions[0]].join("/");
+            let current = current.trim_start_matches('/');
+            let cause = format!("{api_version:.80} {kind} cannot be read: write it as {current} {}", api.kind);
+            return Err(Error::at(place, cause));
+        }
+        from_json::<IgnoredAny>(json).map_err(|cause| Error::at(place, cause))?;
+        let group = if group.contains('.') { format!(".{group:.80}") } else { String::new() };
+        *self.skipped.entry(format!("{kind:.80}{group}")).or_default() += 1;
+        Ok(())
+    }
+
+    fn stray(&mut self, place: &Place) {
+        if self.strays.last() != Some(&place.source) {
+            self.strays.push(Arc::clone(&place.source));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Walks the outer levels of a JSON document. It finds where each value ends, and leaves the rest to serde_json.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Source, Unpacker};
+use crate::error::Place;
+use crate::{Error, limits};
+
+/// Reads the rest of the object or array that `bracket` opened.
+pub fn document(bracket: u8, opened: &Place, source: &mut Source<'_>, to: &mut Unpacker<'_>) -> Result<(), Error> {
+    let mut walker = Walker { source, value: Vec::new() };
+    if bracket == b'[' {
+        walker.items(to)?;
+        return to.end(opened);
+    }
+    loop {
+        let (place, key) = walker.value()?;
+        let key: String = parse(key, &place)?;
+        walker.expect(b":")?;
+        if key == "items" && walker.peek()? == Some(b'[') {
+            walker.expect(b"[")?;
+            walker.items(to)?;
+        } else {
+            let (place, value) = walker.value()?;
+            parse::<IgnoredAny>(value, &place)?;
+            to.field(&key, value, opened)?;
+        }
+        if walker.expect(b",}")? == b'}' {
+            return to.end(opened);
+        }
+    }
+}
+
+/// Reads `json`, which begins at `place`, and gives an error its line in the file.
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a str, place: &Place) -> Result<T, Error> {
+    serde_json::from_str(json).map_err(|error| {
+        let text = error.to_string();
+        let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+        let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let near = &line[line.floor_char_boundary(error.column().saturating_sub(30))..];
+        let near = near[..near.floor_char_boundary(60)].trim();
+        let place = place.on_line(place.line + error.line().saturating_sub(1) as u64);
+        Error::at(place, format_args!("not valid JSON: {cause}, near `{near}`"))
+    })
+}
+
+struct Walker<'a, 'b> {
+    source: &'a mut Source<'b>,
+    value: Vec<u8>,
+}
+
+impl Walker<'_, '_> {
+    fn items(&mut self, to: &mut Unpacker<'_>) -> Result<(), Error> {
+        to.begin_items();
+        if self.peek()? == Some(b']') {
+            return self.expect(b"]").map(drop);
+        }
+        loop {
+            let (place, item) = self.value()?;
+            // A syntax error surfaces in whoever reads the item, who does not know the lines.
+            to.item(item, &place).map_err(|error| parse::<IgnoredAny>(item, &place).err().unwrap_or(error))?;
+            if self.expect(b",]")? == b']' {
+                return Ok(());
+            }
+        }
+    }
+
+    fn peek(&mut self) -> Result<Option<u8>, Error> {
+        self.value.clear();
+        self.source.blanks(&mut self.value)
+    }
+
+    fn expect(&mut self, wanted: &[u8]) -> Result<u8, Error> {
+        let next = self.peek()?;
+        if let Some(byte) = next.filter(|byte| wanted.contains(byte)) {
+            self.source.take(1, &mut self.value);
+            return Ok(byte);
+        }
+        let wanted: Vec<_> = wanted.iter().map(|byte| format!("`{}`", char::from(*byte))).collect();
+        let found = next.map_or("the end of the file".into(), |byte| format!("{:?}", char::from(byte)));
+        Err(Error::at(&self.source.place, format_args!("not valid JSON: expected {}, found {found}", wanted.join(" or "))))
+    }
+
+    /// The text of the next value, unchecked.
+    fn value(&mut self) -> Result<(Place, &str), Error> {
+        self.peek()?;
+        self.value.clear();
+        let (place, mut scanner) = (self.source.place.clone(), Scanner::default());
+        loop {
+            let buffer = self.source.buffer()?;
+            let (end, all) = (scanner.end(buffer), buffer.len());
+            self.source.take(end.unwrap_or(all), &mut self.value);
+            if scanner.depth > limits::DEPTH {
+                return Err(Error::at(&self.source.place, limits::too_deep()));
+            }
+            if self.value.len() > limits::OBJECT_BYTES {
+                return Err(Error::at(place, limits::too_large()));
+            }
+            if end.is_some() || all == 0 {
+                break;
+            }
+        }
+        match str::from_utf8(&self.value) {
+            Ok(text) => Ok((place, text)),
+            Err(error) => {
+                let lines = memchr::memchr_iter(b'\n', &self.value[..error.valid_up_to()]).count();
+                Err(Error::at(place.on_line(place.line + lines as u64), "the text is not UTF-8"))
+            }
+        }
+    }
+}
+
+/// Follows strings and brackets through one value, a buffer at a time.
+#[derive(Default)]
+struct Scanner {
+    depth: usize,
+    in_string: bool,
+    /// The last buffer ended in a backslash.
+    escaped: bool,
+}
+
+impl Scanner {
+    /// How many of `bytes` belong to the value, if it ends among them or nests too deeply.
+    fn end(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut at = usize::from(std::mem::take(&mut self.escaped));
+        while let Some(&byte) = bytes.get(at) {
+            if self.in_string {
+                at += memchr::memchr2(b'"', b'\\', &bytes[at..])?;
+                if bytes[at] == b'\\' {
+                    at += 2;
+                    self.escaped = at > bytes.len();
+                    continue;
+                }
+                self.in_string = false;
+                if self.depth == 0 {
+                    return Some(at + 1);
+                }
+            } else {
+                match byte {
+                    b'"' => self.in_string = true,
+                    b'{' | b'[' => {
+                        self.depth += 1;
+                        if self.depth > limits::DEPTH {
+                            return Some(at);
+                        }
+                    }
+                    b'}' | b']' | b',' if self.depth == 0 => return Some(at),
+                    b'}' | b']' if self.depth == 1 => return Some(at + 1),
+                    b'}' | b']' => self.depth -= 1,
+                    // Indentation is most of what kubectl prints.
+                    b' ' if bytes[at..].starts_with(&[b' '; 4]) => at += 3,
+                    _ => {}
+                }
+            }
+            at += 1;
+        }
+        None
+    }
+}

@@ -1,0 +1,115 @@
+//! Objects other than pods and nodes, kept as JSON until the controllers have had their turn.
+
+use ahash::AHashMap;
+use serde::Deserialize;
+use serde_json::Value;
+use stowage_model::decode::from_json;
+use stowage_model::{Api, Meta, Name, Uid};
+
+use crate::error::Place;
+use crate::{Error, edit, kinds};
+
+/// Makes UIDs, the same for the same input.
+#[derive(Default)]
+pub struct Uids(u64);
+
+impl Uids {
+    pub fn next(&mut self) -> Uid {
+        self.0 += 1;
+        smol_str::format_smolstr!("simulated-{}", self.0)
+    }
+}
+
+/// One object.
+#[derive(Clone)]
+pub struct Record {
+    pub api: &'static Api,
+    /// With a namespace and a UID, whether or not the JSON has them.
+    pub meta: Meta,
+    /// It came with a UID, and so has been through the API server.
+    pub stored: bool,
+    pub json: Box<str>,
+    pub place: Place,
+    /// Its place in the whole input.
+    pub order: usize,
+    /// The object that it was laid over.
+    pub earlier: Option<Box<Record>>,
+}
+
+impl Record {
+    /// One that a controller makes, for the object at `place`.
+    pub fn made(api: &'static Api, meta: Meta, object: &Value, place: &Place) -> Self {
+        Self { api, meta, stored: false, json: edit::json(object).into(), place: place.clone(), order: 0, earlier: None }
+    }
+
+    pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
+        from_json(&self.json).map_err(|cause| self.blame(cause))
+    }
+
+    pub fn blame(&self, cause: impl std::fmt::Display) -> Error {
+        self.place.blame(self.api.kind, &self.meta, cause)
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut Value)) -> Result<(), Error> {
+        let mut object = self.read()?;
+        change(&mut object);
+        self.json = edit::json(&object).into();
+        Ok(())
+    }
+}
+
+/// The records of one kind, in the order in which their names first came.
+pub struct Table {
+    pub api: &'static Api,
+    pub records: Vec<Record>,
+    by_name: AHashMap<(Name, Name), usize>,
+}
+
+/// A table for each kind.
+#[derive(Default)]
+pub struct Records(Vec<Table>);
+
+impl Records {
+    pub fn all(&self, api: &Api) -> &[Record] {
+        self.table(api).map_or(&[], |table| &table.records)
+    }
+
+    pub fn all_mut(&mut self, api: &'static Api) -> &mut [Record] {
+        &mut self.table_mut(api).records
+    }
+
+    pub fn get(&self, api: &Api, namespace: &str, name: &str) -> Option<&Record> {
+        let table = self.table(api)?;
+        table.by_name.get(&(namespace.into(), name.into())).map(|at| &table.records[*at])
+    }
+
+    pub fn get_mut(&mut self, api: &'static Api, namespace: &str, name: &str) -> Option<&mut Record> {
+        let table = self.table_mut(api);
+        table.by_name.get(&(namespace.into(), name.into())).map(|at| &mut table.records[*at])
+    }
+
+    /// Adds `record`, in place of any of its name.
+    pub fn put(&mut self, record: Record) {
+        let Table { records, by_name, .. } = self.table_mut(record.api);
+        match *by_name.entry((record.meta.namespace.clone(), record.meta.name.clone())).or_insert(records.len()) {
+            at if at < records.len() => records[at] = record,
+            _ => records.push(record),
+        }
+    }
+
+    pub fn into_tables(self) -> impl Iterator<Item = Table> {
+        self.0.into_iter()
+    }
+
+    fn table(&self, api: &Api) -> Option<&Table> {
+        self.0.iter().find(|table| kinds::same(table.api, api))
+    }
+
+    fn table_mut(&mut self, api: &'static Api) -> &mut Table {
+        let at = self.0.iter().position(|table| kinds::same(table.api, api)).unwrap_or_else(|| {
+            self.0.push(Table { api, records: Vec::new(), by_name: AHashMap::new() });
+            self.0.len() - 1
+        });
+        &mut self.0[at]
+    }
+}

@@ -1,0 +1,96 @@
+//! A judgement, for a terminal.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use stowage_engine::{ClassExplanation, Explanation};
+
+use super::json::{scores, total};
+use super::summary::{what_is_wrong, without_afterthought};
+use super::{line, table};
+use crate::Judgement;
+use crate::text::{count, grouped, some_of};
+
+const LEADERS: usize = 5;
+const ROWS: usize = 20;
+
+impl Judgement {
+    /// Writes the answer for a terminal.
+    pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
+        self.write_verdict(out)?;
+        self.write_scores(out)?;
+        let nodes = &self.explanation.nodes;
+        let refused = self.misses.iter().map(|at| &nodes[*at]);
+        let reasons = refused.clone().flat_map(|node| node.rejections.iter().map(|it| ((&it.plugin, &it.reason), &node.name)));
+        let reasons = grouped(reasons).into_iter().map(|((plugin, reason), names)| {
+            vec![names.len().to_string(), reason.clone(), plugin.to_string(), some_of(names.iter(), 3)]
+        });
+        table(out, &[">NODES", "REASON", "PLUGIN", "SUCH AS"], reasons, ROWS)?;
+        if self.explanation.node.is_none() {
+            let nearest = refused.take(LEADERS).map(|node| vec![node.name.to_string(), what_is_wrong(node)]);
+            table(out, &["NEAREST", "WHAT IS WRONG"], nearest, LEADERS)?;
+        }
+        write_class(out, &self.explanation.class)
+    }
+
+    fn write_verdict(&self, out: &mut impl Write) -> io::Result<()> {
+        let (pod, Explanation { profile, node, message, nodes, preemption, gang, .. }) = (&self.pod, &self.explanation);
+        if let Some(node) = &pod.node {
+            line(out, format_args!("{pod} is on {node}. This is how it would fare if it were pending."))?;
+        }
+        let (fitting, all) = (nodes.len() - self.misses.len(), count(nodes.len(), "node"));
+        let cause = without_afterthought(message.as_deref().unwrap_or_default());
+        match node {
+            Some(node) => line(out, format_args!("{pod} fits on {fitting} of {all}, and would go to {node}."))?,
+            None => line(out, format_args!("{pod} gets no node: {cause}"))?,
+        }
+        if let Some(preemption) = preemption {
+            let victims = some_of(preemption.victims.iter(), ROWS);
+            let evicting = if victims.is_empty() { String::new() } else { format!(", after evicting {victims}") };
+            line(out, format_args!("By preemption it would go to {}{evicting}.", preemption.node))?;
+        } else if let Some((_, outcome)) = message.as_ref().and_then(|message| message.split_once(" preemption: ")) {
+            line(out, format_args!("Preemption: {outcome}"))?;
+        }
+        if let Some(gang) = gang {
+            let (name, needed, placed, fitted) = (&gang.name, count(gang.min_members, "member"), gang.placed, gang.fitted.len());
+            line(out, format_args!("Its gang {name} starts with {needed}: {placed} placed, and room for {fitted} more."))?;
+        }
+        let scheduler = &pod.spec().scheduler_name;
+        if scheduler != profile {
+            line(out, format_args!("It names the scheduler {scheduler}, and was judged by the profile {profile}."))?;
+        }
+        writeln!(out)
+    }
+
+    fn write_scores(&self, out: &mut impl Write) -> io::Result<()> {
+        let Explanation { node: chosen, nodes, .. } = &self.explanation;
+        let mut leaders: Vec<_> = nodes.iter().filter(|node| node.rejections.is_empty()).collect();
+        leaders.sort_by_key(|node| (Some(&node.name) != chosen.as_ref(), Reverse(total(node))));
+        leaders.truncate(LEADERS);
+        let plugins: BTreeSet<_> = leaders.iter().flat_map(|node| &node.scores).filter(|it| it.1 != 0).map(|it| &it.0).collect();
+        let mut headings = vec!["BEST".to_owned(), ">SCORE".to_owned()];
+        headings.extend(plugins.iter().map(|plugin| format!(">{plugin}")));
+        let rows = leaders.iter().map(|node| {
+            let scores = scores(node);
+            let each = plugins.iter().map(|plugin| scores.get(plugin).unwrap_or(&0).to_string());
+            [node.name.to_string(), total(node).to_string()].into_iter().chain(each).collect()
+        });
+        table(out, &headings.iter().map(String::as_str).collect::<Vec<_>>(), rows, LEADERS)?;
+        let remarks = grouped(nodes.iter().flat_map(|node| node.remarks.iter().map(|remark| (remark, &node.name))));
+        let remarks = remarks.into_iter().map(|((plugin, remark), names)| vec![plugin.to_string(), remark.clone(), some_of(names.iter(), 3)]);
+        table(out, &["PLUGIN", "REMARK", "ON"], remarks, ROWS)
+    }
+}
+
+fn write_class(out: &mut impl Write, class: &ClassExplanation) -> io::Result<()> {
+    let owner = class.owner.as_ref().map_or("no owner".into(), |owner| format!("{} {}", owner.kind, owner.name));
+    let claims = if class.claims.is_empty() { "no claims".into() } else { format!("claims {}", some_of(class.claims.iter(), 3)) };
+    line(out, format_args!("Class: {owner}, {claims}, priority {}.", class.priority))?;
+    if class.compared == 0 {
+        return Ok(());
+    }
+    line(out, format_args!("It holds {} of the {}.", class.classmates, count(class.compared, "other pending or sibling pod")))?;
+    let columns = grouped(class.columns.iter().map(|it| (it.shared_with, format!("{} {}", it.plugin, it.stage))));
+    columns.iter().try_for_each(|(pods, columns)| line(out, format_args!("Columns shared with {pods}: {}", columns.join(", "))))
+}

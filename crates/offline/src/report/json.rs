@@ -1,0 +1,159 @@
+//! The answers as JSON, for programs.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use ahash::AHashMap;
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+use stowage_engine::{NodeExplanation, Rejection};
+use stowage_model::{Name, Pod};
+
+use super::summary::{self, WorkloadName};
+use crate::run::Decision;
+use crate::simulation::depends_on;
+use crate::{Judgement, Simulation};
+
+struct Shown<T>(T);
+
+impl<T: Display> Serialize for Shown<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Placement<'a> {
+    pod: Shown<&'a Pod>,
+    node: &'a Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    message: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    workload: Option<Shown<WorkloadName<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gang: Option<&'a Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from: Option<&'a Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    victims: Vec<Shown<&'a Pod>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    depends_on_extender: bool,
+}
+
+impl Simulation {
+    /// Writes the answer as JSON, a pod to a line.
+    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        let Self { world, run, .. } = self;
+        let mut victims = AHashMap::<_, Vec<_>>::new();
+        for eviction in &run.evictions {
+            victims.entry(&eviction.preemptor.uid).or_default().push(Shown(&*eviction.victim));
+        }
+        out.write_all(b"{\"pods\":[")?;
+        for (at, Decision { pod, node, message, .. }) in run.decisions.iter().enumerate() {
+            out.write_all(if at == 0 { b"\n" } else { b",\n" })?;
+            let placement = Placement {
+                pod: Shown(pod),
+                node,
+                message: message.as_deref(),
+                workload: pod.template.owner.as_ref().map(|_| Shown(WorkloadName::of(pod, &world.parents))),
+                gang: pod.template.group.as_ref().map(|group| &group.name),
+                from: world.displaced.get(&pod.uid),
+                victims: victims.remove(&pod.uid).unwrap_or_default(),
+                depends_on_extender: depends_on(&self.extenders, pod),
+            };
+            serde_json::to_writer(&mut *out, &placement)?;
+        }
+        let gangs = summary::gangs(self).into_iter().map(|(gang, tally)| json!({"gang": gang, "placed": tally.placed, "pending": tally.pending}));
+        let rest = [
+            ("gangs", gangs.collect()),
+            ("warnings", json!(world.remarks.warnings)),
+            ("notes", json!(world.remarks.notes)),
+            ("summary", self.summary_json()),
+        ];
+        out.write_all(b"]")?;
+        rest.iter().try_for_each(|(key, value)| write!(out, ",\n\"{key}\":{value}"))?;
+        out.write_all(b"}\n")
+    }
+
+    fn summary_json(&self) -> Value {
+        let mut summary = json!({
+            "placed": self.run.decisions.len() - self.pending(),
+            "pending": self.pending(),
+            "evicted": self.run.evictions.len(),
+            "schedulingSeconds": self.run.took.as_secs_f64(),
+        });
+        if !self.world.removed.is_empty() {
+            summary["removedNodes"] = self.world.removed.len().into();
+        }
+        if let Some(added) = &self.added {
+            summary["addedNodes"] = added.copies.into();
+        }
+        summary
+    }
+}
+
+impl Judgement {
+    /// Writes the answer as JSON.
+    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
+        let explanation = &self.explanation;
+        let class = &explanation.class;
+        let columns = class.columns.iter().map(|it| json!({"plugin": it.plugin, "stage": it.stage, "sharedWith": it.shared_with}));
+        let answer = json!({
+            "pod": self.pod.to_string(),
+            "profile": explanation.profile,
+            "boundTo": self.pod.node,
+            "node": explanation.node,
+            "message": explanation.message,
+            "nodes": explanation.nodes.iter().map(node).collect::<Value>(),
+            "preemption": explanation.preemption.as_ref().map(|preemption| json!({
+                "node": preemption.node,
+                "victims": preemption.victims.iter().map(ToString::to_string).collect::<Value>(),
+            })),
+            "gang": explanation.gang.as_ref().map(|gang| json!({
+                "name": gang.name,
+                "minMembers": gang.min_members,
+                "placed": gang.placed,
+                "fitted": gang.fitted.iter().map(|(pod, node)| json!({"pod": pod.to_string(), "node": node})).collect::<Value>(),
+            })),
+            "class": {
+                "owner": class.owner.as_ref().map(|it| json!({"kind": it.kind, "name": it.name, "uid": it.uid})),
+                "claims": class.claims,
+                "priority": class.priority,
+                "compared": class.compared,
+                "classmates": class.classmates,
+                "columns": columns.collect::<Value>(),
+            },
+            "dependsOnExtender": self.depends_on_extender,
+            "warnings": self.remarks().warnings,
+            "notes": self.remarks().notes,
+        });
+        writeln!(out, "{answer:#}")
+    }
+}
+
+fn node(node: &NodeExplanation) -> Value {
+    let listed = |rejections: &[Rejection]| -> Value {
+        rejections.iter().map(|it| json!({"plugin": it.plugin, "reason": it.reason, "detail": it.detail})).collect()
+    };
+    if !node.rejections.is_empty() {
+        let (first, further) = (listed(&node.rejections), listed(&node.further_rejections));
+        return json!({"name": node.name, "fits": false, "rejections": first, "furtherRejections": further});
+    }
+    let mut answer = json!({"name": node.name, "fits": true, "score": total(node), "scores": scores(node)});
+    if !node.remarks.is_empty() {
+        answer["remarks"] = node.remarks.iter().map(|(plugin, remark)| json!({"plugin": plugin, "remark": remark})).collect();
+    }
+    answer
+}
+
+pub(super) fn total(node: &NodeExplanation) -> i64 {
+    node.scores.iter().map(|(_, score)| score).sum()
+}
+
+pub(super) fn scores(node: &NodeExplanation) -> BTreeMap<&Name, i64> {
+    let mut scores = BTreeMap::new();
+    node.scores.iter().for_each(|(plugin, score)| *scores.entry(plugin).or_default() += score);
+    scores
+}

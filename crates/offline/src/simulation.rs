@@ -1,0 +1,107 @@
+//! Places every pending pod, on the nodes that there are or on as few more as it takes.
+
+use std::sync::Arc;
+
+use ahash::AHashMap;
+use stowage_engine::Settings;
+use stowage_model::{Name, Pod};
+
+use crate::copies::Copier;
+use crate::run::Run;
+use crate::text::{count, some_of};
+use crate::world::World;
+use crate::{Error, Input, Progress, Remarks, WhatIf, limits};
+
+/// Where the pending pods went.
+pub struct Simulation {
+    pub(crate) world: World,
+    pub(crate) run: Run,
+    pub(crate) added: Option<Added>,
+    pub(crate) extenders: Vec<stowage_engine::Extender>,
+}
+
+/// The answer to `--add-nodes`.
+pub(crate) struct Added {
+    pub original: Name,
+    pub copies: usize,
+    /// Whether everything fits with them. If not, more would not help.
+    pub suffice: bool,
+}
+
+impl Simulation {
+    /// Places the pending pods of `input`, after the changes of `what_if`.
+    pub fn new(input: Input<'_>, settings: &Settings, what_if: &WhatIf) -> Result<Self, Error> {
+        let progress = input.progress;
+        let (mut world, copier) = World::new(input, what_if)?;
+        let (mut run, added) = match copier {
+            Some(mut copier) => {
+                let (copies, run) = fewest_copies(&world, &mut copier, settings, progress)?;
+                let added = Added { original: copier.name().clone(), copies, suffice: run.homeless() == 0 };
+                (run, Some(added))
+            }
+            None => (Run::new(&world, &[], settings, progress), None),
+        };
+        let mut held = AHashMap::new();
+        let silent = run.decisions.iter_mut().filter(|decision| decision.node.is_none() && decision.message.is_none());
+        for decision in silent {
+            let message = held.entry(decision.pod.template.clone()).or_insert_with(|| {
+                progress.show(format_args!("Explaining {}", decision.pod));
+                Arc::from(run.engine.explain(&decision.pod).message.as_deref().unwrap_or("it was not tried"))
+            });
+            decision.message = Some(Arc::clone(message));
+        }
+        warn_of_extenders(run.decisions.iter().map(|decision| &decision.pod), settings, &mut world.remarks);
+        Ok(Self { world, run, added, extenders: settings.extenders.clone() })
+    }
+
+    /// How many pods got no node.
+    pub fn pending(&self) -> usize {
+        self.run.decisions.iter().filter(|decision| decision.node.is_none()).count()
+    }
+
+    /// What there is to say besides.
+    pub fn remarks(&self) -> &Remarks {
+        &self.world.remarks
+    }
+}
+
+/// Whether a cluster would ask one of `extenders` about `pod`.
+pub(crate) fn depends_on(extenders: &[stowage_engine::Extender], pod: &Pod) -> bool {
+    extenders.iter().any(|it| (it.advises || it.vets_preemption || it.binds) && it.is_interested(pod))
+}
+
+pub(crate) fn warn_of_extenders<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, settings: &Settings, remarks: &mut Remarks) {
+    let pods: Vec<_> = pods.filter(|pod| depends_on(&settings.extenders, pod)).collect();
+    remarks.warn(!pods.is_empty(), || {
+        let (number, names) = (count(pods.len(), "pod"), some_of(pods.iter(), 3));
+        format!("the answer for {number} depends on an extender, which was not asked: {names}")
+    });
+}
+
+/// The run that leaves the fewest pods without a node, with so few copies that one less leaves more.
+fn fewest_copies(world: &World, copier: &mut Copier, settings: &Settings, progress: &Progress) -> Result<(usize, Run), Error> {
+    let mut attempt = |copies| {
+        progress.show(format_args!("Trying {}", count(copies, "new node")));
+        Ok::<_, Error>(Run::new(world, copier.copies(copies)?, settings, progress))
+    };
+    let (mut enough, mut best) = (0, attempt(0)?);
+    // No pod needs more than a node to itself. Short of that, a gang may gain nothing until many are added.
+    let most = best.homeless().min(limits::ADDED_NODES);
+    let (mut too_few, mut tried) = (0, 0);
+    while best.homeless() > 0 && tried < most {
+        let copies = (2 * tried).clamp(1, most);
+        let run = attempt(copies)?;
+        if run.homeless() < best.homeless() {
+            (too_few, enough, best) = (tried, copies, run);
+        }
+        tried = copies;
+    }
+    while too_few + 1 < enough {
+        let copies = too_few.midpoint(enough);
+        match attempt(copies)? {
+            run if run.homeless() <= best.homeless() => (enough, best) = (copies, run),
+            _ => too_few = copies,
+        }
+    }
+    Ok((enough, best))
+}

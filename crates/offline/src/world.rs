@@ -1,0 +1,255 @@
+//! The cluster as the scheduler would find it, once the API server and the controllers have had the input.
+
+use std::sync::Arc;
+
+use ahash::{AHashMap, AHashSet};
+use stowage_engine::{Engine, Event, Settings, Time};
+use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Phase, Pod, Uid};
+
+use crate::admission::{Admission, with_spec};
+use crate::claims::{self, Binder};
+use crate::controllers::{self, Parents, target_node};
+use crate::copies::Copier;
+use crate::error::Place;
+use crate::input::Entry;
+use crate::records::{Record, Records, Uids};
+use crate::text::{count, some_of};
+use crate::usage::Usage;
+use crate::{Error, Input, NodeChoice, edit, kinds};
+
+/// Changes to try on the cluster.
+#[derive(Clone, Debug, Default)]
+pub struct WhatIf {
+    /// Remove the nodes that any of these picks, and place their pods again.
+    pub without_nodes: Vec<NodeChoice>,
+    /// Add as few copies of the node of this name as let everything fit.
+    pub add_nodes: Option<String>,
+}
+
+/// What there is to say besides the answer.
+#[derive(Clone, Debug, Default)]
+pub struct Remarks {
+    /// Reasons to doubt the answer.
+    pub warnings: Vec<String>,
+    /// What was left out or replaced.
+    pub notes: Vec<String>,
+}
+
+pub(crate) struct World {
+    pub nodes: Vec<Node>,
+    pub objects: Vec<Arc<dyn AnyObject>>,
+    pub unavailable: Vec<(Api, String)>,
+    pub bound: Vec<Arc<Pod>>,
+    /// In the order of the input.
+    pub pending: Vec<Arc<Pod>>,
+    /// Those that have finished, or are being deleted and have no node.
+    pub ended: Vec<Arc<Pod>>,
+    pub parents: Parents,
+    pub removed: Vec<Usage>,
+    /// The removed node of each pod that has lost its own.
+    pub displaced: AHashMap<Uid, Name>,
+    pub remarks: Remarks,
+}
+
+impl World {
+    pub fn new(input: Input<'_>, what_if: &WhatIf) -> Result<(Self, Option<Copier>), Error> {
+        let notes = input.notes();
+        let Input { progress, decoder, kinds, nodes, mut pods, drafts, mut records, uids, unavailable, warnings, .. } = input;
+        let mut remarks = Remarks { warnings, notes };
+        let mut admission = Admission::new(decoder, uids, &records)?;
+        drafts.admit(&mut admission, &mut pods)?;
+        for replaced in keep_latest(&mut pods, &mut admission.uids).iter().filter(|pod| pod.node.is_some()) {
+            claims::release(replaced, &mut records)?;
+        }
+        let original = what_if.add_nodes.as_ref().map(|name| Copier::original(name, &nodes, &pods)).transpose()?;
+
+        let (removed, nodes) = choose(nodes, &what_if.without_nodes)?;
+        let done = controllers::reconcile(&records, &nodes, &pods, &mut admission, progress)?;
+        let mut world = Self {
+            nodes,
+            objects: Vec::new(),
+            unavailable,
+            bound: Vec::new(),
+            pending: Vec::new(),
+            ended: Vec::new(),
+            parents: done.parents,
+            removed: removed.iter().map(Usage::empty).collect(),
+            displaced: AHashMap::new(),
+            remarks: Remarks::default(),
+        };
+        let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
+        let (outdated, fixed) = (done.outdated, done.fixed);
+        let (mut pending, given) = (Vec::new(), pods.len());
+        for (at, Entry { pod, order, mirror }) in pods.into_iter().chain(done.made).enumerate() {
+            let stays_with_node = mirror || is_daemon(&pod);
+            let node = if stays_with_node { target_node(&pod) } else { pod.node.as_ref() };
+            if pod.is_finished() || (pod.terminating && pod.node.is_none()) {
+                world.ended.push(pod);
+            } else if outdated.contains(&at) {
+                claims::release(&pod, &mut records)?;
+            } else if let Some((node, lost)) = node.and_then(|node| removed.get_key_value(node)) {
+                if pod.node.is_some() {
+                    world.removed[*lost].add(&pod);
+                }
+                claims::release(&pod, &mut records)?;
+                if !stays_with_node && !pod.terminating {
+                    world.displaced.insert(pod.uid.clone(), Name::clone(node));
+                    pending.push((order, Arc::new(unbound(&pod, at >= given || fixed.contains(&at)))));
+                }
+            } else if pod.node.is_some() {
+                world.bound.push(pod);
+            } else {
+                pending.push((order, pod));
+            }
+        }
+        pending.sort_by_key(|(order, _)| *order);
+        world.pending = pending.into_iter().map(|(_, pod)| pod).collect();
+
+        for made in admission.made.drain(..) {
+            let taken = records.get(made.api, &made.meta.namespace, &made.meta.name);
+            if taken.map_or(Ok(true), claims::belongs_to_a_pod)? {
+                records.put(made);
+            }
+        }
+        let mut binder = Binder::of_classes(&records)?;
+        let unserved = binder.bind_new_claims(&mut records)?;
+        world.add_namespaces(&mut records, &mut admission.uids);
+
+        remarks.note(!done.idle.is_empty(), || format!("no pods are made for {}", some_of(done.idle.iter(), 5)));
+        remarks.note(!outdated.is_empty(), || format!("{} replaced, as the template changed", count(outdated.len(), "pod")));
+        remarks.note(!world.ended.is_empty(), || format!("skipped, as finished or deleted: {}", count(world.ended.len(), "pod")));
+        remarks.warn(!unserved.is_empty(), || {
+            format!("no volume in the input serves {}, and only a WaitForFirstConsumer class provisions one here", some_of(unserved.iter(), 5))
+        });
+        for (field, place) in &admission.unknown_fields {
+            remarks.warnings.push(format!("{place}: {field} is not a field that stowage knows, and was ignored"));
+        }
+        world.warn_of_gaps(&records, &mut remarks);
+        world.remarks = remarks;
+
+        let attached = original.as_ref().map(|original| original.attached(&records)).transpose()?;
+        for record in records.into_tables().flat_map(|table| table.records) {
+            progress.tick(world.objects.len() + 1, format_args!("Decoding objects: {}", world.objects.len()));
+            decode(record, &kinds, &admission.decoder, &mut world.objects)?;
+        }
+        let copier = original.zip(attached).map(|(original, attached)| {
+            Copier::new(original, attached, done.daemons, &world.nodes, admission, binder, kinds)
+        });
+        Ok((world, copier))
+    }
+
+    /// An engine that knows the nodes, the objects and the bound pods.
+    pub fn engine(&self, settings: &Settings, now: Time) -> Engine {
+        let mut engine = Engine::new(Settings { offline: true, ..settings.clone() });
+        for kind in engine.kinds().to_vec() {
+            let event = match self.unavailable.iter().find(|(api, _)| kinds::same(api, kind.api)) {
+                Some((_, cause)) => Event::Unavailable(kind, cause.clone()),
+                None => Event::Objects(kind, self.objects.iter().filter(|object| object.kind() == kind).cloned().collect()),
+            };
+            engine.handle(event, now);
+        }
+        engine.handle(Event::Nodes(self.nodes.clone()), now);
+        engine.handle(Event::Pods(self.bound.clone()), now);
+        engine
+    }
+
+    /// Namespace selectors need every namespace, and manifests seldom have them.
+    fn add_namespaces(&self, records: &mut Records, uids: &mut Uids) {
+        let mut seen = AHashSet::new();
+        let place = Place { source: "the input".into(), line: 0 };
+        for name in self.bound.iter().chain(&self.pending).map(|pod| pod.namespace()) {
+            if seen.insert(name) && records.get(&kinds::NAMESPACES, "", name).is_none() {
+                let meta = Meta { name: name.clone(), uid: uids.next(), ..Meta::default() };
+                records.put(Record::made(&kinds::NAMESPACES, meta, &serde_json::json!({}), &place));
+            }
+        }
+    }
+
+    fn warn_of_gaps(&self, records: &Records, remarks: &mut Remarks) {
+        let has_pods = !self.pending.is_empty() || !self.bound.is_empty();
+        let has_nodes = !self.nodes.is_empty() || !self.removed.is_empty();
+        remarks.warn(has_pods && !has_nodes, || {
+            "the input has pods but no nodes: add `kubectl get nodes -o json` to it, or use --cluster".into()
+        });
+        remarks.warn(!has_pods && self.removed.is_empty(), || "the input has no pods, and no workload that makes any".into());
+        remarks.warn(!records.all(&kinds::CLAIMS).is_empty() && records.all(&kinds::VOLUMES).is_empty(), || {
+            "the input has claims but no volumes: add `kubectl get pv,storageclass -o json` to it".into()
+        });
+        let names: AHashSet<&Name> = self.nodes.iter().map(|node| &node.name).collect();
+        let astray = self.bound.iter().filter(|pod| pod.node.as_ref().is_some_and(|node| !names.contains(node))).count();
+        remarks.warn(has_nodes && astray > 0, || format!("the input lacks the node of {}", count(astray, "pod")));
+    }
+}
+
+impl Remarks {
+    fn note(&mut self, applies: bool, text: impl FnOnce() -> String) {
+        self.notes.extend(applies.then(text));
+    }
+
+    pub(crate) fn warn(&mut self, applies: bool, text: impl FnOnce() -> String) {
+        self.warnings.extend(applies.then(text));
+    }
+}
+
+pub(crate) fn is_daemon(pod: &Pod) -> bool {
+    pod.template.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet")
+}
+
+/// Leaves the last pod of each name, in input order and each with a UID of its own, and returns the others.
+fn keep_latest(pods: &mut Vec<Entry>, uids: &mut Uids) -> Vec<Arc<Pod>> {
+    pods.sort_by_key(|entry| entry.order);
+    let mut names = AHashSet::with_capacity(pods.len());
+    let mut is_latest: Vec<bool> = pods.iter().rev().map(|it| names.insert((it.pod.namespace(), &it.pod.name))).collect();
+    drop(names);
+    let replaced: Vec<_> = pods.extract_if(.., |_| is_latest.pop() == Some(false)).map(|entry| entry.pod).collect();
+    // A pod that was copied from a dump and renamed still has the other's UID.
+    let mut seen = AHashSet::with_capacity(pods.len());
+    let repeats: Vec<usize> = (0..pods.len()).filter(|at| !seen.insert(&pods[*at].pod.uid)).collect();
+    let replaced = replaced.into_iter().filter(|pod| !seen.contains(&pod.uid)).collect();
+    repeats.into_iter().for_each(|at| Arc::make_mut(&mut pods[at].pod).uid = uids.next());
+    replaced
+}
+
+/// The nodes that `choices` pick, and the rest.
+fn choose(nodes: Vec<Node>, choices: &[NodeChoice]) -> Result<(Vec<Node>, Vec<Node>), Error> {
+    if let Some(idle) = choices.iter().find(|choice| !nodes.iter().any(|node| choice.picks(node))) {
+        return Err(Error::Question(format!("--without-nodes {}: no node has these labels or this name", idle.text)));
+    }
+    Ok(nodes.into_iter().partition(|node| choices.iter().any(|choice| choice.picks(node))))
+}
+
+/// `pod` as its controller would make it again.
+pub(crate) fn unbound(pod: &Pod, template_names_node: bool) -> Pod {
+    let Pod { uid, name, template, node, .. } = pod.clone();
+    let fresh = Pod { uid, name, template, phase: Phase::Pending, ..Pod::default() };
+    match node.filter(|_| template_names_node) {
+        Some(node) => with_spec(fresh, |spec| spec.fault = Some(format!("its template names the node {node}").into())),
+        None => fresh,
+    }
+}
+
+/// Adds `record` to `objects`, once for each of `kinds` that reads it.
+pub(crate) fn decode(
+    mut record: Record,
+    kinds: &[Kind],
+    decoder: &Decoder,
+    objects: &mut Vec<Arc<dyn AnyObject>>,
+) -> Result<(), Error> {
+    let api = record.api;
+    let mut readers = kinds.iter().filter(|kind| kinds::same(kind.api, api)).peekable();
+    if !record.stored && readers.peek().is_some() {
+        let (Meta { namespace, name, uid, .. }, is_namespace) = (record.meta.clone(), kinds::same(record.api, &kinds::NAMESPACES));
+        record.edit(|object| {
+            for (field, value) in [("namespace", &namespace), ("name", &name), ("uid", &uid)] {
+                *edit::at(object, &["metadata", field]) = value.as_str().into();
+            }
+            if is_namespace {
+                *edit::at(object, &["metadata", "labels", "kubernetes.io/metadata.name"]) = name.as_str().into();
+            }
+        })?;
+    }
+    for kind in readers {
+        objects.push(kind.decode(&record.json, &decoder.interner).map_err(|cause| record.blame(cause))?);
+    }
+    Ok(())
+}
