@@ -9,46 +9,45 @@ use crate::discovery::Discovery;
 use crate::error::Error;
 use crate::watch::{LONGEST_LIST_PATIENCE, list};
 
-/// The JSON of each object in a cluster. The items of built-in kinds carry no `kind` or `apiVersion`.
+/// What is known of a cluster besides its objects.
 #[derive(Debug)]
 pub struct Snapshot {
     /// The namespace of the kubeconfig's context.
     pub namespace: String,
-    /// The pods.
-    pub pods: Vec<String>,
-    /// The nodes.
-    pub nodes: Vec<String>,
-    /// For each API asked for, its objects or why they cannot be listed. An optional one that is absent has none.
-    pub others: Vec<Result<Vec<String>, String>>,
+    /// The kinds that the server would not list, each with the cause. Pods and nodes are never among them.
+    pub unavailable: Vec<(&'static Api, String)>,
 }
 
-/// Lists pods, nodes and `apis`. With no `kubeconfig` it looks where kubectl does. It blocks, and never writes.
-pub fn snapshot(kubeconfig: Option<&Path>, context: Option<&str>, apis: &[&'static Api]) -> Result<Snapshot, Error> {
+/// Lists `apis`, and gives `each` the JSON of one object at a time, which for a built-in kind lacks `kind` and
+/// `apiVersion`. With no `kubeconfig` it looks where kubectl does. It blocks, and never writes.
+pub fn snapshot(
+    kubeconfig: Option<&Path>,
+    context: Option<&str>,
+    apis: &[&'static Api],
+    mut each: impl FnMut(&'static Api, &str),
+) -> Result<Snapshot, Error> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let config = user_config(kubeconfig, context).await?;
         let client = Client::new(&config)?;
         let discovery = Discovery::new(client.clone());
-        let failed = |api: &Api, failure| Error::List(api.plural, format!("{}: {failure}", config.cluster_url));
-        let objects = async |api| {
-            let mut objects = Vec::new();
+        let mut read = async |api| {
             if let Some(resource) = discovery.resolve(api).await? {
                 let keep = |json: &str| {
-                    objects.push(json.to_owned());
+                    each(api, json);
                     Ok(())
                 };
                 list(&client, resource, LONGEST_LIST_PATIENCE, keep).await?;
             }
-            Ok::<_, Failure>(objects)
+            Ok::<_, Failure>(())
         };
-        let pods = objects(&Api::PODS).await.map_err(|failure| failed(&Api::PODS, failure))?;
-        let nodes = objects(&Api::NODES).await.map_err(|failure| failed(&Api::NODES, failure))?;
-        let mut others = Vec::new();
-        for api in apis {
-            others.push(match objects(api).await {
-                Err(failure) if failure.code().is_none() => return Err(failed(api, failure)),
-                listed => listed.map_err(|failure| format!("cannot list {}: {failure}", api.plural)),
-            });
+        let mut unavailable = Vec::new();
+        for &api in apis {
+            let Err(failure) = read(api).await else { continue };
+            if failure.code().is_none() || [Api::PODS, Api::NODES].contains(api) {
+                return Err(Error::List(api.plural, format!("{}: {failure}", config.cluster_url)));
+            }
+            unavailable.push((api, format!("cannot list {}: {failure}", api.plural)));
         }
-        Ok(Snapshot { namespace: config.default_namespace.clone(), pods, nodes, others })
+        Ok(Snapshot { namespace: config.default_namespace.clone(), unavailable })
     })
 }

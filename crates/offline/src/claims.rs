@@ -88,7 +88,8 @@ impl Binder {
         for record in records.all(&kinds::STORAGE_CLASSES) {
             let (class, name) = (record.read::<Wire>()?, &record.meta.name);
             let annotations = class.metadata.annotations().map_err(|cause| record.blame(cause))?;
-            let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+            let marks =
+                ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
             if marks.iter().any(|mark| annotations.get(mark).is_some_and(|value| &**value == "true")) {
                 let created = class.metadata.created().map_err(|cause| record.blame(cause))?;
                 defaults.push((created.map_or(i64::MAX, |time| time.0), std::cmp::Reverse(name.clone())));
@@ -113,7 +114,8 @@ impl Binder {
 
     /// Binds each new claim that does not wait for a pod, and returns those for which there is no volume.
     pub fn bind_new_claims(&mut self, records: &mut Records) -> Result<Vec<Meta>, Error> {
-        let new: Vec<usize> = records.all(&kinds::CLAIMS).iter().enumerate().filter(|(_, it)| !it.stored).map(|(at, _)| at).collect();
+        let new: Vec<usize> =
+            records.all(&kinds::CLAIMS).iter().enumerate().filter(|(_, it)| !it.stored).map(|(at, _)| at).collect();
         if !new.is_empty() {
             records.all(&kinds::VOLUMES).iter().try_for_each(|volume| self.add_volume(volume))?;
         }
@@ -161,8 +163,12 @@ impl Binder {
             && volume.status.as_ref().is_none_or(|status| matches!(&*status.phase, "" | "Pending" | "Available"))
         {
             let labels = volume.metadata.labels.iter().map(|(key, value)| (key, &**value)).collect();
-            let free = FreeVolume { labels, access_modes: volume.spec.access_modes.to_vec(), is_block: volume.is_block() };
-            self.free.insert((volume.class(record)?.unwrap_or_default(), volume.spec.capacity.quantity("storage"), name), free);
+            let free =
+                FreeVolume { labels, access_modes: volume.spec.access_modes.to_vec(), is_block: volume.is_block() };
+            self.free.insert(
+                (volume.class(record)?.unwrap_or_default(), volume.spec.capacity.quantity("storage"), name),
+                free,
+            );
         }
         Ok(())
     }
@@ -170,7 +176,8 @@ impl Binder {
     fn choose(&mut self, record: &Record) -> Result<Choice, Error> {
         let claim = record.read::<Wire>()?;
         let key = (record.meta.namespace.clone(), record.meta.name.clone());
-        if let Some(volume) = claim.spec.volume_name.given().map(Name::new).or_else(|| self.kept_for.get(&key).cloned()) {
+        if let Some(volume) = claim.spec.volume_name.given().map(Name::new).or_else(|| self.kept_for.get(&key).cloned())
+        {
             let is_ours = *self.holders.entry(volume.clone()).or_insert_with(|| key.clone()) == key;
             return Ok(if is_ours { Choice::Volume(volume) } else { Choice::Nothing });
         }
@@ -179,7 +186,8 @@ impl Binder {
             return Ok(Choice::Later);
         }
         let size = claim.spec.resources.as_ref().map(|it| it.requests.quantity("storage")).unwrap_or_default();
-        let large_enough = self.free.range((class.clone(), size, Name::default())..).take_while(|(key, _)| key.0 == class);
+        let large_enough =
+            self.free.range((class.clone(), size, Name::default())..).take_while(|(key, _)| key.0 == class);
         let smallest = large_enough.into_iter().find(|((.., name), volume)| {
             !self.holders.contains_key(name)
                 && volume.is_block == claim.is_block()

@@ -24,7 +24,8 @@ pub struct Original {
 impl Original {
     /// The objects that describe its storage drivers and its devices.
     pub fn attached(&self, records: &Records) -> Result<Vec<Record>, Error> {
-        let mut attached: Vec<Record> = records.get(&kinds::CSI_NODES, "", &self.node.name).into_iter().cloned().collect();
+        let mut attached: Vec<Record> =
+            records.get(&kinds::CSI_NODES, "", &self.node.name).into_iter().cloned().collect();
         for slice in records.all(&kinds::SLICES) {
             if slice.read::<Value>()?["spec"]["nodeName"] == *self.node.name {
                 attached.push(slice.clone());
@@ -59,7 +60,10 @@ impl Copier {
             return Err(Error::Question(format!("--add-nodes {name}: the input has no node of that name")));
         };
         let resides = |it: &&Entry| {
-            (it.mirror || is_daemon(&it.pod)) && it.pod.node.as_deref() == Some(name) && !it.pod.is_finished() && !it.pod.terminating
+            (it.mirror || is_daemon(&it.pod))
+                && it.pod.node.as_deref() == Some(name)
+                && !it.pod.is_finished()
+                && !it.pod.terminating
         };
         Ok(Original { node: node.clone(), residents: pods.iter().filter(resides).cloned().collect() })
     }
@@ -103,13 +107,19 @@ impl Copier {
         let mut names = (self.made.len() + 1..).map(|number| Name::from(format!("{}-copy-{number}", old.name)));
         let name = names.find(|name| self.taken.insert(name.clone())).unwrap_or_default();
         let hostname = old.labels.get("kubernetes.io/hostname");
-        let renamed = |value: &Name| if *value == old.name || Some(value) == hostname { name.clone() } else { value.clone() };
+        let renamed =
+            |value: &Name| if *value == old.name || Some(value) == hostname { name.clone() } else { value.clone() };
         // The original's condition, its cordon and the images that it has pulled are its own.
         let passing = ["node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"];
         let taints = old.taints.iter().filter(|taint| !passing.iter().any(|key| taint.key.starts_with(key)));
         let node = Node {
             name: name.clone(),
-            labels: old.labels.iter().map(|(key, value)| (key.clone(), renamed(value))).collect::<stowage_model::Labels>().into(),
+            labels: old
+                .labels
+                .iter()
+                .map(|(key, value)| (key.clone(), renamed(value)))
+                .collect::<stowage_model::Labels>()
+                .into(),
             taints: taints.cloned().collect::<Vec<_>>().into(),
             unschedulable: false,
             images: Default::default(),
@@ -126,7 +136,10 @@ impl Copier {
         }
 
         let mut records = std::mem::take(&mut self.admission.made);
-        records.iter_mut().filter(|it| kinds::same(it.api, &kinds::CLAIMS)).try_for_each(|it| self.binder.classify(it))?;
+        records
+            .iter_mut()
+            .filter(|it| kinds::same(it.api, &kinds::CLAIMS))
+            .try_for_each(|it| self.binder.classify(it))?;
         for attached in &self.attached {
             let is_slice = kinds::same(attached.api, &kinds::SLICES);
             let own_name = if is_slice { format!("{}-{name}", attached.meta.name).into() } else { name.clone() };
@@ -142,7 +155,9 @@ impl Copier {
             records.push(record);
         }
         let mut objects = Vec::new();
-        records.into_iter().try_for_each(|record| decode(record, &self.kinds, &self.admission.decoder, &mut objects))?;
+        records
+            .into_iter()
+            .try_for_each(|record| decode(record, &self.kinds, &self.admission.decoder, &mut objects))?;
         Ok(Copy { node, objects, pods })
     }
 }

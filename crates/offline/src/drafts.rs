@@ -58,7 +58,9 @@ impl Drafts {
         let Outline { metadata, spec } = from_json(json)?;
         let (metadata, node) = (metadata.unwrap_or_default(), spec.and_then(|spec| spec.node_name));
         let text = |raw: Option<&RawValue>, field| {
-            from_json::<Text>(raw.map_or("null", RawValue::get)).map(|text| text.name()).map_err(|e| format!("{field}: {e}"))
+            from_json::<Text>(raw.map_or("null", RawValue::get))
+                .map(|text| text.name())
+                .map_err(|e| format!("{field}: {e}"))
         };
         let name = name_or_generated(&text(metadata.name, "metadata.name")?, &metadata.generate_name, order)?;
         let body = without(json, [metadata.name, node]);

@@ -34,7 +34,8 @@ impl Judgement {
         let explanation = engine.explain(&pod);
         let mut remarks = world.remarks;
         warn_of_extenders([&pod].into_iter(), settings, &mut remarks);
-        let (misses, depends_on_extender) = (misses(&pod, &explanation, &engine), depends_on(&settings.extenders, &pod));
+        let (misses, depends_on_extender) =
+            (misses(&pod, &explanation, &engine), depends_on(&settings.extenders, &pod));
         Ok(Self { pod, explanation, misses, depends_on_extender, remarks })
     }
 
@@ -60,7 +61,8 @@ fn find(world: &World, namespace: &str, name: &str) -> Result<Arc<Pod>, Error> {
 
 /// Orders the refused nodes: first those with the fewest plugins against them, then those that lack the least room.
 pub(crate) fn misses(pod: &Pod, explanation: &Explanation, engine: &Engine) -> Vec<usize> {
-    let refused = explanation.nodes.iter().zip(engine.nodes()).enumerate().filter(|(_, (node, _))| !node.rejections.is_empty());
+    let refused =
+        explanation.nodes.iter().zip(engine.nodes()).enumerate().filter(|(_, (node, _))| !node.rejections.is_empty());
     let mut misses: Vec<(usize, Amount, usize)> = refused
         .map(|(at, (node, state))| {
             let lacking = pod.spec().requests.iter().map(|(resource, need)| {

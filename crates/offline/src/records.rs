@@ -39,7 +39,15 @@ pub struct Record {
 impl Record {
     /// One that a controller makes, for the object at `place`.
     pub fn made(api: &'static Api, meta: Meta, object: &Value, place: &Place) -> Self {
-        Self { api, meta, stored: false, json: edit::json(object).into(), place: place.clone(), order: 0, earlier: None }
+        Self {
+            api,
+            meta,
+            stored: false,
+            json: edit::json(object).into(),
+            place: place.clone(),
+            order: 0,
+            earlier: None,
+        }
     }
 
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {

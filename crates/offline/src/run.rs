@@ -72,8 +72,16 @@ impl Run {
         let decisions: Vec<_> = residents.iter().chain(&world.pending).map(undecided).collect();
         let places = residents.iter().chain(&world.pending).enumerate().map(|(at, pod)| (&pod.uid, at)).collect();
         let unread = Vec::with_capacity(decisions.len());
-        let mut run =
-            Self { engine, decisions, residents: residents.len(), evictions: Vec::new(), before, took: Duration::ZERO, now, unread };
+        let mut run = Self {
+            engine,
+            decisions,
+            residents: residents.len(),
+            evictions: Vec::new(),
+            before,
+            took: Duration::ZERO,
+            now,
+            unread,
+        };
 
         let started = Instant::now();
         for pods in [&residents, &world.pending] {
@@ -118,7 +126,9 @@ impl Run {
         for command in self.unread.drain(..) {
             let (pod, node, message, nominated_node) = match command {
                 Command::Bind { pod, node, .. } => (pod, Some(node), None, None),
-                Command::Report(report) => (report.pod, None, report.condition.map(|it| it.message), report.nominated_node),
+                Command::Report(report) => {
+                    (report.pod, None, report.condition.map(|it| it.message), report.nominated_node)
+                }
                 Command::Evict { victim, node, preemptor, .. } => {
                     let message = format!("preempted by {preemptor} on node {node}").into();
                     self.evictions.push(Eviction { victim: Arc::clone(&victim), node, preemptor });

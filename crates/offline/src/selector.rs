@@ -27,8 +27,9 @@ impl FromStr for NodeChoice {
             character == ',' && !in_set
         });
         let read = |part: &str| {
-            requirement(part.trim())
-                .ok_or_else(|| format!("{part:?} is not one of KEY=VALUE, KEY!=VALUE, KEY in (A,B), KEY notin (A,B), KEY and !KEY"))
+            requirement(part.trim()).ok_or_else(|| {
+                format!("{part:?} is not one of KEY=VALUE, KEY!=VALUE, KEY in (A,B), KEY notin (A,B), KEY and !KEY")
+            })
         };
         Ok(Self { text: text.into(), selector: parts.map(read).collect::<Result<_, _>>()? })
     }
@@ -47,7 +48,8 @@ fn requirement(text: &str) -> Option<Requirement> {
     let text = negated.unwrap_or(text);
     let (key, rest) = text.split_at(text.find(|character| !is_word(character)).unwrap_or(text.len()));
     let after = |operator| rest.trim_start().strip_prefix(operator);
-    let set = |list: &str| list.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').map(word).collect::<Option<_>>();
+    let set =
+        |list: &str| list.trim().strip_prefix('(')?.strip_suffix(')')?.split(',').map(word).collect::<Option<_>>();
     let operator = if negated.is_some() {
         rest.is_empty().then_some(Operator::DoesNotExist)?
     } else if rest.is_empty() {
@@ -75,7 +77,14 @@ mod tests {
         let labels: Labels = [("example.com/zone", "a"), ("spot", "")].into_iter().collect();
         let node = Node { name: "alder".into(), labels: labels.into(), ..Node::default() };
         let picks = |text: &str| text.parse::<NodeChoice>().unwrap().picks(&node);
-        let picking = ["example.com/zone=a", "example.com/zone == a,spot", "example.com/zone in (b, a),!gpu", "x!=y", "spot=", "alder"];
+        let picking = [
+            "example.com/zone=a",
+            "example.com/zone == a,spot",
+            "example.com/zone in (b, a),!gpu",
+            "x!=y",
+            "spot=",
+            "alder",
+        ];
         assert_eq!(picking.map(picks), [true; 6]);
         assert_eq!(["example.com/zone notin (a,b)", "!spot", "spot,gpu", "birch"].map(picks), [false; 4]);
     }

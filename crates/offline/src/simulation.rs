@@ -70,7 +70,11 @@ pub(crate) fn depends_on(extenders: &[stowage_engine::Extender], pod: &Pod) -> b
     extenders.iter().any(|it| (it.advises || it.vets_preemption || it.binds) && it.is_interested(pod))
 }
 
-pub(crate) fn warn_of_extenders<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, settings: &Settings, remarks: &mut Remarks) {
+pub(crate) fn warn_of_extenders<'a>(
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+    settings: &Settings,
+    remarks: &mut Remarks,
+) {
     let pods: Vec<_> = pods.filter(|pod| depends_on(&settings.extenders, pod)).collect();
     remarks.warn(!pods.is_empty(), || {
         let (number, names) = (count(pods.len(), "pod"), some_of(pods.iter(), 3));
@@ -79,7 +83,12 @@ pub(crate) fn warn_of_extenders<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>, se
 }
 
 /// The run that leaves the fewest pods without a node, with so few copies that one less leaves more.
-fn fewest_copies(world: &World, copier: &mut Copier, settings: &Settings, progress: &Progress) -> Result<(usize, Run), Error> {
+fn fewest_copies(
+    world: &World,
+    copier: &mut Copier,
+    settings: &Settings,
+    progress: &Progress,
+) -> Result<(usize, Run), Error> {
     let mut attempt = |copies| {
         progress.show(format_args!("Trying {}", count(copies, "new node")));
         Ok::<_, Error>(Run::new(world, copier.copies(copies)?, settings, progress))

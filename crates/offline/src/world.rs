@@ -54,7 +54,9 @@ pub(crate) struct World {
 impl World {
     pub fn new(input: Input<'_>, what_if: &WhatIf) -> Result<(Self, Option<Copier>), Error> {
         let notes = input.notes();
-        let Input { progress, decoder, kinds, nodes, mut pods, drafts, mut records, uids, unavailable, warnings, .. } = input;
+        let Input {
+            progress, decoder, kinds, nodes, mut pods, drafts, mut records, uids, unavailable, warnings, ..
+        } = input;
         let mut remarks = Remarks { warnings, notes };
         let mut admission = Admission::new(decoder, uids, &records)?;
         drafts.admit(&mut admission, &mut pods)?;
@@ -116,10 +118,17 @@ impl World {
         world.add_namespaces(&mut records, &mut admission.uids);
 
         remarks.note(!done.idle.is_empty(), || format!("no pods are made for {}", some_of(done.idle.iter(), 5)));
-        remarks.note(!outdated.is_empty(), || format!("{} replaced, as the template changed", count(outdated.len(), "pod")));
-        remarks.note(!world.ended.is_empty(), || format!("skipped, as finished or deleted: {}", count(world.ended.len(), "pod")));
+        remarks.note(!outdated.is_empty(), || {
+            format!("{} replaced, as the template changed", count(outdated.len(), "pod"))
+        });
+        remarks.note(!world.ended.is_empty(), || {
+            format!("skipped, as finished or deleted: {}", count(world.ended.len(), "pod"))
+        });
         remarks.warn(!unserved.is_empty(), || {
-            format!("no volume in the input serves {}, and only a WaitForFirstConsumer class provisions one here", some_of(unserved.iter(), 5))
+            format!(
+                "no volume in the input serves {}, and only a WaitForFirstConsumer class provisions one here",
+                some_of(unserved.iter(), 5)
+            )
         });
         for (field, place) in &admission.unknown_fields {
             remarks.warnings.push(format!("{place}: {field} is not a field that stowage knows, and was ignored"));
@@ -144,7 +153,9 @@ impl World {
         for kind in engine.kinds().to_vec() {
             let event = match self.unavailable.iter().find(|(api, _)| kinds::same(api, kind.api)) {
                 Some((_, cause)) => Event::Unavailable(kind, cause.clone()),
-                None => Event::Objects(kind, self.objects.iter().filter(|object| object.kind() == kind).cloned().collect()),
+                None => {
+                    Event::Objects(kind, self.objects.iter().filter(|object| object.kind() == kind).cloned().collect())
+                }
             };
             engine.handle(event, now);
         }
@@ -171,12 +182,15 @@ impl World {
         remarks.warn(has_pods && !has_nodes, || {
             "the input has pods but no nodes: add `kubectl get nodes -o json` to it, or use --cluster".into()
         });
-        remarks.warn(!has_pods && self.removed.is_empty(), || "the input has no pods, and no workload that makes any".into());
+        remarks.warn(!has_pods && self.removed.is_empty(), || {
+            "the input has no pods, and no workload that makes any".into()
+        });
         remarks.warn(!records.all(&kinds::CLAIMS).is_empty() && records.all(&kinds::VOLUMES).is_empty(), || {
             "the input has claims but no volumes: add `kubectl get pv,storageclass -o json` to it".into()
         });
         let names: AHashSet<&Name> = self.nodes.iter().map(|node| &node.name).collect();
-        let astray = self.bound.iter().filter(|pod| pod.node.as_ref().is_some_and(|node| !names.contains(node))).count();
+        let astray =
+            self.bound.iter().filter(|pod| pod.node.as_ref().is_some_and(|node| !names.contains(node))).count();
         remarks.warn(has_nodes && astray > 0, || format!("the input lacks the node of {}", count(astray, "pod")));
     }
 }
@@ -199,7 +213,8 @@ pub(crate) fn is_daemon(pod: &Pod) -> bool {
 fn keep_latest(pods: &mut Vec<Entry>, uids: &mut Uids) -> Vec<Arc<Pod>> {
     pods.sort_by_key(|entry| entry.order);
     let mut names = AHashSet::with_capacity(pods.len());
-    let mut is_latest: Vec<bool> = pods.iter().rev().map(|it| names.insert((it.pod.namespace(), &it.pod.name))).collect();
+    let mut is_latest: Vec<bool> =
+        pods.iter().rev().map(|it| names.insert((it.pod.namespace(), &it.pod.name))).collect();
     drop(names);
     let replaced: Vec<_> = pods.extract_if(.., |_| is_latest.pop() == Some(false)).map(|entry| entry.pod).collect();
     // A pod that was copied from a dump and renamed still has the other's UID.
@@ -238,7 +253,8 @@ pub(crate) fn decode(
     let api = record.api;
     let mut readers = kinds.iter().filter(|kind| kinds::same(kind.api, api)).peekable();
     if !record.stored && readers.peek().is_some() {
-        let (Meta { namespace, name, uid, .. }, is_namespace) = (record.meta.clone(), kinds::same(record.api, &kinds::NAMESPACES));
+        let (Meta { namespace, name, uid, .. }, is_namespace) =
+            (record.meta.clone(), kinds::same(record.api, &kinds::NAMESPACES));
         record.edit(|object| {
             for (field, value) in [("namespace", &namespace), ("name", &name), ("uid", &uid)] {
                 *edit::at(object, &["metadata", field]) = value.as_str().into();

@@ -26,6 +26,10 @@ enum Command {
     Run(Box<Flags>),
     /// Place every pending pod in some files or a cluster, and change nothing
     Simulate(commands::simulate::Args),
+    /// Show how one pod fares on every node, and why
+    Explain(commands::explain::Args),
+    /// Check a configuration, and print it with every profile written out
+    Config(commands::config::Args),
     /// Print completions for a shell
     Completions(commands::completions::Args),
 }
@@ -44,6 +48,8 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
     match cli.command {
         Some(Command::Run(args)) => commands::run::execute(*args, registry),
         Some(Command::Simulate(args)) => commands::simulate::execute(&args, registry),
+        Some(Command::Explain(args)) => commands::explain::execute(&args, registry),
+        Some(Command::Config(args)) => commands::config::execute(&args, registry),
         Some(Command::Completions(args)) => commands::completions::execute(&args),
         None => commands::run::execute(cli.flags, registry),
     }

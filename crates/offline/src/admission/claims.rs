@@ -24,10 +24,12 @@ impl Admission {
             self.make(&kinds::CLAIMS, &namespace, &claim_name(volume), &claim, place);
         }
         for wanted in edit::items(&pod["spec"]["resourceClaims"].clone()) {
-            let is_made = edit::items(&pod["status"]["resourceClaimStatuses"]).iter().any(|it| it["name"] == wanted["name"]);
+            let is_made =
+                edit::items(&pod["status"]["resourceClaimStatuses"]).iter().any(|it| it["name"] == wanted["name"]);
             let template = edit::text(&wanted["resourceClaimTemplateName"]).filter(|_| !is_made);
             // Without its template the pod waits, as it would in a cluster.
-            let Some(template) = template.and_then(|it| self.device_templates.get(&(namespace.clone(), it.into()))) else {
+            let Some(template) = template.and_then(|it| self.device_templates.get(&(namespace.clone(), it.into())))
+            else {
                 continue;
             };
             self.make(&kinds::DEVICE_CLAIMS, &namespace, &claim_name(wanted), &owned(template.clone()), place);

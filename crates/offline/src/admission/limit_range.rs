@@ -98,7 +98,8 @@ impl Rule {
             }
         }
         for (resource, ratio) in self.max_limit_request_ratio.iter().flatten() {
-            let [limit, request] = ["limits", "requests"].map(|list| amount(list, resource).unwrap_or_default().millis());
+            let [limit, request] =
+                ["limits", "requests"].map(|list| amount(list, resource).unwrap_or_default().millis());
             if limit == 0 || limit.saturating_mul(1000) > request.saturating_mul(ratio.millis()) {
                 return refuse(format!("a {resource} limit of at most {ratio} times the request"));
             }

@@ -141,7 +141,9 @@ impl Admission {
                 return Err(format!("its nodeSelector and its RuntimeClass's differ in {key:?}"));
             }
         }
-        edit::items(&class["scheduling"]["tolerations"]).iter().for_each(|it| edit::push(spec, &["tolerations"], it.clone()));
+        edit::items(&class["scheduling"]["tolerations"])
+            .iter()
+            .for_each(|it| edit::push(spec, &["tolerations"], it.clone()));
         Ok(())
     }
 }

@@ -34,12 +34,18 @@ impl Parents {
         for child in workloads.iter().filter(|workload| matches!(workload.record.api.kind, "ReplicaSet" | "Job")) {
             let (namespace, kind, name) = key(child.record);
             let adopter = || {
-                let selects = |it: &&&Workload<'_>| it.selector.as_ref().is_some_and(|it| !it.is_empty() && it.matches(&child.labels));
+                let selects = |it: &&&Workload<'_>| {
+                    it.selector.as_ref().is_some_and(|it| !it.is_empty() && it.matches(&child.labels))
+                };
                 let deployment = deployments.get(&namespace).filter(|_| kind == "ReplicaSet")?.iter().find(selects)?;
                 Some(("Deployment".into(), deployment.record.meta.name.clone()))
             };
             let parent = child.parent.clone().or_else(adopter).unwrap_or_else(|| (kind.clone(), name.clone()));
-            parents.children.entry((namespace.clone(), parent.0.clone(), parent.1.clone())).or_default().push(name.clone());
+            parents
+                .children
+                .entry((namespace.clone(), parent.0.clone(), parent.1.clone()))
+                .or_default()
+                .push(name.clone());
             parents.by_child.insert((namespace, kind, name), parent);
         }
         parents
@@ -86,7 +92,11 @@ impl<'a> Families<'a> {
         for (at, Entry { pod, .. }) in pods.iter().enumerate() {
             match &pod.template.owner {
                 Some(owner) => by_owner.entry((pod.namespace(), &owner.kind, &owner.name)).or_default().push(at),
-                None => pod.template.labels.iter().for_each(|(key, value)| orphans.entry((pod.namespace(), key, value)).or_default().push(at)),
+                None => pod
+                    .template
+                    .labels
+                    .iter()
+                    .for_each(|(key, value)| orphans.entry((pod.namespace(), key, value)).or_default().push(at)),
             }
         }
         let mut by_workload = AHashMap::<_, Vec<usize>>::new();
@@ -95,7 +105,8 @@ impl<'a> Families<'a> {
             let (kind, name) = parent.unwrap_or((kind, name));
             by_workload.entry((namespace.into(), kind.into(), name.into())).or_default().extend(members);
         }
-        let managed = parents.by_child.iter().filter(|((namespace, ..), (kind, name))| is_present(namespace, kind, name));
+        let managed =
+            parents.by_child.iter().filter(|((namespace, ..), (kind, name))| is_present(namespace, kind, name));
         let managed = managed.map(|(child, _)| child.clone()).collect();
         Self { pods, by_workload, managed, orphans, adopted: AHashSet::new() }
     }
@@ -123,7 +134,8 @@ impl<'a> Families<'a> {
         };
         let mut adopted = Vec::new();
         for value in values {
-            for &at in self.orphans.get(&(meta.namespace.as_str(), key.as_str(), value.as_str())).into_iter().flatten() {
+            for &at in self.orphans.get(&(meta.namespace.as_str(), key.as_str(), value.as_str())).into_iter().flatten()
+            {
                 let pod = &self.pods[at].pod;
                 if is_own(pod) && selector.matches(&pod.template.labels) && self.adopted.insert(at) {
                     adopted.push(at);

@@ -129,7 +129,9 @@ impl<'a> Maker<'a> {
             let Some(set) = self.records.get(&kinds::REPLICA_SETS, &meta.namespace, name) else { continue };
             let set = Workload::read(set)?;
             let own = set.template()?;
-            if let Some(hash) = own["metadata"]["labels"][TEMPLATE_HASH].as_str().filter(|_| template::same(&own, &template)) {
+            if let Some(hash) =
+                own["metadata"]["labels"][TEMPLATE_HASH].as_str().filter(|_| template::same(&own, &template))
+            {
                 return Ok((set.owner(), hash.into()));
             }
         }
@@ -137,7 +139,13 @@ impl<'a> Maker<'a> {
         let name: Name = format!("{}-{hash}", meta.name).into();
         let mut selector = deployment.selector_json()?;
         *edit::at(&mut selector, &["matchLabels", TEMPLATE_HASH]) = hash.as_str().into();
-        self.admission.make(&kinds::REPLICA_SETS, &meta.namespace, &name, &json!({"spec": {"selector": selector}}), place);
+        self.admission.make(
+            &kinds::REPLICA_SETS,
+            &meta.namespace,
+            &name,
+            &json!({"spec": {"selector": selector}}),
+            place,
+        );
         let uid = kept.last().and_then(|pod| pod.template.owner.as_ref()).map_or(&meta.uid, |owner| &owner.uid).clone();
         Ok((Owner { api_version: "apps/v1".into(), kind: "ReplicaSet".into(), name, uid }, hash))
     }

@@ -73,8 +73,10 @@ pub fn reconcile(
         if families.is_managed(workload.record) || workload.terminating {
             continue;
         }
-        let (ended, alive): (Vec<_>, Vec<_>) = families.take(&workload).into_iter().partition(|at| pods[*at].pod.is_finished());
-        let is_running = api.kind == "CronJob" && running_cron_jobs.contains(&(meta.namespace.clone(), meta.name.clone()));
+        let (ended, alive): (Vec<_>, Vec<_>) =
+            families.take(&workload).into_iter().partition(|at| pods[*at].pod.is_finished());
+        let is_running =
+            api.kind == "CronJob" && running_cron_jobs.contains(&(meta.namespace.clone(), meta.name.clone()));
         if let Some(reason) = workload.idle(!alive.is_empty()).or(is_running.then_some("running")) {
             done.idle.push(format!("{} {meta} ({reason})", api.kind));
             continue;

@@ -18,10 +18,17 @@ pub struct Mould {
 }
 
 impl Mould {
-    pub fn new(of: &Workload<'_>, owner: Owner, labels: &[(&str, Name)], admission: &mut Admission) -> Result<Self, Error> {
+    pub fn new(
+        of: &Workload<'_>,
+        owner: Owner,
+        labels: &[(&str, Name)],
+        admission: &mut Admission,
+    ) -> Result<Self, Error> {
         let (record, path, template) = (of.record, of.template_path(), of.template()?);
         if !record.stored {
-            admission.review(of.template_json(), &template, path, &record.place).map_err(|cause| record.blame(cause))?;
+            admission
+                .review(of.template_json(), &template, path, &record.place)
+                .map_err(|cause| record.blame(cause))?;
         }
         let Owner { api_version, kind, name, uid } = owner;
         let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true});
@@ -45,7 +52,12 @@ impl Mould {
     }
 
     /// Makes a pod that differs from the others by `change`.
-    pub fn cast_with(&self, name: Name, admission: &mut Admission, change: impl FnOnce(&mut Value)) -> Result<Pod, Error> {
+    pub fn cast_with(
+        &self,
+        name: Name,
+        admission: &mut Admission,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<Pod, Error> {
         let mut object = self.object.clone();
         change(&mut object);
         admission.pod(object, &self.workload.namespace, &name, &self.place).map_err(|cause| self.blame(cause))
@@ -78,8 +90,11 @@ impl Daemon {
             ("pid-pressure", "NoSchedule"),
             ("unschedulable", "NoSchedule"),
         ];
-        for (key, effect) in tolerated.into_iter().chain(on_host_network.then_some(("network-unavailable", "NoSchedule"))) {
-            let toleration = json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
+        for (key, effect) in
+            tolerated.into_iter().chain(on_host_network.then_some(("network-unavailable", "NoSchedule")))
+        {
+            let toleration =
+                json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
             edit::push(&mut mould.object, &["spec", "tolerations"], toleration);
         }
         let probe = admission.decoder.pod(&edit::json(&mould.object)).map_err(|cause| mould.blame(cause))?;
@@ -108,7 +123,8 @@ pub fn pinned(pod: Pod, node: &Name) -> Pod {
     with_spec(pod, |spec| {
         let selector = spec.node_affinity.as_ref().map(|affinity| affinity.selector.clone()).unwrap_or_default();
         let term = NodeTerm { name: [Operator::In([node.clone()].into())].into(), ..NodeTerm::default() };
-        spec.node_affinity = Some(NodeAffinity { selector, required: Some(NodeSelector { terms: [term].into() }) }.into());
+        spec.node_affinity =
+            Some(NodeAffinity { selector, required: Some(NodeSelector { terms: [term].into() }) }.into());
     })
 }
 

@@ -16,7 +16,8 @@ fn essence(key: &str, value: &Value) -> Value {
         Value::Array(items) => items.iter().map(|item| essence(key, item)).collect(),
         Value::Object(fields) => {
             let field = |(name, field): (&String, &Value)| {
-                let is_quantity = matches!(key, "requests" | "limits" | "overhead") || matches!(&**name, "sizeLimit" | "divisor");
+                let is_quantity =
+                    matches!(key, "requests" | "limits" | "overhead") || matches!(&**name, "sizeLimit" | "divisor");
                 let field = match is_quantity.then(|| Quantity::deserialize(field)) {
                     Some(Ok(quantity)) if !field.is_null() => quantity.to_string().into(),
                     _ if matches!(key, "labels" | "nodeSelector" | "matchLabels") => field.clone(),
@@ -38,7 +39,10 @@ fn essence(key: &str, value: &Value) -> Value {
 fn is_filled_in(key: &str, name: &str, value: &Value, holder: &Value) -> bool {
     match (key, name) {
         ("labels", _) => {
-            matches!(name.trim_start_matches("batch.kubernetes.io/"), "pod-template-hash" | "controller-uid" | "job-name")
+            matches!(
+                name.trim_start_matches("batch.kubernetes.io/"),
+                "pod-template-hash" | "controller-uid" | "job-name"
+            )
         }
         ("annotations", _) => name == "kubectl.kubernetes.io/restartedAt",
         ("spec", "restartPolicy") => value == "Always",

@@ -175,7 +175,8 @@ impl<'a> Workload<'a> {
 
     /// Whether its pods pass the scheduler by.
     pub fn names_node(&self) -> bool {
-        self.template_json().contains("\"nodeName\"") && self.template().is_ok_and(|it| edit::text(&it["spec"]["nodeName"]).is_some())
+        self.template_json().contains("\"nodeName\"")
+            && self.template().is_ok_and(|it| edit::text(&it["spec"]["nodeName"]).is_some())
     }
 
     fn has_changed(&self) -> bool {

@@ -79,7 +79,10 @@ impl Walker<'_, '_> {
         }
         let wanted: Vec<_> = wanted.iter().map(|byte| format!("`{}`", char::from(*byte))).collect();
         let found = next.map_or("the end of the file".into(), |byte| format!("{:?}", char::from(byte)));
-        Err(Error::at(&self.source.place, format_args!("not valid JSON: expected {}, found {found}", wanted.join(" or "))))
+        Err(Error::at(
+            &self.source.place,
+            format_args!("not valid JSON: expected {}, found {found}", wanted.join(" or ")),
+        ))
     }
 
     /// The text of the next value, unchecked.

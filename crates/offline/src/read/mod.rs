@@ -27,7 +27,8 @@ pub fn path(path: &Path, sink: &mut dyn Sink) -> Result<(), Error> {
     }
     let mut files = 0;
     // A mounted ConfigMap shows each file twice, and `.git` or `.github` hold no manifests.
-    let visible = |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let visible =
+        |entry: &walkdir::DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(visible) {
         let entry = entry.map_err(|error| Error::at(path.display(), error))?;
         let extension = entry.path().extension().unwrap_or_default();

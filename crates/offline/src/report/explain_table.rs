@@ -22,7 +22,8 @@ impl Judgement {
         self.write_scores(out)?;
         let nodes = &self.explanation.nodes;
         let refused = self.misses.iter().map(|at| &nodes[*at]);
-        let reasons = refused.clone().flat_map(|node| node.rejections.iter().map(|it| ((&it.plugin, &it.reason), &node.name)));
+        let reasons =
+            refused.clone().flat_map(|node| node.rejections.iter().map(|it| ((&it.plugin, &it.reason), &node.name)));
         let reasons = grouped(reasons).into_iter().map(|((plugin, reason), names)| {
             vec![names.len().to_string(), reason.clone(), plugin.to_string(), some_of(names.iter(), 3)]
         });
@@ -53,8 +54,12 @@ impl Judgement {
             line(out, format_args!("Preemption: {outcome}"))?;
         }
         if let Some(gang) = gang {
-            let (name, needed, placed, fitted) = (&gang.name, count(gang.min_members, "member"), gang.placed, gang.fitted.len());
-            line(out, format_args!("Its gang {name} starts with {needed}: {placed} placed, and room for {fitted} more."))?;
+            let (name, needed, placed, fitted) =
+                (&gang.name, count(gang.min_members, "member"), gang.placed, gang.fitted.len());
+            line(
+                out,
+                format_args!("Its gang {name} starts with {needed}: {placed} placed, and room for {fitted} more."),
+            )?;
         }
         let scheduler = &pod.spec().scheduler_name;
         if scheduler != profile {
@@ -68,7 +73,8 @@ impl Judgement {
         let mut leaders: Vec<_> = nodes.iter().filter(|node| node.rejections.is_empty()).collect();
         leaders.sort_by_key(|node| (Some(&node.name) != chosen.as_ref(), Reverse(total(node))));
         leaders.truncate(LEADERS);
-        let plugins: BTreeSet<_> = leaders.iter().flat_map(|node| &node.scores).filter(|it| it.1 != 0).map(|it| &it.0).collect();
+        let plugins: BTreeSet<_> =
+            leaders.iter().flat_map(|node| &node.scores).filter(|it| it.1 != 0).map(|it| &it.0).collect();
         let mut headings = vec!["BEST".to_owned(), ">SCORE".to_owned()];
         headings.extend(plugins.iter().map(|plugin| format!(">{plugin}")));
         let rows = leaders.iter().map(|node| {
@@ -78,19 +84,30 @@ impl Judgement {
         });
         table(out, &headings.iter().map(String::as_str).collect::<Vec<_>>(), rows, LEADERS)?;
         let remarks = grouped(nodes.iter().flat_map(|node| node.remarks.iter().map(|remark| (remark, &node.name))));
-        let remarks = remarks.into_iter().map(|((plugin, remark), names)| vec![plugin.to_string(), remark.clone(), some_of(names.iter(), 3)]);
+        let remarks = remarks
+            .into_iter()
+            .map(|((plugin, remark), names)| vec![plugin.to_string(), remark.clone(), some_of(names.iter(), 3)]);
         table(out, &["PLUGIN", "REMARK", "ON"], remarks, ROWS)
     }
 }
 
 fn write_class(out: &mut impl Write, class: &ClassExplanation) -> io::Result<()> {
     let owner = class.owner.as_ref().map_or("no owner".into(), |owner| format!("{} {}", owner.kind, owner.name));
-    let claims = if class.claims.is_empty() { "no claims".into() } else { format!("claims {}", some_of(class.claims.iter(), 3)) };
+    let claims = if class.claims.is_empty() {
+        "no claims".into()
+    } else {
+        format!("claims {}", some_of(class.claims.iter(), 3))
+    };
     line(out, format_args!("Class: {owner}, {claims}, priority {}.", class.priority))?;
     if class.compared == 0 {
         return Ok(());
     }
-    line(out, format_args!("It holds {} of the {}.", class.classmates, count(class.compared, "other pending or sibling pod")))?;
+    line(
+        out,
+        format_args!("It holds {} of the {}.", class.classmates, count(class.compared, "other pending or sibling pod")),
+    )?;
     let columns = grouped(class.columns.iter().map(|it| (it.shared_with, format!("{} {}", it.plugin, it.stage))));
-    columns.iter().try_for_each(|(pods, columns)| line(out, format_args!("Columns shared with {pods}: {}", columns.join(", "))))
+    columns
+        .iter()
+        .try_for_each(|(pods, columns)| line(out, format_args!("Columns shared with {pods}: {}", columns.join(", "))))
 }

@@ -23,8 +23,10 @@ impl Simulation {
         let tallies = |tallies: Vec<(String, summary::Tally)>| -> Value {
             tallies.into_iter().map(|(name, it)| json!([name, it.placed, it.pending, it.nodes.len()])).collect()
         };
-        let arrivals = grouped(self.run.decisions.iter().filter_map(|it| Some((it.node.as_ref()?, it.pod.to_string()))));
-        let evictions = self.run.evictions.iter().map(|it| json!([it.victim.to_string(), it.node, it.preemptor.to_string()]));
+        let arrivals =
+            grouped(self.run.decisions.iter().filter_map(|it| Some((it.node.as_ref()?, it.pod.to_string()))));
+        let evictions =
+            self.run.evictions.iter().map(|it| json!([it.victim.to_string(), it.node, it.preemptor.to_string()]));
         let data = json!({
             "verdict": summary::verdict(self),
             "fits": self.pending() == 0,
@@ -41,7 +43,13 @@ impl Simulation {
         });
         // Without `<`, no text can end the element that holds it.
         let data = edit::json(&data).replace('<', "\\u003c");
-        write!(out, include_str!("page.html"), style = include_str!("page.css"), data = data, script = include_str!("page.js"))
+        write!(
+            out,
+            include_str!("page.html"),
+            style = include_str!("page.css"),
+            data = data,
+            script = include_str!("page.js")
+        )
     }
 }
 

@@ -65,7 +65,9 @@ impl Simulation {
             };
             serde_json::to_writer(&mut *out, &placement)?;
         }
-        let gangs = summary::gangs(self).into_iter().map(|(gang, tally)| json!({"gang": gang, "placed": tally.placed, "pending": tally.pending}));
+        let gangs = summary::gangs(self)
+            .into_iter()
+            .map(|(gang, tally)| json!({"gang": gang, "placed": tally.placed, "pending": tally.pending}));
         let rest = [
             ("gangs", gangs.collect()),
             ("warnings", json!(world.remarks.warnings)),
@@ -99,7 +101,10 @@ impl Judgement {
     pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
         let explanation = &self.explanation;
         let class = &explanation.class;
-        let columns = class.columns.iter().map(|it| json!({"plugin": it.plugin, "stage": it.stage, "sharedWith": it.shared_with}));
+        let columns = class
+            .columns
+            .iter()
+            .map(|it| json!({"plugin": it.plugin, "stage": it.stage, "sharedWith": it.shared_with}));
         let answer = json!({
             "pod": self.pod.to_string(),
             "profile": explanation.profile,
@@ -143,7 +148,8 @@ fn node(node: &NodeExplanation) -> Value {
     }
     let mut answer = json!({"name": node.name, "fits": true, "score": total(node), "scores": scores(node)});
     if !node.remarks.is_empty() {
-        answer["remarks"] = node.remarks.iter().map(|(plugin, remark)| json!({"plugin": plugin, "remark": remark})).collect();
+        answer["remarks"] =
+            node.remarks.iter().map(|(plugin, remark)| json!({"plugin": plugin, "remark": remark})).collect();
     }
     answer
 }

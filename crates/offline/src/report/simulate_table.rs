@@ -14,7 +14,8 @@ impl Simulation {
     pub fn write_table(&mut self, out: &mut impl Write) -> io::Result<()> {
         for (heading, tallies) in [("WORKLOAD", summary::workloads(self)), ("GANG", summary::gangs(self))] {
             let row = |(name, Tally { placed, pending, nodes }): (String, Tally)| {
-                let shown = |(node, pods): &(_, usize)| if *pods == 1 { format!("{node}") } else { format!("{node} ({pods})") };
+                let shown =
+                    |(node, pods): &(_, usize)| if *pods == 1 { format!("{node}") } else { format!("{node} ({pods})") };
                 vec![name, placed.to_string(), pending.to_string(), some_of(nodes.iter().map(shown), 3)]
             };
             table(out, &[heading, ">PLACED", ">PENDING", "NODES"], tallies.into_iter().map(row), ROWS)?;
@@ -41,7 +42,8 @@ impl Simulation {
         let nodes = summary::before_and_after(self);
         let (zones, resources) = (summary::zones(&nodes), summary::resources(&nodes));
         let names: Vec<_> = resources.iter().map(|resource| resource.as_str().to_uppercase()).collect();
-        let headings: Vec<&str> = ["ZONE", "NODES", "PODS"].into_iter().chain(names.iter().map(String::as_str)).collect();
+        let headings: Vec<&str> =
+            ["ZONE", "NODES", "PODS"].into_iter().chain(names.iter().map(String::as_str)).collect();
         let rows = zones.iter().map(|(zone, totals)| {
             let change = |show: &dyn Fn(&Total) -> String| match totals.each_ref().map(show) {
                 [before, after] if before == after => after,
@@ -50,7 +52,10 @@ impl Simulation {
             let zone = if zone.is_empty() { "(none)" } else { zone };
             let counts = [zone.into(), change(&|it| it.nodes.to_string()), change(&|it| it.pods.to_string())];
             let fullness = |resource| {
-                change(&|it| percent(it.requested.get(resource), it.allocatable.get(resource)).map_or("-".into(), |it| format!("{it}%")))
+                change(&|it| {
+                    percent(it.requested.get(resource), it.allocatable.get(resource))
+                        .map_or("-".into(), |it| format!("{it}%"))
+                })
             };
             counts.into_iter().chain(resources.iter().map(fullness)).collect()
         });

@@ -74,7 +74,8 @@ pub struct Cause {
 
 /// The commonest cause comes first.
 pub fn causes(Simulation { run, .. }: &mut Simulation) -> Vec<Cause> {
-    let pending = run.decisions.iter().filter_map(|decision| Some((decision.message.as_ref()?, Arc::clone(&decision.pod))));
+    let pending =
+        run.decisions.iter().filter_map(|decision| Some((decision.message.as_ref()?, Arc::clone(&decision.pod))));
     let groups = grouped(pending.map(|(message, pod)| (without_afterthought(message), pod)));
     let cause = |(rank, (message, pods)): (usize, (&str, Vec<Arc<Pod>>))| {
         let nearest = (rank < EXPLAINED_CAUSES && message.starts_with("0/")).then(|| {
@@ -100,7 +101,8 @@ fn objections(node: &NodeExplanation) -> impl Iterator<Item = &Rejection> {
 
 /// All that is against a node, in its own numbers where there are any.
 pub fn what_is_wrong(node: &NodeExplanation) -> String {
-    let mut parts: Vec<&str> = objections(node).map(|it| if it.detail.is_empty() { &*it.reason } else { &*it.detail }).collect();
+    let mut parts: Vec<&str> =
+        objections(node).map(|it| if it.detail.is_empty() { &*it.reason } else { &*it.detail }).collect();
     parts.dedup();
     parts.join("; ")
 }

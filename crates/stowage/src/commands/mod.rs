@@ -1,6 +1,9 @@
 //! The commands, each with its arguments and a function that carries it out.
 
 pub mod completions;
+pub mod config;
+pub mod explain;
+mod offline;
 pub mod run;
 pub mod simulate;
 

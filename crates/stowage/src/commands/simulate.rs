@@ -1,12 +1,55 @@
 //! `stowage simulate`.
 
+use std::process::ExitCode;
+
 use stowage_framework::Registry;
+use stowage_offline::{NodeChoice, Progress, Simulation, WhatIf};
 
 use super::Outcome;
+use super::offline::{Sources, print, remark};
+
+const SOME_PENDING: u8 = 3;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(group = clap::ArgGroup::new("input").args(["files", "cluster"]).required(true).multiple(true))]
+pub struct Args {
+    #[command(flatten)]
+    sources: Sources,
+    /// Remove the nodes with these labels, or the one of this name, and place their pods again
+    #[arg(long, value_name = "SELECTOR")]
+    without_nodes: Vec<NodeChoice>,
+    /// Find how few copies of this node let everything fit
+    #[arg(long, value_name = "NODE")]
+    add_nodes: Option<String>,
+    /// Exit with 3 if any pod stays pending
+    #[arg(long)]
+    fail_on_pending: bool,
+    /// The form of the answer
+    #[arg(short, long, value_enum, default_value_t = Format::Table)]
+    output: Format,
+}
 
-pub fn execute(_args: &Args, _registry: &Registry) -> Outcome {
-    Err("manifests cannot be read yet".into())
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Html,
+}
+
+pub fn execute(args: &Args, registry: &Registry) -> Outcome {
+    let (settings, progress) = (args.sources.settings(registry)?, Progress::on_terminal());
+    let input = args.sources.read(&settings, true, &progress)?;
+    let what_if = WhatIf { without_nodes: args.without_nodes.clone(), add_nodes: args.add_nodes.clone() };
+    let mut simulation = Simulation::new(input, &settings, &what_if)?;
+    progress.clear();
+    remark(simulation.remarks());
+    print(|out| match args.output {
+        Format::Table => simulation.write_table(out),
+        Format::Json => simulation.write_json(out),
+        Format::Html => simulation.write_html(out),
+    })?;
+    let fails = args.fail_on_pending && simulation.pending() > 0;
+    // The process is about to end, and freeing a large cluster piece by piece takes a while.
+    std::mem::forget(simulation);
+    Ok(if fails { SOME_PENDING.into() } else { ExitCode::SUCCESS })
 }
