@@ -50,6 +50,17 @@ impl Engine {
         explanation
     }
 
+    /// What holds a pending pod before any node is looked at, if anything does. Unlike [`Engine::explain`], it takes
+    /// no longer in a large cluster.
+    pub fn why_held(&mut self, pod: &Pod) -> Option<String> {
+        let id = self.pending.id(&pod.uid)?;
+        if let Some(refusal) = &self.plan(id).refusal {
+            return Some(self.message_for(refusal));
+        }
+        let refusal = self.muster(id, &GangKey::of(pod)?, &RefCell::default()).err()?;
+        Some(self.message_for(&refusal))
+    }
+
     fn explain_into(&mut self, id: PodId, explanation: &mut Explanation) -> Result<(), Failure> {
         let plan = self.plan(id);
         explanation.profile = self.settings.profiles[plan.profile].name().clone();
