@@ -59,7 +59,7 @@ fn find(world: &World, namespace: &str, name: &str) -> Result<Arc<Pod>, Error> {
     }))
 }
 
-/// Orders the refused nodes: first those with the fewest plugins against them, then those that lack the least room.
+/// Orders the refused nodes: first those with the least against them besides room, then those that lack the least room.
 pub(crate) fn misses(pod: &Pod, explanation: &Explanation, engine: &Engine) -> Vec<usize> {
     let refused =
         explanation.nodes.iter().zip(engine.nodes()).enumerate().filter(|(_, (node, _))| !node.rejections.is_empty());
@@ -67,9 +67,10 @@ pub(crate) fn misses(pod: &Pod, explanation: &Explanation, engine: &Engine) -> V
         .map(|(at, (node, state))| {
             let lacking = pod.spec().requests.iter().map(|(resource, need)| {
                 let free = state.node().allocatable.get(&resource) - state.load().requested.get(&resource);
-                (need - free).max(0).saturating_mul(1 << 20) / need
+                (need - free).max(0).saturating_mul(1 << 20).saturating_add(need - 1) / need
             });
-            (objectors(node), lacking.fold(0, Amount::saturating_add), at)
+            let lacking = lacking.fold(0, Amount::saturating_add);
+            (objectors(node) - usize::from(lacking > 0), lacking, at)
         })
         .collect();
     misses.sort_unstable();

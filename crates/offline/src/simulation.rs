@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use ahash::AHashMap;
 use stowage_engine::Settings;
 use stowage_model::{Name, Pod};
 
@@ -41,14 +40,8 @@ impl Simulation {
             }
             None => (Run::new(&world, &[], settings, progress), None),
         };
-        let mut held = AHashMap::new();
-        let silent = run.decisions.iter_mut().filter(|decision| decision.node.is_none() && decision.message.is_none());
-        for decision in silent {
-            let message = held.entry(decision.pod.template.clone()).or_insert_with(|| {
-                progress.show(format_args!("Explaining {}", decision.pod));
-                Arc::from(run.engine.explain(&decision.pod).message.as_deref().unwrap_or("it was not tried"))
-            });
-            decision.message = Some(Arc::clone(message));
+        for decision in run.decisions.iter_mut().filter(|it| it.node.is_none() && it.message.is_none()) {
+            decision.message = Some(run.engine.why_held(&decision.pod).as_deref().unwrap_or("it was not tried").into());
         }
         warn_of_extenders(run.decisions.iter().map(|decision| &decision.pod), settings, &mut world.remarks);
         Ok(Self { world, run, added, extenders: settings.extenders.clone() })

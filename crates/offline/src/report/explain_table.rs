@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use stowage_engine::{ClassExplanation, Explanation};
+use stowage_engine::{ClassExplanation, Explanation, NodeExplanation};
 
 use super::json::{scores, total};
 use super::summary::{what_is_wrong, without_afterthought};
@@ -12,7 +12,8 @@ use super::{line, table};
 use crate::Judgement;
 use crate::text::{count, grouped, some_of};
 
-const LEADERS: usize = 5;
+const LEADERS: usize = 3;
+const NEAREST: usize = 5;
 const ROWS: usize = 20;
 
 impl Judgement {
@@ -29,8 +30,8 @@ impl Judgement {
         });
         table(out, &[">NODES", "REASON", "PLUGIN", "SUCH AS"], reasons, ROWS)?;
         if self.explanation.node.is_none() {
-            let nearest = refused.take(LEADERS).map(|node| vec![node.name.to_string(), what_is_wrong(node)]);
-            table(out, &["NEAREST", "WHAT IS WRONG"], nearest, LEADERS)?;
+            let nearest = refused.take(NEAREST).map(|node| vec![node.name.to_string(), what_is_wrong(node)]);
+            table(out, &["NEAREST", "WHAT IS WRONG"], nearest, NEAREST)?;
         }
         write_class(out, &self.explanation.class)
     }
@@ -75,14 +76,14 @@ impl Judgement {
         leaders.truncate(LEADERS);
         let plugins: BTreeSet<_> =
             leaders.iter().flat_map(|node| &node.scores).filter(|it| it.1 != 0).map(|it| &it.0).collect();
-        let mut headings = vec!["BEST".to_owned(), ">SCORE".to_owned()];
-        headings.extend(plugins.iter().map(|plugin| format!(">{plugin}")));
-        let rows = leaders.iter().map(|node| {
-            let scores = scores(node);
-            let each = plugins.iter().map(|plugin| scores.get(plugin).unwrap_or(&0).to_string());
-            [node.name.to_string(), total(node).to_string()].into_iter().chain(each).collect()
-        });
-        table(out, &headings.iter().map(String::as_str).collect::<Vec<_>>(), rows, LEADERS)?;
+        let names: Vec<_> = leaders.iter().map(|node| format!(">{}", node.name)).collect();
+        let headings: Vec<&str> = ["SCORE"].into_iter().chain(names.iter().map(String::as_str)).collect();
+        let row = |label: &str, score: &dyn Fn(&NodeExplanation) -> i64| -> Vec<String> {
+            [label.to_owned()].into_iter().chain(leaders.iter().map(|node| score(node).to_string())).collect()
+        };
+        let each = plugins.iter().map(|plugin| row(plugin, &|node| scores(node).get(plugin).copied().unwrap_or(0)));
+        let rows: Vec<_> = each.chain(leaders.first().map(|_| row("Total", &total))).collect();
+        table(out, &headings, rows.into_iter(), usize::MAX)?;
         let remarks = grouped(nodes.iter().flat_map(|node| node.remarks.iter().map(|remark| (remark, &node.name))));
         let remarks = remarks
             .into_iter()

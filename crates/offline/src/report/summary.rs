@@ -101,10 +101,10 @@ fn objections(node: &NodeExplanation) -> impl Iterator<Item = &Rejection> {
 
 /// All that is against a node, in its own numbers where there are any.
 pub fn what_is_wrong(node: &NodeExplanation) -> String {
-    let mut parts: Vec<&str> =
-        objections(node).map(|it| if it.detail.is_empty() { &*it.reason } else { &*it.detail }).collect();
-    parts.dedup();
-    parts.join("; ")
+    let words = |Rejection { reason, detail, .. }: &Rejection| {
+        if detail.is_empty() { reason.clone() } else { format!("{reason} ({detail})") }
+    };
+    objections(node).map(words).collect::<Vec<_>>().join(", ")
 }
 
 /// The sum of some nodes.
