@@ -3,6 +3,8 @@
 mod binding;
 mod limits;
 mod restrictions;
+#[cfg(test)]
+mod tests;
 mod zone;
 
 use serde::de::IgnoredAny;

@@ -1,5 +1,8 @@
 //! DefaultPreemption: evicts the fewest and least important pods that make room, as kube-scheduler would.
 
+#[cfg(test)]
+mod tests;
+
 use std::cmp::Reverse;
 use std::sync::Arc;
 

@@ -1,5 +1,8 @@
 //! Coscheduling: says what a group of pods asks for, from either kind of PodGroup. The engine places it.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use serde::Deserialize;
