@@ -1,6 +1,8 @@
 //! Tests against a real control plane, one module a topic.
 
 mod devices;
+mod gangs;
 mod harness;
 mod install;
 mod serving;
+mod storage;
