@@ -22,6 +22,8 @@ mod shortcut_tests;
 mod taint_toleration;
 mod topology_spread;
 mod volumes;
+#[cfg(test)]
+mod world;
 
 pub use defaults::{DEFAULTS, default_profile};
 use stowage_framework::{KeyRange, MAX_SCORE, Registry};

@@ -37,7 +37,9 @@ impl World {
         let (registry, mut profile) = (crate::registry(), Profile::new("stowage"));
         for name in PLUGINS {
             let plugin = registry.make(name, &json!({})).unwrap().unwrap();
-            for point in [Point::QueueSort, Point::Filter, Point::PostFilter, Point::Reserve, Point::Permit, Point::Bind] {
+            for point in
+                [Point::QueueSort, Point::Filter, Point::PostFilter, Point::Reserve, Point::Permit, Point::Bind]
+            {
                 profile.enable(point, name, &plugin, 1).unwrap();
             }
         }

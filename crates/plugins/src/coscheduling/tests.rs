@@ -63,7 +63,8 @@ fn a_constraint_that_is_not_implemented_is_named() {
 #[test]
 fn min_resources_must_be_free_in_the_cluster() {
     for resources in [json!({"cpu": "7"}), json!({"pods": "111"})] {
-        let mut world = World::new([node("a"), group(json!({"minMember": 1, "minResources": resources})), member("x", 1)]);
+        let mut world =
+            World::new([node("a"), group(json!({"minMember": 1, "minResources": resources})), member("x", 1)]);
         assert_eq!(placed(&mut world), 0);
         world.put(node("b"));
         assert_eq!(placed(&mut world), 1);
@@ -72,7 +73,8 @@ fn min_resources_must_be_free_in_the_cluster() {
 
 #[test]
 fn a_gang_holds_room_only_until_its_timeout() {
-    let class = object("StorageClass", "slow").with("provisioner", "x").with("volumeBindingMode", "WaitForFirstConsumer");
+    let class =
+        object("StorageClass", "slow").with("provisioner", "x").with("volumeBindingMode", "WaitForFirstConsumer");
     let claim = object("PersistentVolumeClaim", "data").with("spec storageClassName", "slow");
     let waiter = member("y", 1).with("spec volumes", [json!({"persistentVolumeClaim": {"claimName": "data"}})]);
     let group = group(json!({"minMember": 2, "scheduleTimeoutSeconds": 15}));
@@ -86,7 +88,9 @@ fn the_status_follows_the_members_and_keeps_their_outcome() {
     for (end, phase, succeeded, failed) in [("Succeeded", "Finished", 2, 0), ("Failed", "Failed", 1, 1)] {
         let mut world = World::new([node("a"), group(json!({"minMember": 2})), member("x", 1)]);
         let status = |world: &mut World| {
-            world.run(10);
+            // The status is written a moment after the change.
+            world.run(0);
+            world.run(1);
             world.get("PodGroup", "train")["status"].take()
         };
         assert_eq!(status(&mut world)["phase"], "Pending");

@@ -27,7 +27,9 @@ fn gang(min_members: u32) -> Value {
 }
 
 fn budget(app: &str, allowed: u32) -> Value {
-    object("PodDisruptionBudget", app).with("spec selector matchLabels app", app).with("status disruptionsAllowed", allowed)
+    object("PodDisruptionBudget", app)
+        .with("spec selector matchLabels app", app)
+        .with("status disruptionsAllowed", allowed)
 }
 
 fn urgent(cores: u32) -> Value {
@@ -88,7 +90,14 @@ fn a_spent_budget_spares_a_pod_unless_there_is_no_other() {
 
 #[test]
 fn breaking_a_gang_ranks_right_after_breaking_a_budget() {
-    let pods = || [member("a-gang1", 4), resident("b-web", 4, 50), member("elsewhere-gang2", 1), node("elsewhere").with("status allocatable cpu", 1)];
+    let pods = || {
+        [
+            member("a-gang1", 4),
+            resident("b-web", 4, 50),
+            member("elsewhere-gang2", 1),
+            node("elsewhere").with("status allocatable cpu", 1),
+        ]
+    };
     assert_eq!(victims(4, pods().into_iter().chain([gang(2)])), ["b-web"]);
     assert_eq!(victims(4, pods().into_iter().chain([gang(1)])), ["a-gang1"]);
     assert_eq!(victims(4, pods().into_iter().chain([gang(2), budget("web", 0)])), ["a-gang1"]);

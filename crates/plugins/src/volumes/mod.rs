@@ -7,16 +7,17 @@ mod restrictions;
 mod tests;
 mod zone;
 
-use serde::de::IgnoredAny;
 use stowage_framework::{Objects, Refusal, Registry};
 use stowage_model::{ClaimRef, Name, Object, Template};
 
+use crate::NoArgs;
+
 pub(crate) fn register(registry: &mut Registry) {
     registry
-        .register("VolumeRestrictions", |_: IgnoredAny| Ok(restrictions::plugin()))
-        .register("NodeVolumeLimits", |_: IgnoredAny| Ok(limits::plugin()))
+        .register("VolumeRestrictions", |NoArgs {}| Ok(restrictions::plugin()))
+        .register("NodeVolumeLimits", |NoArgs {}| Ok(limits::plugin()))
         .register("VolumeBinding", binding::plugin)
-        .register("VolumeZone", |_: IgnoredAny| Ok(zone::plugin()));
+        .register("VolumeZone", |NoArgs {}| Ok(zone::plugin()));
 }
 
 /// A pod's claims, each once however often it is mounted.

@@ -53,7 +53,8 @@ fn a_kind_that_cannot_be_read_holds_up_only_pods_that_need_it() {
 #[test]
 fn an_ephemeral_claim_must_exist_and_be_the_pods_own() {
     let build = inline("build", "ephemeral", json!({})).with("metadata uid", "build");
-    let owned_by = |uid| claim("build-disk", "1Gi").with("metadata ownerReferences", [json!({"uid": uid, "controller": true})]);
+    let owned_by =
+        |uid| claim("build-disk", "1Gi").with("metadata ownerReferences", [json!({"uid": uid, "controller": true})]);
     let mut world = world([class(DRIVER)]);
     assert_refused(&mut world, build.clone(), "waiting for ephemeral volume controller");
     world.put(owned_by("earlier"));
@@ -96,7 +97,8 @@ fn the_index_finds_a_free_volume_just_where_a_bound_one_would_reach() {
         json!({}),
     ];
     for (first, second) in terms.iter().flat_map(|first| terms.iter().map(move |second| (first, second))) {
-        let confine = |volume: Value| volume.with("spec nodeAffinity required nodeSelectorTerms", json!([first, second]));
+        let confine =
+            |volume: Value| volume.with("spec nodeAffinity required nodeSelectorTerms", json!([first, second]));
         let free = [class(MANUAL), claim("data", "1Gi"), confine(volume("free", "1Gi"))];
         let mut world = world(free.into_iter().chain(bound("taken", confine)));
         assert_eq!(world.fitting(user("db", &["data"])), world.fitting(user("db", &["taken"])), "{first} or {second}");
@@ -131,7 +133,8 @@ fn a_reserved_volume_serves_only_pods_of_its_claim() {
 
 #[test]
 fn a_volume_that_another_took_first_is_left_alone() {
-    let mut world = world([class(MANUAL), claim("data", "1Gi"), local("first", "1Gi", "a"), local("second", "2Gi", "a")]);
+    let mut world =
+        world([class(MANUAL), claim("data", "1Gi"), local("first", "1Gi", "a"), local("second", "2Gi", "a")]);
     let taken = world.store(world.get(VOLUME, "first").with("spec claimRef", json!({"namespace": "x", "name": "y"})));
     world.put(user("db", &["data"]));
     world.run(0);

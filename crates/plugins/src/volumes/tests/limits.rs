@@ -72,7 +72,10 @@ fn in_tree_disks_count_for_their_csi_driver() {
 #[test]
 fn a_driver_can_ask_to_be_installed() {
     let mut world = world(bound("data", |volume| volume));
-    world.put_all([limit("a", "other.example.com", 1), object("CSINode", "b").with("spec drivers", [json!({"name": DRIVER})])]);
+    world.put_all([
+        limit("a", "other.example.com", 1),
+        object("CSINode", "b").with("spec drivers", [json!({"name": DRIVER})]),
+    ]);
     assert_eq!(world.fitting(user("db", &["data"])), "abc");
     world.put(object("CSIDriver", DRIVER).with("spec preventPodSchedulingIfMissing", true));
     assert_eq!(world.fitting(user("db", &["data"])), "b");

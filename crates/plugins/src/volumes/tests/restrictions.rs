@@ -29,7 +29,9 @@ fn a_read_write_once_pod_claim_serves_one_pod_at_a_time() {
     world.edit(CLAIM, "data", "spec accessModes", ["ReadWriteOncePod"]);
     world.put_all([user("first", &["data"]), user("second", &["data"])]);
     world.run(0);
-    assert!(world.messages["second"].contains("3 node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod"));
+    assert!(
+        world.messages["second"].contains("3 node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod")
+    );
 
     let preemption = world.explain(user("urgent", &["data"]).with("spec priority", 1)).preemption.unwrap();
     assert_eq!((preemption.victims.len(), &*preemption.victims[0].name), (1, "first"));
