@@ -1,0 +1,310 @@
+//! Single stories, each the smallest that shows one rule.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stowage_engine::{BindOutcome, Command, Engine, Event, Setback, Settings, Ticket, Time};
+use stowage_framework::{Context, Filter, NodeSet, Plugin, Prepared, Table, Verdict, View, facet};
+use stowage_model::{Name, Pod};
+use stowage_plugins::NoArgs;
+
+use crate::checks::accounts;
+use crate::generate::{GROUP, HOST, object, plain_pod};
+use crate::server::Server;
+use crate::world::PROFILES;
+
+/// One engine and a server, with every delivery made by hand.
+struct Story {
+    engine: Engine,
+    server: Server,
+    now: Time,
+    attempts: usize,
+    bindings: Vec<(Ticket, Arc<Pod>, Name)>,
+    others: Vec<Command>,
+}
+
+impl Story {
+    /// With nodes of one core each.
+    fn new(nodes: &[&str]) -> Self {
+        Self::with(Settings::new(PROFILES.clone()), nodes)
+    }
+
+    fn with(settings: Settings, nodes: &[&str]) -> Self {
+        let (server, engine) = (Server::new(settings.kinds()), Engine::new(settings));
+        let mut story = Self { engine, server, now: Time::ZERO, attempts: 0, bindings: Vec::new(), others: Vec::new() };
+        story.add(nodes.iter().map(|name| node(name)));
+        story
+    }
+
+    fn with_filter(filter: impl Filter + Copy, nodes: &[&str]) -> Self {
+        let mut registry = stowage_plugins::registry();
+        registry.register("Custom", move |_: NoArgs| Ok(Plugin::new().filter(filter)));
+        let profile = stowage_plugins::default_profile("stowage", &registry, &json!({"Custom": {}})).expect("valid");
+        Self::with(Settings::new(vec![profile]), nodes)
+    }
+
+    fn add(&mut self, objects: impl IntoIterator<Item = Value>) {
+        objects.into_iter().for_each(|object| _ = self.server.put(object));
+        self.sync();
+    }
+
+    /// Lets the watches catch up.
+    fn sync(&mut self) {
+        let events: Vec<_> = self.server.watches.values_mut().flat_map(|events| events.drain(..)).collect();
+        self.tell(events);
+    }
+
+    fn tell(&mut self, events: impl IntoIterator<Item = Event>) {
+        events.into_iter().for_each(|event| self.engine.handle(event, self.now));
+        self.attempts += std::iter::from_fn(|| self.engine.step(self.now)).count();
+        for command in self.engine.commands() {
+            match command {
+                Command::Bind { ticket, pod, node, .. } => self.bindings.push((ticket, pod, node)),
+                other => self.others.push(other),
+            }
+        }
+    }
+
+    fn wait(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+        self.tell([]);
+    }
+
+    /// The bindings that have not been answered, as `pod>node`.
+    fn sent(&self) -> Vec<String> {
+        self.bindings.iter().map(|(_, pod, node)| format!("{}>{node}", pod.name)).collect()
+    }
+
+    fn answer(&mut self, outcome: BindOutcome) -> Arc<Pod> {
+        let (ticket, pod, _) = self.bindings.remove(0);
+        self.tell([Event::Bound(ticket, outcome)]);
+        pod
+    }
+
+    fn accept(&mut self) {
+        let (_, pod, node) = self.bindings[0].clone();
+        self.server.bind(&pod.name, &node);
+        self.answer(BindOutcome::Bound);
+        self.sync();
+    }
+
+    fn message(&self, name: &str) -> Option<&str> {
+        self.others.iter().rev().find_map(|command| match command {
+            Command::Report(report) if report.pod.name == name => Some(&*report.condition.as_ref()?.message),
+            _ => None,
+        })
+    }
+}
+
+fn node(name: &str) -> Value {
+    let status = json!({"allocatable": {"cpu": 1, "memory": "1Gi", "pods": 1000}});
+    object("Node", "", name, json!({"metadata": {"labels": {HOST: name}}, "status": status}))
+}
+
+fn with(mut pod: Value, field: &str, value: Value) -> Value {
+    pod["spec"][field] = value;
+    pod
+}
+
+fn gang(size: usize) -> impl Iterator<Item = Value> {
+    let group = object("PodGroup", "a", "train", json!({"spec": {"minMember": size, "scheduleTimeoutSeconds": 20}}));
+    let members = (0..size).map(|n| {
+        let mut pod = plain_pod(&format!("train-{n}"), 1000);
+        pod["metadata"]["labels"][GROUP] = "train".into();
+        pod
+    });
+    [group].into_iter().chain(members)
+}
+
+/// kube-scheduler once kept the assumed copy here, and exited on the update with its cache corrupted.
+#[test]
+fn a_pod_assumed_on_one_node_and_added_on_another_counts_there_alone() {
+    let mut story = Story::new(&["a", "b"]);
+    story.add([with(plain_pod("web", 400), "nodeSelector", json!({HOST: "a"}))]);
+    assert_eq!((story.sent(), accounts(&story.engine)["a"]), (vec!["web>a".to_owned()], (1, 400, 0)));
+
+    story.server.bind("web", "b");
+    story.server.edit("Pod", "web", |pod| {
+        pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "700m".into();
+        pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
+    });
+    story.sync();
+    story.answer(BindOutcome::Refused(Setback::default()));
+    assert_eq!(accounts(&story.engine), [("a".into(), (0, 0, 0)), ("b".into(), (1, 700, 1))].into());
+}
+
+#[test]
+fn an_unknown_binding_keeps_its_room_until_it_is_fenced() {
+    let mut story = Story::new(&["a"]);
+    story.add([plain_pod("first", 1000), plain_pod("second", 1000)]);
+    story.answer(BindOutcome::Unknown(Setback::default()));
+    story.wait(1);
+    assert_eq!(story.sent(), ["first>a"]);
+
+    let first = story.answer(BindOutcome::Refused(Setback::default()));
+    story.tell([story.server.read(&first)]);
+    assert!(!story.engine.is_settled() && story.sent().is_empty(), "neither a refusal nor a read is proof");
+    assert!(story.message("first").is_some_and(|message| message.contains("unknown outcome")));
+
+    story.server.edit("Pod", "first", |pod| pod["status"]["message"] = "changed".into());
+    story.sync();
+    story.wait(2);
+    story.answer(BindOutcome::Refused(Setback::default()));
+    assert_eq!(story.sent(), ["second>a"]);
+}
+
+#[test]
+fn expiry_asks_the_server_and_frees_nothing() {
+    let mut story = Story::new(&["a"]);
+    story.add([plain_pod("first", 1000), plain_pod("second", 1000)]);
+    let first = story.answer(BindOutcome::Bound);
+    story.wait(3600);
+    assert!(matches!(story.others.last(), Some(Command::Read(pod)) if pod.name == "first"));
+    assert!(story.sent().is_empty());
+
+    story.tell([Event::PodDeleted(first.uid.clone()), Event::PodRead(first)]);
+    assert_eq!(story.sent(), ["second>a"], "and a late read does not bring the first back");
+}
+
+#[test]
+fn stuck_replicas_are_all_told_and_then_cost_one_attempt() {
+    let mut story = Story::new(&["a"]);
+    story.add((0..500).map(|n| plain_pod(&format!("web-{n}"), 2000)));
+    assert!((0..500).all(|n| {
+        story
+            .message(&format!("web-{n}"))
+            .is_some_and(|it| it.starts_with("0/1 nodes are available: 1 Insufficient cpu."))
+    }));
+
+    story.attempts = 0;
+    story.add([node("b")]);
+    story.wait(60);
+    assert_eq!((story.attempts, story.engine.stats().parked_classes), (1, 1));
+    assert!(story.message("web-499").is_some_and(|message| message.starts_with("0/2 nodes")));
+}
+
+#[test]
+fn a_late_urgent_pod_waits_only_for_a_slot() {
+    let mut story = Story::with(Settings { binding_slots: 1, ..Settings::new(PROFILES.clone()) }, &["a"]);
+    story.add((0..5).map(|n| plain_pod(&format!("bulk-{n}"), 100)));
+    story.add([with(plain_pod("urgent", 100), "priority", 9.into())]);
+    story.accept();
+    assert_eq!(story.sent(), ["urgent>a"]);
+}
+
+#[test]
+fn a_collision_with_another_scheduler_is_counted() {
+    let mut story = Story::new(&["a"]);
+    let theirs = |name, cpu| with(with(plain_pod(name, cpu), "schedulerName", "other".into()), "nodeName", "a".into());
+    story.add([plain_pod("ours", 600)]);
+    story.add([theirs("fits", 400)]);
+    assert_eq!(story.engine.stats().totals.collisions, 0);
+    story.add([theirs("collides", 100)]);
+    assert_eq!(story.engine.stats().totals.collisions, 1);
+}
+
+#[test]
+fn a_gang_member_whose_binding_is_refused_keeps_its_node() {
+    let mut story = Story::new(&["a", "b"]);
+    story.add(gang(2));
+    story.accept();
+    let sent = story.sent();
+    story.answer(BindOutcome::Refused(Setback::default()));
+    story.add([plain_pod("single", 1000)]);
+    story.wait(1);
+    assert_eq!(story.sent(), sent);
+}
+
+#[test]
+fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
+    let mut story = Story::new(&["a", "b"]);
+    let class = json!({"provisioner": "example.com", "volumeBindingMode": "WaitForFirstConsumer"});
+    let claim = json!({"spec": {"storageClassName": "slow", "resources": {"requests": {"storage": "1Gi"}}}});
+    story.add([object("StorageClass", "", "slow", class), object("PersistentVolumeClaim", "a", "data", claim)]);
+    let mut objects: Vec<_> = gang(2).collect();
+    objects[1]["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    story.add(objects);
+    story.wait(19);
+    assert_eq!((story.engine.stats().assumed_pods, story.sent().len()), (2, 0));
+    story.wait(1);
+    assert_eq!((story.engine.stats().assumed_pods, story.sent().len()), (0, 0));
+}
+
+#[test]
+fn columns_keep_within_their_budget() {
+    let names: Vec<_> = (0..60).map(|n| format!("node-{n}")).collect();
+    let settings = Settings { cache_bytes: Some(8000), binding_slots: 1000, ..Settings::new(PROFILES.clone()) };
+    let mut story = Story::with(settings, &names.iter().map(String::as_str).collect::<Vec<_>>());
+    for size in 1..60 {
+        story.add((0..4).map(|n| plain_pod(&format!("web-{size}-{n}"), size)));
+        while !story.bindings.is_empty() {
+            story.accept();
+        }
+        assert!(story.engine.stats().column_bytes <= 8000);
+    }
+    let totals = story.engine.stats().totals;
+    assert!(totals.column_evictions > 0 && totals.column_hits > totals.column_misses, "{totals:?}");
+}
+
+#[derive(Clone, Copy)]
+struct PanicsOnBig;
+
+impl Filter for PanicsOnBig {
+    type Input = bool;
+    type Reads = facet::Name;
+
+    fn prepare(&self, cx: &Context<'_>) -> Prepared<bool> {
+        assert!(cx.spec().requests.cpu != 13, "unlucky");
+        Ok(Some(cx.spec().requests.cpu > 500))
+    }
+
+    fn check(&self, is_big: &bool, _: View<'_, facet::Name>, _: &mut Verdict) {
+        assert!(!is_big, "too big");
+    }
+}
+
+#[test]
+fn a_panic_in_a_plugin_fails_one_pod_only() {
+    let mut story = Story::with_filter(PanicsOnBig, &["a"]);
+    story.add([plain_pod("early", 13), plain_pod("big", 600), plain_pod("small", 100)]);
+    assert_eq!(story.sent(), ["small>a"]);
+    assert_eq!(story.message("early"), Some("plugin Custom panicked: unlucky"));
+    assert_eq!(story.message("big"), Some("plugin Custom panicked: too big"));
+    assert_eq!((story.engine.stats().totals.plugin_panics, accounts(&story.engine)["a"]), (2, (1, 100, 0)));
+}
+
+/// Wants the node `b`, and has a shortcut that is wrong.
+#[derive(Clone, Copy)]
+struct Lies {
+    keeps_a: bool,
+}
+
+impl Filter for Lies {
+    type Input = ();
+    type Reads = facet::Name;
+
+    fn prepare(&self, _: &Context<'_>) -> Prepared<()> {
+        Ok(Some(()))
+    }
+
+    fn check(&self, (): &(), name: View<'_, facet::Name>, verdict: &mut Verdict) {
+        if name != "b" {
+            verdict.rule_out("is not b");
+        }
+    }
+
+    fn check_all(&self, (): &(), names: Table<'_, facet::Name>, fitting: &mut NodeSet) -> bool {
+        fitting.retain(|slot| self.keeps_a && names.get("a") == Some(slot));
+        true
+    }
+}
+
+#[test]
+fn the_safety_net_catches_a_wrong_winner_and_a_wrong_refusal() {
+    for keeps_a in [true, false] {
+        let mut story = Story::with_filter(Lies { keeps_a }, &["a", "b"]);
+        story.add([plain_pod("web", 100)]);
+        assert_eq!((story.sent(), story.engine.stats().totals.disagreements), (vec!["web>b".to_owned()], 1));
+    }
+}
