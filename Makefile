@@ -2,11 +2,16 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: test lint lint-config demo bench compare
+.PHONY: test soak lint lint-config demo bench compare
 
 # Runs every test. The first run installs a control plane into the user's cache folder.
 test:
 	$(CARGO) test --workspace --locked
+
+# Plays 100,000 seeds of the simulation test, then a million pods to look for leaks. SEEDS=FIRST..END picks others.
+soak:
+	SEEDS=$(or $(SEEDS),0..100000) $(CARGO) test --profile soak --locked --package stowage-engine --test simulation -- --nocapture cached_and_plain
+	$(CARGO) run --profile soak --locked --package stowage-benches --bin churn
 
 # Checks the format and the lints of the Rust code.
 lint:

@@ -1,1 +1,6 @@
-//! Benchmarks of the stowage scheduler.
+//! Clusters and backlogs for the benchmarks.
+
+mod cluster;
+pub mod workloads;
+
+pub use cluster::Cluster;
