@@ -3,6 +3,10 @@ apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
   - schedulerName: stowage
+    plugins:
+      score:
+        # It prefers an empty node for any pod whose CPU and memory are out of the nodes' proportion.
+        disabled: [{name: NodeResourcesBalancedAllocation}]
     pluginConfig:
       - name: NodeResourcesFit
         args:

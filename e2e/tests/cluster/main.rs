@@ -4,5 +4,6 @@ mod devices;
 mod gangs;
 mod harness;
 mod install;
+mod profiles;
 mod serving;
 mod storage;

@@ -39,7 +39,7 @@ fn packing_leaves_nodes_empty() {
 fn spreading_keeps_replicas_even_on_uneven_nodes() {
     let items = [in_zone("large", "64"), in_zone("small", "8"), deployment(&pod("web", "1"), 12)];
     let on_small = |profile| placed(profile, &items)["small"];
-    assert!(on_small(None) < 5 && on_small(Some("spreading")) >= 5);
+    assert_eq!((on_small(None), on_small(Some("spreading"))), (5, 6));
 }
 
 #[test]
