@@ -35,5 +35,5 @@ bench:
 
 # Times stowage against kube-scheduler. For a smaller run: make compare ARGS="replicas,trickle --nodes 100"
 compare:
-	$(CARGO) build --release --locked --package stowage-scheduler --package stowage-compare
+	$(CARGO) build --release --locked --package stowage-scheduler --package stowage-e2e --bin stowage --bin compare
 	STOWAGE_BIN=$(TARGET)/release/stowage $(TARGET)/release/compare $(ARGS)
