@@ -40,7 +40,11 @@ impl Place {
 
     /// An error in the object that begins here.
     pub fn blame(&self, kind: &str, name: impl fmt::Display, cause: impl fmt::Display) -> Error {
-        Error::at(format_args!("{self}: {kind} {name}"), cause)
+        let cause = cause.to_string();
+        // YAML makes a number of `1.0`, and a boolean of `no`.
+        let is_unquoted = cause.ends_with("`, expected a string");
+        let remedy = if is_unquoted { ": put it in quotes" } else { "" };
+        Error::at(format_args!("{self}: {kind} {name}"), cause + remedy)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Gathers what is read. Stored pods and nodes, which are nearly all of a dump, are decoded at once.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,7 +7,6 @@ use std::sync::Arc;
 use ahash::AHashMap;
 use memchr::memmem;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use stowage_engine::Settings;
 use stowage_model::decode::{Text, from_json};
@@ -18,7 +16,7 @@ use crate::drafts::Drafts;
 use crate::error::Place;
 use crate::read::{self, Found, Sink};
 use crate::records::{Record, Records, Uids};
-use crate::text::some_of;
+use crate::skipped::Skipped;
 use crate::{Error, Progress, kinds};
 
 /// A pod, and its place in the whole input.
@@ -42,11 +40,10 @@ pub struct Input<'a> {
     pub(crate) uids: Uids,
     pub(crate) unavailable: Vec<(Api, String)>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) skipped: Skipped,
     namespace: Name,
     apis: Vec<&'static Api>,
     node_places: AHashMap<Name, usize>,
-    skipped: BTreeMap<String, usize>,
-    strays: Vec<Arc<str>>,
     mirror_mark: memmem::Finder<'static>,
     uid_mark: memmem::Finder<'static>,
     count: usize,
@@ -99,8 +96,7 @@ impl<'a> Input<'a> {
             namespace: "default".into(),
             apis,
             node_places: AHashMap::new(),
-            skipped: BTreeMap::new(),
-            strays: Vec::new(),
+            skipped: Skipped::default(),
             mirror_mark: memmem::Finder::new(MIRROR),
             uid_mark: memmem::Finder::new(r#""uid""#),
             count: 0,
@@ -127,7 +123,13 @@ impl<'a> Input<'a> {
 
     /// Reads a file, a folder, or standard input for `-`.
     pub fn read_path(&mut self, path: &Path) -> Result<(), Error> {
-        read::path(path, self)
+        let before = self.count + self.skipped.count();
+        read::path(path, self)?;
+        // This is what a command that failed leaves in a pipe or a file.
+        if self.count + self.skipped.count() == before {
+            self.warnings.push(format!("-f {} has no objects", path.display()));
+        }
+        Ok(())
     }
 
     /// Reads YAML or JSON documents, which errors call `name`.
@@ -156,19 +158,6 @@ impl<'a> Input<'a> {
     pub fn add_unavailable(&mut self, api: Api, cause: String) {
         self.warnings.push(format!("the answer may be wrong: {cause}"));
         self.unavailable.push((api, cause));
-    }
-
-    /// What was left out.
-    pub(crate) fn notes(&self) -> Vec<String> {
-        let kinds = self.skipped.iter().map(|(kind, count)| format!("{count} {kind}"));
-        let mut notes = Vec::new();
-        if !self.skipped.is_empty() {
-            notes.push(format!("skipped, as no decision reads them: {}", some_of(kinds, 20)));
-        }
-        if !self.strays.is_empty() {
-            notes.push(format!("skipped, as not Kubernetes objects: {}", some_of(self.strays.iter(), 5)));
-        }
-        notes
     }
 
     fn add(&mut self, api: &'static Api, json: &str, place: &Place) -> Result<(), Error> {
@@ -256,7 +245,7 @@ impl Sink for Input<'_> {
         if let Some(api) = exact.filter(|api| api.versions.contains(&version)) {
             return self.add(api, json, place);
         }
-        // Only Kubernetes' own groups lack a dot. To skip a workload of a retired or misspelt type would be to say it fits.
+        // Only Kubernetes' own groups lack a dot. To skip a workload of a retired type would be to say that it fits.
         let meant = || self.apis.iter().find(|api| !group.contains('.') && api.kind.eq_ignore_ascii_case(kind));
         if let Some(api) = exact.or_else(meant) {
             let current = [api.group, api.versions[0]].join("/");
@@ -264,15 +253,10 @@ impl Sink for Input<'_> {
             let cause = format!("{api_version:.80} {kind} cannot be read: write it as {current} {}", api.kind);
             return Err(Error::at(place, cause));
         }
-        from_json::<IgnoredAny>(json).map_err(|cause| Error::at(place, cause))?;
-        let group = if group.contains('.') { format!(".{group:.80}") } else { String::new() };
-        *self.skipped.entry(format!("{kind:.80}{group}")).or_default() += 1;
-        Ok(())
+        self.skipped.add(group, version, kind, json, place)
     }
 
     fn stray(&mut self, place: &Place) {
-        if self.strays.last() != Some(&place.source) {
-            self.strays.push(Arc::clone(&place.source));
-        }
+        self.skipped.add_stray(place);
     }
 }

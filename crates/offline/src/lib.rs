@@ -22,6 +22,7 @@ mod report;
 mod run;
 mod selector;
 mod simulation;
+mod skipped;
 mod text;
 mod usage;
 mod world;

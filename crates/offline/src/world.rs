@@ -53,11 +53,11 @@ pub(crate) struct World {
 
 impl World {
     pub fn new(input: Input<'_>, what_if: &WhatIf) -> Result<(Self, Option<Copier>), Error> {
-        let notes = input.notes();
+        let mut remarks = input.skipped.remarks();
         let Input {
             progress, decoder, kinds, nodes, mut pods, drafts, mut records, uids, unavailable, warnings, ..
         } = input;
-        let mut remarks = Remarks { warnings, notes };
+        remarks.warnings.extend(warnings);
         let mut admission = Admission::new(decoder, uids, &records)?;
         drafts.admit(&mut admission, &mut pods)?;
         for replaced in keep_latest(&mut pods, &mut admission.uids).iter().filter(|pod| pod.node.is_some()) {
@@ -196,7 +196,7 @@ impl World {
 }
 
 impl Remarks {
-    fn note(&mut self, applies: bool, text: impl FnOnce() -> String) {
+    pub(crate) fn note(&mut self, applies: bool, text: impl FnOnce() -> String) {
         self.notes.extend(applies.then(text));
     }
 

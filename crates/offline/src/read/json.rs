@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Source, Unpacker};
+use super::{NOT_UTF_8, Source, Unpacker, excerpt};
 use crate::error::Place;
 use crate::{Error, limits};
 
@@ -38,10 +38,8 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a str, place: &Place) -> Result<T, 
         let text = error.to_string();
         let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
         let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
-        let near = &line[line.floor_char_boundary(error.column().saturating_sub(30))..];
-        let near = near[..near.floor_char_boundary(60)].trim();
         let place = place.on_line(place.line + error.line().saturating_sub(1) as u64);
-        Error::at(place, format_args!("not valid JSON: {cause}, near `{near}`"))
+        Error::at(place, format_args!("not valid JSON: {cause}{}", excerpt(line, error.column())))
     })
 }
 
@@ -108,7 +106,7 @@ impl Walker<'_, '_> {
             Ok(text) => Ok((place, text)),
             Err(error) => {
                 let lines = memchr::memchr_iter(b'\n', &self.value[..error.valid_up_to()]).count();
-                Err(Error::at(place.on_line(place.line + lines as u64), "the text is not UTF-8"))
+                Err(Error::at(place.on_line(place.line + lines as u64), NOT_UTF_8))
             }
         }
     }

@@ -4,6 +4,7 @@ mod json;
 mod lists;
 mod yaml;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -16,6 +17,8 @@ use walkdir::WalkDir;
 
 use crate::error::Place;
 use crate::{Error, limits};
+
+const NOT_UTF_8: &str = "the text is not UTF-8";
 
 /// Reads a file, standard input for `-`, or the manifests below a folder in the order of their names.
 pub fn path(path: &Path, sink: &mut dyn Sink) -> Result<(), Error> {
@@ -81,6 +84,17 @@ fn documents(source: &mut Source<'_>, unpacker: &mut Unpacker<'_>) -> Result<(),
     }
 }
 
+/// The part of `line` around a byte, for the end of a message, with whatever is invisible spelt out.
+fn excerpt(line: &str, byte: usize) -> String {
+    let near = &line[line.floor_char_boundary(byte.saturating_sub(40))..];
+    let near = near[..near.floor_char_boundary(80)].trim_matches([' ', '\r']);
+    let shown = |character: char| match character {
+        '"' | '\'' | '\\' => character.to_string(),
+        _ => character.escape_debug().to_string(),
+    };
+    if near.is_empty() { String::new() } else { format!(", near `{}`", near.chars().map(shown).collect::<String>()) }
+}
+
 /// UTF-8, and the line that comes next.
 struct Source<'a> {
     text: &'a mut dyn Read,
@@ -94,12 +108,22 @@ impl Source<'_> {
     /// The next bytes: enough to see a document's marker, unless the text ends sooner.
     fn buffer(&mut self) -> Result<&[u8], Error> {
         while self.unread.len() < "--- ".len() && !self.ended {
-            self.window.copy_within(self.unread.clone(), 0);
-            let read = self.text.read(&mut self.window[self.unread.len()..]);
+            if self.unread.end == self.window.len() {
+                self.window.copy_within(self.unread.clone(), 0);
+                self.unread = 0..self.unread.len();
+            }
+            let read = self.text.read(&mut self.window[self.unread.end..]);
             let read = read.map_err(|error| Error::at(&self.place.source, error))?;
-            (self.unread, self.ended) = (0..self.unread.len() + read, read == 0);
+            self.unread.end += read;
+            self.ended = read == 0;
         }
         Ok(&self.window[self.unread.clone()])
+    }
+
+    /// The text of an earlier line, if it is still in the window.
+    fn text_of(&self, line: u64) -> Option<Cow<'_, str>> {
+        let back = self.place.line.checked_sub(line)? as usize;
+        self.window[..self.unread.start].rsplit(|byte| *byte == b'\n').nth(back).map(String::from_utf8_lossy)
     }
 
     /// Moves `count` buffered bytes to the end of `taken`.

@@ -1,1 +1,172 @@
-//! Tests of the reader.
+use std::io::{self, Read};
+
+use serde_json::{Value, json};
+
+use super::*;
+
+#[derive(Default)]
+struct Seen(Vec<(String, u64, Value)>);
+
+impl Sink for Seen {
+    fn object(&mut self, found: Found<'_>) -> Result<(), Error> {
+        let object = serde_json::from_str(found.json).map_err(|error| Error::at(found.place, error))?;
+        self.0.push((format!("{} {}", found.api_version, found.kind), found.place.line, object));
+        Ok(())
+    }
+
+    fn stray(&mut self, _: &Place) {}
+}
+
+fn read(bytes: impl Read) -> Result<Vec<(String, u64, Value)>, String> {
+    let mut seen = Seen::default();
+    stream("in", bytes, false, &mut seen).map_err(|error| error.to_string())?;
+    Ok(seen.0)
+}
+
+/// Each object's type and line.
+fn outline(text: &str) -> Vec<String> {
+    read(text.as_bytes()).unwrap().into_iter().map(|(kind, line, _)| format!("{kind} {line}")).collect()
+}
+
+fn refusal(text: &str) -> String {
+    read(text.as_bytes()).unwrap_err()
+}
+
+/// Gives a few bytes at a time, as a pipe may.
+struct Trickle<'a>(&'a [u8], fastrand::Rng);
+
+impl Read for Trickle<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let most = self.1.usize(1..8).min(out.len());
+        self.0.read(&mut out[..most])
+    }
+}
+
+fn random_value(random: &mut fastrand::Rng, depth: usize) -> Value {
+    let text = |random: &mut fastrand::Rng| -> String {
+        let pieces = ["\"", "\\", "}", "]", "{", ",", "    ", "é", "\n---\n", "items", "#", "x"];
+        (0..random.usize(..4)).map(|_| pieces[random.usize(..pieces.len())]).collect()
+    };
+    match random.usize(..if depth == 0 { 4 } else { 6 }) {
+        0 => Value::Null,
+        1 => random.i32(..).into(),
+        2 | 3 => text(random).into(),
+        4 => (0..random.usize(..4)).map(|_| random_value(random, depth - 1)).collect(),
+        _ => (0..random.usize(..4)).map(|_| (text(random), random_value(random, depth - 1))).collect(),
+    }
+}
+
+#[test]
+fn streaming_finds_the_objects_that_were_written() {
+    for seed in 0..150 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut object = || json!({"apiVersion": "v1", "kind": "Thing", "spec": random_value(&mut random, 3)});
+        let objects = [object(), object(), object()];
+        let list = json!({"apiVersion": "v1", "items": objects, "kind": "List"});
+        let [a, b, c] = &objects;
+        let texts = [
+            list.to_string(),
+            format!("{list:#}"),
+            format!("{a}{b:#}\n---\n{c}\n"),
+            json!(objects).to_string(),
+            format!("# So this is YAML\n{list:#}"),
+            format!("---\n{a:#}\n--- {b}\n...\n---\n---\n{c}"),
+        ];
+        for text in texts {
+            let found = read(Trickle(text.as_bytes(), random.fork())).unwrap_or_else(|error| panic!("{error}\n{text}"));
+            assert_eq!(found.into_iter().map(|(.., object)| object).collect::<Vec<_>>(), objects, "{text}");
+        }
+    }
+}
+
+#[test]
+fn objects_know_their_lines() {
+    let yaml = "# head\n\n---\napiVersion: v1\nkind: A\n---\n\napiVersion: v1\nitems:\n- apiVersion: v1\n  kind: B\n\
+                - {apiVersion: v1, kind: C}\nkind: List\n";
+    assert_eq!(outline(yaml), ["v1 A 4", "v1 B 10", "v1 C 12"]);
+    assert_eq!(outline(&yaml.replace('\n', "\r\n")), ["v1 A 4", "v1 B 10", "v1 C 12"]);
+    assert_eq!(outline("\n{\"items\": [\n\n{\"apiVersion\": \"v1\",\n\"kind\": \"A\"}]}"), ["v1 A 4"]);
+}
+
+#[test]
+fn items_take_the_type_of_their_list_wherever_it_stands() {
+    let (before, after) =
+        ("kind: PodList\napiVersion: v1\nitems: [{a: 1}]", "apiVersion: v1\nitems: [{a: 1}]\nkind: PodList");
+    assert_eq!([outline(before), outline(after)], [["v1 Pod 3"], ["v1 Pod 2"]]);
+    let nested =
+        r#"{"kind":"List","apiVersion":"v1","items":[{"kind":"JobList","apiVersion":"batch/v1","items":[{}]}]}"#;
+    assert_eq!(outline(nested), ["batch/v1 Job 1"]);
+    assert!(outline("apiVersion: v1\nkind: PodList\nitems:\n").is_empty());
+}
+
+#[test]
+fn byte_order_marks_and_utf_16_are_read() {
+    for text in ["apiVersion: v1\r\nkind: Ä\r\n", "{\"apiVersion\": \"v1\",\r\n\"kind\": \"Ä\"}\r\n"] {
+        let marked = format!("\u{feff}{text}");
+        let wide = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        for bytes in [marked.clone().into_bytes(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+            assert_eq!(read(&bytes[..]).unwrap()[0].0, "v1 Ä");
+        }
+    }
+}
+
+#[test]
+fn yaml_is_read_as_kubectl_reads_it() {
+    let text = "%YAML 1.1\n---\napiVersion: v1\nkind: A\nbase: &base {mode: 0644, suspend: yes, twice: 1, twice: 2.0}\n\
+                spec: {<<: *base, 80: y, mode: '0644'}\n";
+    let object = read(text.as_bytes()).unwrap().remove(0).2;
+    assert_eq!(object["base"], json!({"mode": 420, "suspend": true, "twice": 2}));
+    assert_eq!(object["spec"], json!({"mode": "0644", "suspend": true, "twice": 2, "80": true}));
+    assert_eq!(outline("  apiVersion: v1\n  kind: A\n---\n{apiVersion: v1, kind: B}"), ["v1 A 1", "v1 B 4"]);
+}
+
+#[test]
+fn bad_text_is_refused_with_its_place() {
+    let cases = [
+        ("apiVersion: v1\nkind: A\n---\na: 1\nb:\u{a0}c: d: e\n", "in:5:", "b:\\u{a0}c"),
+        ("{\"items\": [\n{\"apiVersion\": \"v1\", \"kind\": \"A\",\n\"a\": tru}]}", "in:3:", "\"a\": tru"),
+        ("{\"items\": [\n{\"apiVersion\": \"v1\", \"kind\": \"A\"}", "in:2:", "the end of the file"),
+        ("{\"items\": [\n{\"apiVersion\": \"v1\", \"kind\": \"A", "in:2:", "EOF"),
+        ("\n\napiVersion: v1\nmetadata: {name: a}", "in:3:", "it has no kind"),
+        ("kind: Pod", "in:1:", "this Pod has no apiVersion"),
+        ("NAME READY STATUS", "in:1:", "NAME READY STATUS"),
+    ];
+    for (text, place, cause) in cases {
+        let refusal = refusal(text);
+        assert!(refusal.starts_with(place) && refusal.contains(cause), "{refusal}");
+    }
+    assert_eq!(read(&b"{\"a\":\n\"\xe9\"}"[..]).unwrap_err(), "in:2: the text is not UTF-8");
+    assert_eq!(read(&b"a: 1\nb: \xe9\n"[..]).unwrap_err(), "in:2: the text is not UTF-8");
+}
+
+#[test]
+fn deep_nesting_is_refused() {
+    let brackets = "[".repeat(100_000);
+    let indented: String = (0..200).map(|depth| format!("{}a:\n", " ".repeat(depth))).collect();
+    for text in [format!("{{\"a\": {brackets}"), format!("a: {brackets}"), indented, "- ".repeat(100_000)] {
+        // The commands read on the main thread, whose stack is larger than a test's.
+        let reader = std::thread::Builder::new().stack_size(8 << 20).spawn(move || refusal(&text));
+        let refusal = reader.unwrap().join().unwrap();
+        assert!(refusal.contains(&limits::too_deep()), "{refusal}");
+    }
+}
+
+#[test]
+fn aliases_cannot_blow_a_file_up() {
+    let level = |n: usize| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9));
+    let laughs = format!("l0: &l0 {{a: b}}\n{}", (1..10).map(level).collect::<String>());
+    let wide = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(10_000));
+    let many =
+        format!("---\napiVersion: v1\nkind: A\na: &a {}\nb: [{}]\n", "x".repeat(2000), "*a,".repeat(2000)).repeat(50);
+    for text in [laughs, wide, many] {
+        assert!(refusal(&text).contains("alias"), "{}", refusal(&text));
+    }
+}
+
+#[test]
+fn an_endless_object_is_refused() {
+    for start in ["{\"a\": \"", "a: ", ""] {
+        let filler = if start.is_empty() { b' ' } else { b'x' };
+        assert!(read(start.as_bytes().chain(io::repeat(filler))).unwrap_err().contains(&limits::too_large()));
+    }
+}

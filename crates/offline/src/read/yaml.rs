@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned};
 
-use super::{Source, Unpacker};
+use super::{NOT_UTF_8, Source, Unpacker, excerpt};
 use crate::error::Place;
 use crate::{Error, edit, limits};
 
@@ -49,7 +49,8 @@ pub fn document(
     let first = source.place.on_line(line);
     let mut reader = Reader { to, allowance, first, object_line: None, failure: None };
     let has_content = start.last().is_some_and(|byte| *byte != b'\n') || !start.trim_ascii().is_empty();
-    let lines = Lines { source, allowance, text: start.to_vec(), at_start: !has_content, has_content, ended: false };
+    let (text, at_start) = (start.to_vec(), !has_content);
+    let mut lines = Lines { source, allowance, text, at_start, has_content, ended: false, failure: None };
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,
@@ -68,18 +69,18 @@ pub fn document(
             enforce_alias_anchor_ratio: false,
         },
     };
-    let read = serde_saphyr::with_deserializer_from_reader_with_options(lines, options, |deserializer| {
+    let read = serde_saphyr::with_deserializer_from_reader_with_options(&mut lines, options, |deserializer| {
         Node { reader: &mut reader, role: Role::Document }.deserialize(deserializer)
     });
     let place = reader.place();
     match read {
         Ok(Value::Null) => reader.to.end(&place),
         Ok(other) => reader.to.untyped_object(&other.to_string(), &place),
-        Err(error) => Err(reader.failure.take().unwrap_or_else(|| locate(&error, &reader.first))),
+        Err(error) => Err(reader.failure.or(lines.failure).unwrap_or_else(|| locate(&error, &reader.first, source))),
     }
 }
 
-fn locate(error: &serde_saphyr::Error, first: &Place) -> Error {
+fn locate(error: &serde_saphyr::Error, first: &Place, source: &Source<'_>) -> Error {
     let text = error.without_snippet().to_string();
     let cause = match error.budget_breach() {
         Some(BudgetBreach::Depth { .. }) => limits::too_deep(),
@@ -87,10 +88,10 @@ fn locate(error: &serde_saphyr::Error, first: &Place) -> Error {
         // Its own lines count from the document's start.
         _ => format!("not valid YAML: {:.300}", text.split(" at line ").next().unwrap_or_default()),
     };
-    match error.location() {
-        Some(at) => Error::at(format_args!("{}:{}", first.on_line(first.line + at.line() - 1), at.column()), cause),
-        None => Error::at(first, cause),
-    }
+    let Some(at) = error.location() else { return Error::at(first, cause) };
+    let place = first.on_line(first.line + at.line().saturating_sub(1));
+    let near = excerpt(&source.text_of(place.line).unwrap_or_default(), at.column() as usize);
+    Error::at(format_args!("{place}:{}", at.column()), cause + &near)
 }
 
 /// The text of one document.
@@ -104,12 +105,14 @@ struct Lines<'a, 'b> {
     /// A document's own `---` may follow comments and directives.
     has_content: bool,
     ended: bool,
+    /// The parser does not pass on why a read failed.
+    failure: Option<Error>,
 }
 
 impl Lines<'_, '_> {
     /// Takes the rest of a line, or as much as is buffered.
-    fn advance(&mut self) -> io::Result<()> {
-        let next = self.source.buffer().map_err(io::Error::other)?;
+    fn advance(&mut self) -> Result<(), Error> {
+        let next = self.source.buffer()?;
         if self.at_start {
             let is_marker = next.starts_with(b"---") && next.get(3).is_none_or(u8::is_ascii_whitespace);
             if is_marker && self.has_content {
@@ -119,13 +122,16 @@ impl Lines<'_, '_> {
             self.has_content |= !matches!(next.first(), Some(b'#' | b'%' | b'\n' | b'\r'));
         }
         let length = memchr::memchr2(b'\n', b'\r', next).map_or(next.len(), |at| at + 1);
+        if self.at_start && str::from_utf8(&next[..length]).is_err_and(|error| error.error_len().is_some()) {
+            return Err(Error::at(&self.source.place, NOT_UTF_8));
+        }
         self.ended = length == 0;
         self.source.take(length, &mut self.text);
         self.at_start = matches!(self.text.last(), Some(b'\n' | b'\r'));
         self.allowance.read.update(|read| read + length);
         self.allowance.read_for_object.update(|read| read + length);
         if self.allowance.read_for_object.get() > limits::OBJECT_BYTES {
-            return Err(io::Error::other(limits::too_large()));
+            return Err(Error::at(&self.source.place, limits::too_large()));
         }
         Ok(())
     }
@@ -134,7 +140,7 @@ impl Lines<'_, '_> {
 impl Read for Lines<'_, '_> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while !self.ended && self.text.len() < out.len() {
-            self.advance()?;
+            self.advance().map_err(|failure| io::Error::other(self.failure.insert(failure).clone()))?;
         }
         let count = self.text.as_slice().read(out)?;
         self.text.drain(..count);

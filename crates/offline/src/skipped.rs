@@ -1,0 +1,90 @@
+//! The objects that no decision reads, and those among them that may yet matter.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+use stowage_model::decode::from_json;
+
+use crate::error::Place;
+use crate::text::some_of;
+use crate::{Error, Remarks};
+
+/// The kinds of the groups that pods and workloads are in. Any other there is a slip of the pen.
+const BUILT_IN: [&str; 17] = [
+    "APIResourceList",
+    "Binding",
+    "ComponentStatus",
+    "Config",
+    "ConfigMap",
+    "ControllerRevision",
+    "Endpoints",
+    "Event",
+    "List",
+    "Namespace",
+    "PodTemplate",
+    "ResourceQuota",
+    "Secret",
+    "Service",
+    "ServiceAccount",
+    "Status",
+    "WatchEvent",
+];
+
+#[derive(Default)]
+pub struct Skipped {
+    by_kind: BTreeMap<String, usize>,
+    /// The files with documents that are no objects.
+    strays: Vec<Arc<str>>,
+    unknown: BTreeSet<String>,
+    with_pods: BTreeSet<String>,
+}
+
+impl Skipped {
+    pub fn add(&mut self, group: &str, version: &str, kind: &str, json: &str, place: &Place) -> Result<(), Error> {
+        from_json::<IgnoredAny>(json).map_err(|cause| Error::at(place, cause))?;
+        let is_spelt =
+            |text: &str, marks: &str| text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(it));
+        if !is_spelt(kind, "-") {
+            return Err(Error::at(place, format_args!("kind: {:?} is not the name of a kind", format!("{kind:.80}"))));
+        } else if !is_spelt(group, "-.") || !is_spelt(version, "-.") {
+            return Err(Error::at(place, format_args!("the apiVersion of this {kind:.80} is not GROUP/VERSION")));
+        }
+        let name = if group.contains('.') { format!("{kind:.80}.{group:.80}") } else { format!("{kind:.80}") };
+        if matches!((group, version), ("", "v1") | ("apps" | "batch", _)) && !BUILT_IN.contains(&kind) {
+            self.unknown.insert(name.clone());
+        } else if ["\"containers\"", "\"image\""].iter().all(|key| json.contains(key))
+            && !json.contains("\"uid\"")
+            && !matches!(kind, "CustomResourceDefinition" | "PodTemplate")
+        {
+            self.with_pods.insert(name.clone());
+        }
+        *self.by_kind.entry(name).or_default() += 1;
+        Ok(())
+    }
+
+    pub fn add_stray(&mut self, place: &Place) {
+        if self.strays.last() != Some(&place.source) {
+            self.strays.push(Arc::clone(&place.source));
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_kind.values().sum()
+    }
+
+    pub fn remarks(&self) -> Remarks {
+        let Self { by_kind, strays, unknown, with_pods } = self;
+        let kinds = by_kind.iter().map(|(kind, count)| format!("{count} {kind}"));
+        let mut remarks = Remarks::default();
+        remarks.note(!by_kind.is_empty(), || format!("skipped, as no decision reads them: {}", some_of(kinds, 20)));
+        remarks
+            .note(!strays.is_empty(), || format!("skipped, as not Kubernetes objects: {}", some_of(strays.iter(), 5)));
+        remarks.warn(!unknown.is_empty(), || format!("Kubernetes has no kind {}", some_of(unknown.iter(), 5)));
+        remarks.warn(!with_pods.is_empty(), || {
+            format!("any pods of {} are left out, as their controller is not known", some_of(with_pods.iter(), 5))
+        });
+        remarks.warn(by_kind.contains_key("ResourceQuota"), || "ResourceQuotas are not checked".into());
+        remarks
+    }
+}

@@ -1,0 +1,104 @@
+//! The claims of new pods.
+
+use crate::*;
+
+const WANTED: &str = "accessModes: [ReadWriteOnce], resources: {requests: {storage: 2Gi}}";
+
+pub fn default_class() -> String {
+    let metadata = "fast, annotations: {storageclass.kubernetes.io/is-default-class: 'true'}";
+    object(
+        "storage.k8s.io/v1",
+        "StorageClass",
+        metadata,
+        "provisioner: disk.example.com, volumeBindingMode: WaitForFirstConsumer",
+    )
+}
+
+fn volume(node: &str, class: &str, size: &str) -> String {
+    let term = format!("{{matchExpressions: [{{key: kubernetes.io/hostname, operator: In, values: [{node}]}}]}}");
+    let spec = format!(
+        "spec: {{storageClassName: {class}, accessModes: [ReadWriteOnce], capacity: {{storage: {size}}},
+                 local: {{path: /disk}}, nodeAffinity: {{required: {{nodeSelectorTerms: [{term}]}}}}}}"
+    );
+    object("v1", "PersistentVolume", &format!("on-{node}"), &spec)
+}
+
+fn database(class: &str) -> String {
+    let claims =
+        format!("replicas: 3, volumeClaimTemplates: [{{metadata: {{name: data}}, spec: {{{class} {WANTED}}}}}],");
+    workload("StatefulSet", "db", &claims, &needs("1"))
+}
+
+/// A node with one device, and a template that claims one.
+pub fn device_node(name: &str) -> [String; 4] {
+    let api = "resource.k8s.io/v1";
+    let slice = format!(
+        "spec: {{driver: d.example.com, nodeName: {name}, pool: {{name: {name}, generation: 1, resourceSliceCount: 1}}, devices: [{{name: g}}]}}"
+    );
+    let template = "spec: {spec: {devices: {requests: [{name: one, exactly: {deviceClassName: gpu}}]}}}";
+    [
+        node(name, 8),
+        object(api, "ResourceSlice", name, &slice),
+        object(api, "DeviceClass", "gpu", "spec: {}"),
+        object(api, "ResourceClaimTemplate", "gpu", template),
+    ]
+}
+
+pub fn wants_device() -> String {
+    format!("resourceClaims: [{{name: card, resourceClaimTemplateName: gpu}}], {}", needs("1"))
+}
+
+#[test]
+fn claims_get_the_default_class_unless_they_refuse_it() {
+    assert_eq!(simulate(&[node("a", 8), database(""), default_class()]).counts(), [3, 0]);
+    let answer = simulate(&[node("a", 8), database("storageClassName: '',"), default_class()]);
+    assert_eq!(answer.counts(), [0, 3]);
+    answer.says("claims but no volumes");
+}
+
+#[test]
+fn immediate_claims_take_the_smallest_volumes_that_serve() {
+    let nodes = ["a", "b", "c", "d"].map(|name| node(name, 8));
+    let volumes = [
+        volume("a", "manual", "9Gi"),
+        volume("b", "manual", "1Gi"),
+        volume("c", "manual", "2Gi"),
+        volume("d", "other", "2Gi"),
+    ];
+    let answer = simulate(&[&nodes[..], &volumes, &[database("storageClassName: manual,")]].concat());
+    assert_eq!(answer.places(), "db-0:c db-1:a db-2:-");
+    answer.says("no volume in the input serves default/data-db-2");
+}
+
+#[test]
+fn a_stored_claim_keeps_its_volume_under_a_manifest() {
+    let claim = |metadata, spec| object("v1", "PersistentVolumeClaim", metadata, &format!("spec: {{{spec} {WANTED}}}"));
+    let answer = simulate(&[
+        node("a", 64),
+        node("b", 1),
+        default_class(),
+        volume("b", "fast", "2Gi"),
+        claim("data-db-0, uid: u, annotations: {pv.kubernetes.io/bind-completed: 'yes'}", "volumeName: on-b,"),
+        claim("data-db-0", ""),
+        database(""),
+    ]);
+    assert_eq!(answer.places(), "db-0:b db-1:a db-2:a");
+}
+
+#[test]
+fn only_new_pods_get_their_ephemeral_claims_made() {
+    let spec =
+        format!("volumes: [{{name: tmp, ephemeral: {{volumeClaimTemplate: {{spec: {{{WANTED}}}}}}}}}], {}", needs("1"));
+    let answer =
+        simulate(&[node("a", 8), default_class(), pod("p", &spec), pod("q", &spec), pod("stored, uid: u", &spec)]);
+    assert_eq!(answer.places(), "p:a q:a stored:-");
+}
+
+#[test]
+fn each_replica_gets_a_device_claim_of_its_own() {
+    let trainers = workload("Job", "train", "parallelism: 2,", &wants_device());
+    assert_eq!(simulate(&[&device_node("a")[..], &[trainers]].concat()).places(), "train-0:a train-1:-");
+    let answer = simulate(&[node("a", 8), pod("p", &wants_device())]);
+    assert_eq!(answer.places(), "p:-");
+    answer.says("is not created yet");
+}

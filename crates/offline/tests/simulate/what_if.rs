@@ -1,0 +1,119 @@
+//! Removing and adding nodes.
+
+use crate::claims::{device_node, wants_device};
+use crate::*;
+
+fn without(selector: &str) -> WhatIf {
+    WhatIf { without_nodes: vec![selector.parse().unwrap()], add_nodes: None }
+}
+
+fn adding(node: &str) -> WhatIf {
+    WhatIf { add_nodes: Some(node.into()), ..WhatIf::default() }
+}
+
+fn answer(documents: &[String], what_if: &WhatIf) -> Answer {
+    Answer::of(&try_simulation(documents, what_if).unwrap())
+}
+
+fn on(node: &str) -> String {
+    format!("nodeName: {node}, {}", needs("1"))
+}
+
+#[test]
+fn a_lost_zone_takes_its_daemon_and_mirror_pods_along() {
+    let cluster = [
+        node("a1", 8),
+        node("a2", 8),
+        node("b1", 3),
+        pod(&owned("web-x", "ReplicaSet/web", "app: web"), &on("a1")),
+        pod("bare, uid: u", &on("a2")),
+        workload("Deployment", "fixed", "", &on("a2")),
+        pod(&owned("agent-x", "DaemonSet/agent", ""), &on("a1")),
+        pod("static, annotations: {kubernetes.io/config.mirror: x}", &on("a1")),
+        workload("ReplicaSet", "web, uid: uid-web", "", &needs("1")),
+    ];
+    let answer = answer(&cluster, &without("topology.kubernetes.io/zone=a"));
+    assert_eq!(answer.places(), "web-x:b1 bare:b1 fixed-0:-");
+    assert_eq!((&answer.0["pods"][0]["from"], &answer.0["summary"]["removedNodes"]), (&json!("a1"), &json!(2)));
+}
+
+#[test]
+fn a_displaced_pod_gets_its_device_anew() {
+    let allocated = "spec: {devices: {requests: [{name: one, exactly: {deviceClassName: gpu}}]}},
+        status: {reservedFor: [{resource: pods, name: train, uid: u}], allocation: {
+          devices: {results: [{request: one, driver: d.example.com, pool: a, device: g}]},
+          nodeSelector: {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [a]}]}]}}}";
+    let user = pod("train, uid: u", &format!("resourceClaims: [{{name: card, resourceClaimName: held}}], {}", on("a")));
+    let rest = [object("resource.k8s.io/v1", "ResourceClaim", "held, uid: c", allocated), user];
+    assert_eq!(answer(&[&device_node("a")[..], &device_node("b"), &rest].concat(), &without("a")).places(), "train:b");
+}
+
+#[test]
+fn as_few_nodes_are_added_as_will_do_and_daemons_come_first() {
+    for (replicas, nodes) in [(3, 0), (4, 1), (6, 1), (7, 2), (19, 6), (40, 13)] {
+        let cluster = [
+            node("a", 4),
+            pod(&owned("agent-x", "DaemonSet/agent", "app: agent"), &on("a")),
+            workload("Deployment", "web", &format!("replicas: {replicas},"), &needs("1")),
+        ];
+        let with_its_set = [&cluster[..], &[workload("DaemonSet", "agent, uid: uid-agent", "", &needs("1"))]].concat();
+        for cluster in [&cluster[..], &with_its_set] {
+            let answer = answer(cluster, &adding("a"));
+            assert_eq!((&answer.0["summary"]["addedNodes"], answer.counts()), (&json!(nodes), [replicas + nodes, 0]));
+        }
+    }
+}
+
+#[test]
+fn no_node_is_added_for_a_pod_that_it_would_not_help() {
+    let cluster = [node("a", 2), pod("huge", &needs("9")), workload("Deployment", "web", "replicas: 5,", &needs("1"))];
+    let mut simulation = try_simulation(&cluster, &adding("a")).unwrap();
+    let table = written(|out| simulation.write_table(out));
+    assert!(table.ends_with("1 pending. That is with 2 more nodes like a; further ones would not help.\n"), "{table}");
+}
+
+#[test]
+fn a_copy_has_its_own_host_name_and_devices_and_no_cordon() {
+    let term = "{topologyKey: kubernetes.io/hostname, labelSelector: {}}";
+    let apart = format!(
+        "affinity: {{podAntiAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}, {}",
+        needs("1")
+    );
+    let cordoned = node_with(
+        "a",
+        8,
+        "spec: {unschedulable: true, taints: [{key: node.kubernetes.io/unschedulable, effect: NoSchedule}]},",
+    );
+    let apart = answer(&[cordoned, workload("Deployment", "web", "replicas: 3,", &apart)], &adding("a"));
+    assert_eq!((&apart.0["summary"]["addedNodes"], apart.counts()), (&json!(3), [3, 0]));
+    let trainers = answer(
+        &[&device_node("a")[..], &[workload("Job", "train", "parallelism: 3,", &wants_device())]].concat(),
+        &adding("a"),
+    );
+    assert_eq!((&trainers.0["summary"]["addedNodes"], trainers.counts()), (&json!(2), [3, 0]));
+}
+
+#[test]
+fn nodes_are_added_rather_than_pods_evicted() {
+    let cluster = [node("a", 1), pod("low", &on("a")), pod("high", &format!("priority: 9, {}", needs("1")))];
+    assert_eq!(answer(&cluster, &adding("a")).places(), "high:a-copy-1");
+}
+
+#[test]
+fn a_choice_of_no_node_is_refused() {
+    for what_if in [without("zone=z"), adding("z")] {
+        assert!(matches!(try_simulation(&[node("a", 1)], &what_if), Err(Error::Question(_))));
+    }
+}
+
+#[test]
+fn the_seed_alone_breaks_ties() {
+    let cluster: Vec<_> = (0..30).map(|number| node(&format!("a{number}"), 4)).chain([pod("p", &needs("1"))]).collect();
+    let place = |seed| {
+        let settings = Settings { seed, ..settings() };
+        Answer::of(&with_input(&cluster, |input| Simulation::new(input, &settings, &WhatIf::default())).unwrap())
+            .places()
+    };
+    assert_eq!(place(1), place(1));
+    assert!((2..9).any(|seed| place(seed) != place(1)));
+}
