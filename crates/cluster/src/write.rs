@@ -13,8 +13,6 @@ mod report;
 
 use std::sync::Arc;
 
-use ahash::RandomState;
-use dashmap::DashMap;
 use stowage_engine::Command;
 
 use self::bind::Bind;
@@ -55,8 +53,7 @@ pub(crate) struct Writers {
     bindings: Arc<Lane<Bind>>,
     edits: Arc<Lane<Edits>>,
     evictions: Arc<Lane<Evict>>,
-    /// One for each set of extenders, so that a slow one holds up only the pods that need it.
-    consultations: DashMap<Vec<usize>, Arc<Lane<Consult>>, RandomState>,
+    consultations: Arc<Lane<Consult>>,
     reads: Reads,
     reports: Reports,
     events: Events,
@@ -69,7 +66,8 @@ impl Writers {
             bindings: Lane::new(binding_slots),
             edits: Lane::new(binding_slots),
             evictions: Lane::new(WIDTH),
-            consultations: DashMap::default(),
+            // The engine bounds them, since each can hold every node.
+            consultations: Lane::new(usize::MAX),
             reads: Reads::new(),
             reports: Reports::new(),
             events: Events::new(),
@@ -90,9 +88,7 @@ impl Writers {
                     self.evictions.push(self, Evict { ticket, victim, node, preemptor });
                 }
                 Command::Consult { ticket, pod, extenders, question } => {
-                    let lane =
-                        self.consultations.entry(extenders.clone()).or_insert_with(|| Lane::new(2 * WIDTH)).clone();
-                    lane.push(self, Consult { ticket, pod, extenders, question });
+                    self.consultations.push(self, Consult { ticket, pod, extenders, question });
                 }
                 Command::Scheduled { pod, node, waited, attempts } => {
                     tracing::debug!(%pod, %node, "bound");

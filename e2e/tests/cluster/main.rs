@@ -1,9 +1,12 @@
 //! Tests against a real control plane, one module a topic.
 
 mod devices;
+mod extenders;
+mod faults;
 mod gangs;
 mod harness;
 mod install;
 mod profiles;
+mod scheduling;
 mod serving;
 mod storage;

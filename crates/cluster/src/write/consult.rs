@@ -13,9 +13,6 @@ use crate::client::{Call, Failure};
 use crate::extender::WholePods;
 use crate::paths;
 
-/// The most candidates offered to an extender that needs their victims whole, since each of those is a request.
-const MOST_WHOLE_CANDIDATES: usize = 100;
-
 pub(super) struct Consult {
     pub(super) ticket: Ticket,
     pub(super) pod: Arc<Pod>,
@@ -42,12 +39,11 @@ async fn vet(
     writers: &Writers,
     numbers: &[usize],
     pod: &Pod,
-    mut candidates: Vec<(Name, Vec<Arc<Pod>>)>,
+    candidates: Vec<(Name, Vec<Arc<Pod>>)>,
 ) -> Result<Vec<(Name, Vec<Uid>)>, String> {
     let extenders = &writers.tools.extenders;
     let mut whole = WholePods::default();
     if extenders.need_whole_victims(numbers) {
-        candidates.truncate(MOST_WHOLE_CANDIDATES);
         let victims: Vec<_> =
             candidates.iter().flat_map(|(_, victims)| victims).map(|victim| read(writers, victim)).collect();
         let found: Vec<_> = stream::iter(victims).buffer_unordered(WIDTH).try_collect().await?;
