@@ -35,23 +35,31 @@ fn a_slow_extender_holds_up_only_its_own_pods() {
     let cluster = Cluster::shared();
     let gate = Arc::new(Mutex::new(()));
     let (closed, shared) = (gate.lock(), gate.clone());
-    let extender = Server::json(move |_, request| {
-        drop(shared.lock());
+    let extender = Server::json(move |path, request| {
+        if path == "/slow/filter" {
+            drop(shared.lock());
+        }
         json!({"NodeNames": request["NodeNames"]})
     });
-    let config = json!({
-        "urlPrefix": extender.url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "10m",
-        "managedResources": [{"name": "example.com/licence", "ignoredByScheduler": true}],
-    });
-    let mut licensed = pod("cad", "1");
-    licensed["spec"]["containers"][0]["resources"]["limits"] = json!({"example.com/licence": "1"});
-    cluster.create_all([node("a", "4", "8Gi"), licensed]);
-    let _stowage = cluster.stowage_with(json!({"extenders": [config]}));
+    let config = |path| {
+        let url = format!("{}/{path}", extender.url);
+        json!({"urlPrefix": url, "filterVerb": "filter", "nodeCacheCapable": true, "httpTimeout": "10m"})
+    };
+    let licences = json!({"managedResources": [{"name": "example.com/licence", "ignoredByScheduler": true}]});
+    cluster.create(node("a", "4", "8Gi"));
+    // More than can be asked about at once.
+    cluster.create_many((0..20).map(|number| {
+        let mut licensed = pod(&format!("cad-{number}"), "10m");
+        licensed["spec"]["containers"][0]["resources"]["limits"] = json!({"example.com/licence": "1"});
+        licensed
+    }));
+    let _stowage = cluster.stowage_with(json!({"extenders": [config("quick"), config("slow").with(licences)]}));
     cluster.create(pod("web", "1"));
     cluster.bound("web");
-    assert_eq!(cluster.node_of("cad"), None);
+    let bound = || cluster.list("Pod").iter().filter(|pod| pod["spec"]["nodeName"] == "a").count();
+    assert_eq!(bound(), 1);
     drop(closed);
-    cluster.bound("cad");
+    until("the other pods to be bound", || bound() == 21);
 }
 
 #[test]

@@ -1,5 +1,9 @@
 use serde_json::Value;
 use stowage_model::Decoder;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
 
 use super::*;
 use crate::mock::{Mock, Reply};
@@ -103,4 +107,55 @@ async fn a_binder_that_reports_an_error_has_refused() {
     let failure = extenders.bind(0, &objects().0, "a").await.unwrap_err();
     assert!(!failure.leaves_doubt() && failure.to_string().contains("busy"));
     extenders.bind(1, &objects().0, "a").await.unwrap();
+}
+
+#[tokio::test]
+async fn tls_checks_both_sides() {
+    let folder = tempfile::tempdir().unwrap();
+    let identity = |name: &str| {
+        let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+        let files = [("crt", made.cert.pem()), ("key", made.signing_key.serialize_pem())].map(|(suffix, pem)| {
+            let file = folder.path().join(format!("{name}.{suffix}"));
+            std::fs::write(&file, pem).unwrap();
+            file.display().to_string()
+        });
+        (made, files)
+    };
+    let ((server, [ca_file, _]), (client, [cert_file, key_file])) = (identity("extender"), identity("scheduler"));
+    let mut clients = RootCertStore::empty();
+    clients.add(client.cert.der().clone()).unwrap();
+    let provider = Arc::new(crypto::ring::default_provider());
+    let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone()).build().unwrap();
+    let config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(verifier)
+        .with_single_cert(vec![server.cert.der().clone()], server.signing_key.serialize_der().try_into().unwrap());
+    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+
+    let replies = [json!({"filter": {"NodeNames": ["a"]}})];
+    let behind = extenders(&replies, |_, _| {}).await.1.url.replace("http://", "");
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("https://{}/0", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            if let Ok(mut stream) = acceptor.accept(stream).await {
+                tokio::io::copy_bidirectional(&mut stream, &mut TcpStream::connect(&behind).await.unwrap()).await.ok();
+            }
+        }
+    });
+
+    let right = ExtenderTls { server_name: "extender".into(), ca_file, cert_file, key_file, ..ExtenderTls::default() };
+    let stranger = ExtenderTls { ca_file: right.cert_file.clone(), ..right.clone() };
+    for (tls, works) in [
+        (right.clone(), true),
+        (ExtenderTls { server_name: "another".into(), ..right.clone() }, false),
+        (ExtenderTls { cert_file: String::new(), key_file: String::new(), ..right.clone() }, false),
+        (stranger.clone(), false),
+        (ExtenderTls { insecure: true, ..stranger }, true),
+    ] {
+        let (extenders, _) = extenders(&replies, |_, it| (it.url_prefix, it.tls) = (url.clone(), tls.clone())).await;
+        let advice = advise(&extenders).await;
+        assert_eq!(advice.is_ok(), works, "{tls:?}: {advice:?}");
+    }
 }

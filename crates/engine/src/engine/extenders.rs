@@ -13,7 +13,8 @@ use crate::equivalence::Plan;
 use crate::queue::PodId;
 use crate::{Advice, Command, Extender, Question, Ticket};
 
-/// The most questions that are open at once, since each can hold every node.
+/// The most questions that are open at once, since each can hold every node. Each set of extenders has its own, so that
+/// a slow one holds up only the pods that need it.
 const MOST_CONSULTATIONS: usize = 16;
 
 /// The most candidates for preemption that extenders are shown.
@@ -41,7 +42,7 @@ impl Engine {
         if offered.is_empty() {
             return Ok(false);
         }
-        if self.consultations < MOST_CONSULTATIONS {
+        if self.may_consult(id) {
             let nodes: Vec<_> = offered.iter().map(|slot| self.cache.node(slot).clone()).collect();
             let names = nodes.iter().map(|node| node.name.clone()).collect();
             self.consult(id, |it| it.advises, names, Question::Filter(nodes));
@@ -70,7 +71,7 @@ impl Engine {
         if self.candidates_wanted(id) == 1 || self.answer(id).is_some_and(|answer| answer.vetted.is_some()) {
             return false;
         }
-        if self.consultations < MOST_CONSULTATIONS {
+        if self.may_consult(id) {
             let named =
                 candidates.iter().map(|it| (self.cache.node(it.slot).name.clone(), it.victims.clone())).collect();
             self.consult(id, |it| it.vets_preemption, Vec::new(), Question::Preempt(named));
@@ -116,15 +117,27 @@ impl Engine {
     /// Lets waiting pods ask, as far as there is room. It also runs whenever the queue is empty, so that a pod which no
     /// longer needs its turn cannot strand the others.
     pub(super) fn advance_consult_line(&mut self) {
-        let mut room = MOST_CONSULTATIONS - self.consultations;
-        while room > 0
-            && let Some((_, uid)) = self.consult_line.pop_first()
-        {
-            if let Some(id) = self.pending.id(&uid) {
-                self.requeue(id);
-                room -= 1;
+        for (panel, mut line) in std::mem::take(&mut self.consult_lines) {
+            let waiting = std::iter::from_fn(|| line.pop_first()).filter_map(|(_, uid)| self.pending.id(&uid));
+            let next: Vec<_> = waiting.take(self.room_to_consult(&panel)).collect();
+            next.into_iter().for_each(|id| self.requeue(id));
+            if !line.is_empty() {
+                self.consult_lines.insert(panel, line);
             }
         }
+    }
+
+    /// The extenders that may be asked about the pod.
+    fn panel(&self, id: PodId) -> Vec<usize> {
+        self.extenders(id, |it| it.advises || it.vets_preemption).collect()
+    }
+
+    fn room_to_consult(&self, panel: &[usize]) -> usize {
+        MOST_CONSULTATIONS - self.consultations.iter().filter(|(_, asked)| asked == panel).count()
+    }
+
+    fn may_consult(&self, id: PodId) -> bool {
+        self.room_to_consult(&self.panel(id)) > 0
     }
 
     fn answer(&self, id: PodId) -> Option<&Answer> {
@@ -133,20 +146,21 @@ impl Engine {
 
     fn wait_in_line(&mut self, id: PodId) {
         self.pending[id].attempts -= 1;
-        self.consult_line.insert((self.order(id), self.pending[id].pod.uid.clone()));
+        let place = (self.order(id), self.pending[id].pod.uid.clone());
+        self.consult_lines.entry(self.panel(id)).or_default().insert(place);
     }
 
     fn consult(&mut self, id: PodId, verb: fn(&Extender) -> bool, offered: Vec<Name>, question: Question) {
         let (pod, extenders) = (Arc::clone(&self.pending[id].pod), self.extenders(id, verb).collect());
         let purpose = Purpose::Consult(pod.uid.clone(), offered);
         let ticket = self.ask(purpose, |ticket| Command::Consult { ticket, pod, extenders, question });
-        self.consultations += 1;
+        self.consultations.push((ticket, self.panel(id)));
         self.pending[id].attempts -= 1;
         self.pending[id].awaits = Some(ticket);
     }
 
     fn consulted(&mut self, ticket: Ticket, uid: &Uid, reply: Result<impl FnOnce(&mut Answer), String>) {
-        self.consultations -= 1;
+        self.consultations.retain(|(open, _)| *open != ticket);
         if let Some(id) = self.take_awaiting(ticket, uid) {
             match reply {
                 Ok(store) => {

@@ -13,7 +13,7 @@ mod parking;
 mod pending;
 mod reservation;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
@@ -52,9 +52,10 @@ pub struct Engine {
     flight_readers: BTreeSet<(Read, PodId)>,
     /// Victims that are being evicted.
     doomed: HashSet<Uid>,
-    consultations: usize,
-    /// Pods that wait for their turn at the extenders.
-    consult_line: BTreeSet<(Order, Uid)>,
+    /// The open questions, each with the extenders that hear of its pod.
+    consultations: Vec<(Ticket, Vec<usize>)>,
+    /// Pods that wait for their turn at each set of extenders.
+    consult_lines: BTreeMap<Vec<usize>, BTreeSet<(Order, Uid)>>,
     gang_reports_due: Option<Time>,
     totals: Totals,
 }
@@ -95,8 +96,8 @@ impl Engine {
             flight_timers: BTreeSet::new(),
             flight_readers: BTreeSet::new(),
             doomed: HashSet::default(),
-            consultations: 0,
-            consult_line: BTreeSet::new(),
+            consultations: Vec::new(),
+            consult_lines: BTreeMap::new(),
             gang_reports_due: None,
             totals: Totals::default(),
         }
