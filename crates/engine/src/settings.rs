@@ -22,6 +22,8 @@ pub struct Settings {
     pub cached: bool,
     /// The most bytes in columns. By default 2 KiB a node, and at least 4 MiB.
     pub cache_bytes: Option<usize>,
+    /// With no more fitting nodes than this, each is scored afresh, which is cheaper than asking columns.
+    pub few_nodes: usize,
     /// Picks among nodes of equal score.
     pub seed: u64,
     /// There is no cluster. Reservations then take effect at once, bindings need no slot and no reply, a pod that
@@ -40,6 +42,7 @@ impl Settings {
             max_backoff: Duration::from_secs(10),
             cached: true,
             cache_bytes: None,
+            few_nodes: 8,
             seed: 0,
             offline: false,
         }

@@ -26,9 +26,6 @@ use crate::cache::SchedulerCache;
 use crate::equivalence::{Check, EquivalenceCache, Plan};
 use crate::gangs::Gangs;
 
-/// With no more fitting nodes than this, scoring each is cheaper than asking columns.
-const FEW_NODES: usize = 8;
-
 /// For each node that extenders were asked about, its extra score or why it will not do.
 pub(crate) type Advised = HashMap<Name, Result<i64, String>>;
 
@@ -64,6 +61,7 @@ pub(crate) struct Decider {
     pub disagreements: u64,
     seed: u64,
     budget: Option<usize>,
+    few_nodes: usize,
     fitting: NodeSet,
     winners: NodeSet,
     cells: cells::Cells,
@@ -74,7 +72,13 @@ pub(crate) struct Decider {
 
 impl Decider {
     pub fn new(settings: &Settings) -> Self {
-        Self { cached: settings.cached, seed: settings.seed, budget: settings.cache_bytes, ..Self::default() }
+        Self {
+            cached: settings.cached,
+            seed: settings.seed,
+            budget: settings.cache_bytes,
+            few_nodes: settings.few_nodes,
+            ..Self::default()
+        }
     }
 
     /// The best node for the pod, if one fits; or a filter's error.
@@ -130,7 +134,7 @@ impl Decider {
         }
         self.winners.clone_from(&self.fitting);
         self.winners.clear();
-        if cached && fitting > FEW_NODES && case.advice.is_none() && !case.plan.fickle_score {
+        if cached && fitting > self.few_nodes && case.advice.is_none() && !case.plan.fickle_score {
             self.cells.find_winners(case, &self.columns.ledger, &self.fitting, fitting, &mut self.winners);
         } else {
             self.scoring.find_winners(case, &self.fitting, &mut self.winners);
