@@ -3,23 +3,23 @@
 use std::fmt;
 
 use serde::Deserialize;
+use serde_json::Value;
 use stowage_framework::{
     Context, Filter, KeyRange, NodeSet, Plugin, Prepared, Refusal, Score, Table, Verdict, View, facet,
 };
-use stowage_model::{
-    Labels, Name, NodeAffinity, NodePreference, NodeSelector, NodeTerm, Operator, Requirement, Shared,
-};
+use stowage_model::decode::from_json;
+use stowage_model::{Labels, Name, NodeAffinity, NodePreference, NodeSelector, Operator, Requirement, Shared};
 
 use crate::share_of_best;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Args {
-    added_affinity: AddedAffinity,
+    added_affinity: Value,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 struct AddedAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Option<NodeSelector>,
@@ -27,14 +27,36 @@ struct AddedAffinity {
     preferred: Vec<NodePreference>,
 }
 
-pub fn plugin(Args { added_affinity: AddedAffinity { required, preferred } }: Args) -> Result<Plugin, String> {
-    // The API's lenient types skip a misspelt field, which leaves a term that matches nothing.
-    let mut terms = required.iter().flat_map(|it| &it.terms).chain(preferred.iter().map(|it| &it.term));
-    if terms.any(NodeTerm::is_empty) || required.as_ref().is_some_and(|it| it.terms.is_empty()) {
-        return Err(
-            "addedAffinity: nodeSelectorTerms needs a term, and each term matchExpressions or matchFields".into()
-        );
+/// The model's types skip unknown fields, as a cluster's objects need. In a configuration one is a mistake.
+fn unknown_field(value: &Value) -> Option<&str> {
+    const FIELDS: [&str; 10] = [
+        "requiredDuringSchedulingIgnoredDuringExecution",
+        "preferredDuringSchedulingIgnoredDuringExecution",
+        "nodeSelectorTerms",
+        "weight",
+        "preference",
+        "matchExpressions",
+        "matchFields",
+        "key",
+        "operator",
+        "values",
+    ];
+    match value {
+        Value::Array(items) => items.iter().find_map(unknown_field),
+        Value::Object(fields) => fields
+            .iter()
+            .find_map(|(name, field)| if FIELDS.contains(&&**name) { unknown_field(field) } else { Some(name) }),
+        _ => None,
     }
+}
+
+pub fn plugin(Args { added_affinity }: Args) -> Result<Plugin, String> {
+    if let Some(field) = unknown_field(&added_affinity) {
+        return Err(format!("addedAffinity: unknown field `{field}`"));
+    }
+    let added = from_json::<Option<AddedAffinity>>(&added_affinity.to_string());
+    let AddedAffinity { required, preferred } =
+        added.map_err(|error| format!("addedAffinity: {error}"))?.unwrap_or_default();
     let plugin = Plugin::new().ignores_annotations().pre_filter(Named);
     Ok(plugin.filter(Required { added: required }).score(Preferred { added: preferred }))
 }

@@ -4,6 +4,8 @@ mod connection;
 mod extender;
 mod plugins;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 use std::time::Duration;

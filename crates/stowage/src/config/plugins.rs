@@ -241,7 +241,8 @@ impl ProfileFile {
         lineup.extend(inherited.into_iter().filter(|(name, _)| position(&own, name).is_none()).chain(added));
 
         // Files for the Coscheduling project put it in PrioritySort's place. Gangs need no order of their own here.
-        let sorts_for_gangs = point == Point::QueueSort && position(&lineup, "Coscheduling").is_some();
+        let sorts_for_gangs = point == Point::QueueSort
+            && self.plugins.values().any(|set| position(&set.lineup(), "Coscheduling").is_some());
         lineup.retain(|(name, _)| serves(name));
         if sorts_for_gangs && lineup.is_empty() && serves("PrioritySort") {
             lineup.push(("PrioritySort", 1));
