@@ -2,7 +2,7 @@
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: test soak lint lint-config demo bench compare
+.PHONY: test soak lint lint-config examples demo bench compare
 
 # Runs every test. The first run installs a control plane into the user's cache folder.
 test:
@@ -20,9 +20,13 @@ lint:
 
 # Checks the scripts, the workflows and the alert rules. It needs shellcheck, actionlint and promtool.
 lint-config:
-	shellcheck .ci/run
+	shellcheck .ci/run examples/plugins/build-outside
 	actionlint
 	sed '1,/^spec:/d' config/monitoring/alerts.yaml | promtool check rules /dev/stdin
+
+# Builds the example plugins outside the checkout, against the last commit, and runs them.
+examples:
+	examples/plugins/build-outside
 
 # Schedules an example on a local control plane, and cleans up.
 demo:

@@ -2,6 +2,42 @@
 //!
 //! A plugin names them in a tuple, such as `type Reads = (Labels, Taints)`, and gets a tuple of just those. Its result
 //! for a node is worked out again when one of them changes there.
+//!
+//! ```
+//! # use stowage_framework::{Context, Filter, Prepared, Verdict, View, facet};
+//! # struct Untainted;
+//! impl Filter for Untainted {
+//!     type Input = ();
+//!     type Reads = (facet::Name, facet::Labels, facet::Taints);
+//! #   fn prepare(&self, _: &Context<'_>) -> Prepared<()> { Ok(Some(())) }
+//!
+//!     fn check(&self, _: &(), node: View<'_, Self::Reads>, verdict: &mut Verdict) {
+//!         let (_name, _labels, taints) = node;
+//!         if !taints.is_empty() {
+//!             verdict.rule_out("node(s) had taints");
+//!         }
+//!     }
+//! }
+//! ```
+//!
+//! With a facet left out, the same plugin does not compile:
+//!
+//! ```compile_fail,E0308
+//! # use stowage_framework::{Context, Filter, Prepared, Verdict, View, facet};
+//! # struct Untainted;
+//! impl Filter for Untainted {
+//!     type Input = ();
+//!     type Reads = (facet::Name, facet::Labels);
+//! #   fn prepare(&self, _: &Context<'_>) -> Prepared<()> { Ok(Some(())) }
+//!
+//!     fn check(&self, _: &(), node: View<'_, Self::Reads>, verdict: &mut Verdict) {
+//!         let (_name, _labels, taints) = node;
+//!         if !taints.is_empty() {
+//!             verdict.rule_out("node(s) had taints");
+//!         }
+//!     }
+//! }
+//! ```
 
 use std::ops::{BitOr, BitOrAssign};
 use std::sync::Arc;

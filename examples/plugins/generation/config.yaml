@@ -1,0 +1,7 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - schedulerName: stowage
+    plugins:
+      multiPoint:
+        enabled: [{name: Generation}]
