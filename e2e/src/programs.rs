@@ -51,6 +51,10 @@ fn find(name: &str) -> Result<PathBuf> {
     if !path.exists() {
         eprintln!("Installing {name} in {}", prefix.display());
         let create = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
+        // micromamba refuses a folder that downloads have begun to fill.
+        if prefix.exists() && !prefix.join("conda-meta").exists() {
+            return release(name)?.install(&path).map(|()| path);
+        }
         match run(Command::new("micromamba").args(create).arg(&prefix).args(packages.split(' '))) {
             Err(error) if error.kind() == ErrorKind::NotFound => release(name)?.install(&path)?,
             other => other?,

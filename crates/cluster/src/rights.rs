@@ -35,7 +35,7 @@ pub struct Lease {
 /// Logs each missing right once, and keeps readiness current. Ends when none is missing.
 pub(crate) async fn verify(client: Client, lease: Option<Lease>, health: Arc<Health>, metrics: Arc<Metrics>) {
     let needed = needs::all(lease.as_ref());
-    let mut missing = until_answered(|| lacking(&client, &needed)).await;
+    let mut missing = lacking_or_none(&client, &needed).await;
     for right in &missing {
         match right.only_for {
             None => tracing::error!("missing right: {right}; not ready until it is granted"),
@@ -50,7 +50,7 @@ pub(crate) async fn verify(client: Client, lease: Option<Lease>, health: Arc<Hea
             return;
         }
         tokio::time::sleep(RECHECK).await;
-        let still = until_answered(|| lacking(&client, &missing)).await;
+        let still = lacking_or_none(&client, &missing).await;
         for right in missing.iter().filter(|right| !still.contains(right)) {
             tracing::info!("right granted: {right}");
         }
@@ -58,15 +58,24 @@ pub(crate) async fn verify(client: Client, lease: Option<Lease>, health: Arc<Hea
     }
 }
 
-async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(ask: impl Fn() -> F) -> T {
+/// kube-scheduler does not ask about its rights, so a cluster that forbids asking must not fail readiness.
+async fn lacking_or_none(client: &Client, rights: &[Right]) -> Vec<Right> {
+    until_answered(|| lacking(client, rights)).await.unwrap_or_else(|refusal| {
+        tracing::warn!("cannot check the account's rights: {refusal}");
+        Vec::new()
+    })
+}
+
+/// Asks until the server answers, or forbids the question.
+async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(ask: impl Fn() -> F) -> Result<T, Failure> {
     let mut backoff = Backoff::default();
     loop {
         match ask().await {
-            Ok(answer) => return answer,
-            Err(failure) => {
+            Err(failure) if failure.code() != Some(403) => {
                 tracing::warn!("cannot ask the API server about rights and leases: {failure}");
                 backoff.wait(failure.retry_after()).await;
             }
+            answer => return answer,
         }
     }
 }

@@ -180,6 +180,16 @@ fn an_optional_right_is_named_and_holds_up_no_other_pod() {
 }
 
 #[test]
+fn a_cluster_that_forbids_asking_about_rights_does_not_fail_readiness() {
+    let cluster = Cluster::start(Options { without_controllers: true, ..Options::default() });
+    cluster.delete("ClusterRoleBinding", "system:basic-user");
+    kustomize(&cluster, "config/deploy").into_iter().for_each(|object| cluster.apply(object));
+    let mut stowage = run_installed(&cluster);
+    stowage.logs("cannot check the account's rights");
+    stowage.wait_until_ready();
+}
+
+#[test]
 fn the_admission_policy_moves_a_labelled_namespaces_pods_and_no_others() {
     let cluster = Cluster::start(Options {
         feature_gates: "MutatingAdmissionPolicy=true".to_owned(),

@@ -63,11 +63,6 @@ pub(crate) async fn refuse_rival(
 /// The lease's `spec`, or null.
 async fn read(client: &Client) -> Result<Value, Rival> {
     let path = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{NAME}");
-    let ask = || async {
-        match review::get(client, path.clone()).await {
-            Err(error) if error.code() == Some(403) => Ok(Err(Rival::Unknown)),
-            other => other.map(|lease| Ok(lease["spec"].clone())),
-        }
-    };
-    until_answered(ask).await
+    let lease = until_answered(|| review::get(client, path.clone())).await.map_err(|_| Rival::Unknown)?;
+    Ok(lease["spec"].clone())
 }
