@@ -96,7 +96,7 @@ impl Engine {
         if let Some(refusal) = &plan.refusal {
             return Ok(self.refuse(id, &plan, refusal));
         }
-        if self.seek_advice(id, &plan, false)? {
+        if self.waits_in_line(id, |it| it.binds) || self.seek_advice(id, &plan, false)? {
             return Ok(AttemptResult::Deferred);
         }
         let cached = self.decider.cached;

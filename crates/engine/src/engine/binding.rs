@@ -42,10 +42,14 @@ impl Engine {
         let binder = extender.map_or_else(|| Binder::Api(flight.reserved.binding.clone()), Binder::Extender);
         let node = flight.node.clone();
         flight.sent = Some(if extender.is_some() { NEVER_FENCED } else { pod.version });
-        let ticket = self.ask(Purpose::Bind(pod.uid.clone()), |ticket| Command::Bind { ticket, pod, node, binder });
+        let ticket =
+            self.ask(Purpose::Bind(pod.uid.clone(), extender), |ticket| Command::Bind { ticket, pod, node, binder });
         self.flight(id).stage = Stage::Binding(ticket);
         (self.pending[id].touched, self.pending[id].reported) = (true, None);
-        self.slots_in_use += 1;
+        match extender {
+            Some(extender) => self.open_call(&[extender]),
+            None => self.slots_in_use += 1,
+        }
     }
 
     /// Whether the pod can still go to its node, if either has changed since it was chosen.
@@ -82,7 +86,6 @@ impl Engine {
     }
 
     pub(super) fn binding_ended(&mut self, ticket: Ticket, uid: &Uid, outcome: BindOutcome) {
-        self.slots_in_use -= 1;
         self.totals.refused_bindings += u64::from(matches!(outcome, BindOutcome::Refused(_)));
         self.totals.unknown_bindings += u64::from(matches!(outcome, BindOutcome::Unknown(_)));
         let is_sent =
@@ -176,7 +179,7 @@ impl Engine {
     /// A binding in doubt always has a timer, waits for a slot or is being sent again.
     pub(super) fn bindings_in_doubt(&self) -> usize {
         let sending = self.tickets.values().filter_map(|purpose| match purpose {
-            Purpose::Bind(uid) => self.pending.id(uid),
+            Purpose::Bind(uid, _) => self.pending.id(uid),
             _ => None,
         });
         let ids = self.flight_timers.iter().map(|(_, id)| *id).chain(self.outbox.iter().copied()).chain(sending);

@@ -52,7 +52,13 @@ impl Engine {
     fn take_reply(&mut self, ticket: Ticket, reply: Event) {
         let Some(purpose) = self.tickets.remove(&ticket) else { return };
         match (purpose, reply) {
-            (Purpose::Bind(uid), Event::Bound(_, outcome)) => self.binding_ended(ticket, &uid, outcome),
+            (Purpose::Bind(uid, extender), Event::Bound(_, outcome)) => {
+                match extender {
+                    Some(extender) => self.close_call(&[extender]),
+                    None => self.slots_in_use -= 1,
+                }
+                self.binding_ended(ticket, &uid, outcome);
+            }
             (Purpose::Steps(writing), Event::Written(_, outcome)) => self.steps_ended(ticket, writing, outcome),
             (Purpose::Rollback(uid, writes, until), Event::Written(_, outcome)) => {
                 // One that fails, as it does when its object is gone, must not keep the rest from being made.
@@ -63,8 +69,14 @@ impl Engine {
             (Purpose::Evict { victim, preemptor }, Event::Evicted(_, result)) => {
                 self.eviction_ended(&victim, &preemptor, result)
             }
-            (Purpose::Consult(uid, offered), Event::Advised(_, advice)) => self.advised(ticket, &uid, offered, advice),
-            (Purpose::Consult(uid, _), Event::Vetted(_, vetted)) => self.vetted(ticket, &uid, vetted),
+            (Purpose::Consult { uid, extenders, offered }, Event::Advised(_, advice)) => {
+                self.close_call(&extenders);
+                self.advised(ticket, &uid, offered, advice);
+            }
+            (Purpose::Consult { uid, extenders, .. }, Event::Vetted(_, vetted)) => {
+                self.close_call(&extenders);
+                self.vetted(ticket, &uid, vetted);
+            }
             (purpose, _) => _ = self.tickets.insert(ticket, purpose),
         }
     }

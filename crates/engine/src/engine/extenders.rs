@@ -1,5 +1,6 @@
 //! Attempts that pause, holding no room, while extenders are asked.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,15 +11,22 @@ use super::pending::Answer;
 use super::{Engine, Purpose};
 use crate::decide::{Advised, Candidate, Room};
 use crate::equivalence::Plan;
-use crate::queue::PodId;
+use crate::queue::{Order, PodId};
 use crate::{Advice, Command, Extender, Question, Ticket};
 
-/// The most questions that are open at once, since each can hold every node. Each set of extenders has its own, so that
-/// a slow one holds up only the pods that need it.
-const MOST_CONSULTATIONS: usize = 16;
+/// The most calls that are open at once to one set of extenders, since a question can hold every node.
+const MOST_CALLS: usize = 16;
 
 /// The most candidates for preemption that extenders are shown.
 const MOST_CANDIDATES: usize = 100;
+
+/// The calls to one set of extenders. Each set has its own, so that a slow one holds up only the pods that need it.
+#[derive(Default)]
+pub(super) struct Line {
+    open: usize,
+    /// Undecided pods, which hold no room.
+    waiting: BTreeSet<(Order, Uid)>,
+}
 
 impl Engine {
     /// The places of the extenders that hear of the pod and have `verb`.
@@ -38,16 +46,14 @@ impl Engine {
             return Ok(false);
         }
         let fitting = self.decide(id, plan, |decider, case| decider.fitting(case).cloned())?.map_err(Failure::error)?;
-        let offered = if fitting.is_empty() && or_all { self.cache.nodes.live() } else { &fitting };
+        let offered = if fitting.is_empty() && or_all { self.cache.nodes.live().clone() } else { fitting };
         if offered.is_empty() {
             return Ok(false);
         }
-        if self.may_consult(id) {
+        if !self.waits_in_line(id, |it| it.advises) {
             let nodes: Vec<_> = offered.iter().map(|slot| self.cache.node(slot).clone()).collect();
             let names = nodes.iter().map(|node| node.name.clone()).collect();
             self.consult(id, |it| it.advises, names, Question::Filter(nodes));
-        } else {
-            self.wait_in_line(id);
         }
         Ok(true)
     }
@@ -71,12 +77,10 @@ impl Engine {
         if self.candidates_wanted(id) == 1 || self.answer(id).is_some_and(|answer| answer.vetted.is_some()) {
             return false;
         }
-        if self.may_consult(id) {
+        if !self.waits_in_line(id, |it| it.vets_preemption) {
             let named =
                 candidates.iter().map(|it| (self.cache.node(it.slot).name.clone(), it.victims.clone())).collect();
             self.consult(id, |it| it.vets_preemption, Vec::new(), Question::Preempt(named));
-        } else {
-            self.wait_in_line(id);
         }
         true
     }
@@ -116,51 +120,50 @@ impl Engine {
 
     /// Lets waiting pods ask, as far as there is room. It also runs whenever the queue is empty, so that a pod which no
     /// longer needs its turn cannot strand the others.
-    pub(super) fn advance_consult_line(&mut self) {
-        for (panel, mut line) in std::mem::take(&mut self.consult_lines) {
-            let waiting = std::iter::from_fn(|| line.pop_first()).filter_map(|(_, uid)| self.pending.id(&uid));
-            let next: Vec<_> = waiting.take(self.room_to_consult(&panel)).collect();
-            next.into_iter().for_each(|id| self.requeue(id));
-            if !line.is_empty() {
-                self.consult_lines.insert(panel, line);
-            }
+    pub(super) fn advance_lines(&mut self) {
+        let mut called = Vec::new();
+        for line in self.lines.values_mut() {
+            let waiting = std::iter::from_fn(|| line.waiting.pop_first()).filter_map(|(_, uid)| self.pending.id(&uid));
+            called.extend(waiting.take(MOST_CALLS.saturating_sub(line.open)));
         }
-    }
-
-    /// The extenders that may be asked about the pod.
-    fn panel(&self, id: PodId) -> Vec<usize> {
-        self.extenders(id, |it| it.advises || it.vets_preemption).collect()
-    }
-
-    fn room_to_consult(&self, panel: &[usize]) -> usize {
-        MOST_CONSULTATIONS - self.consultations.iter().filter(|(_, asked)| asked == panel).count()
-    }
-
-    fn may_consult(&self, id: PodId) -> bool {
-        self.room_to_consult(&self.panel(id)) > 0
+        called.into_iter().for_each(|id| self.requeue(id));
     }
 
     fn answer(&self, id: PodId) -> Option<&Answer> {
         self.pending[id].answer.as_deref()
     }
 
-    fn wait_in_line(&mut self, id: PodId) {
+    /// Puts the pod in line, if its extenders with `verb` have all the calls that they can take.
+    pub(super) fn waits_in_line(&mut self, id: PodId, verb: fn(&Extender) -> bool) -> bool {
+        if self.lines.is_empty() {
+            return false;
+        }
+        let (extenders, order): (Vec<_>, _) = (self.extenders(id, verb).collect(), self.order(id));
+        let Some(line) = self.lines.get_mut(&extenders).filter(|line| line.open >= MOST_CALLS) else { return false };
+        line.waiting.insert((order, self.pending[id].pod.uid.clone()));
         self.pending[id].attempts -= 1;
-        let place = (self.order(id), self.pending[id].pod.uid.clone());
-        self.consult_lines.entry(self.panel(id)).or_default().insert(place);
+        true
+    }
+
+    pub(super) fn open_call(&mut self, extenders: &[usize]) {
+        self.lines.entry(extenders.to_vec()).or_default().open += 1;
+    }
+
+    pub(super) fn close_call(&mut self, extenders: &[usize]) {
+        self.lines.get_mut(extenders).into_iter().for_each(|line| line.open -= 1);
+        self.advance_lines();
     }
 
     fn consult(&mut self, id: PodId, verb: fn(&Extender) -> bool, offered: Vec<Name>, question: Question) {
-        let (pod, extenders) = (Arc::clone(&self.pending[id].pod), self.extenders(id, verb).collect());
-        let purpose = Purpose::Consult(pod.uid.clone(), offered);
+        let (pod, extenders): (_, Vec<_>) = (Arc::clone(&self.pending[id].pod), self.extenders(id, verb).collect());
+        self.open_call(&extenders);
+        let purpose = Purpose::Consult { uid: pod.uid.clone(), extenders: extenders.clone(), offered };
         let ticket = self.ask(purpose, |ticket| Command::Consult { ticket, pod, extenders, question });
-        self.consultations.push((ticket, self.panel(id)));
         self.pending[id].attempts -= 1;
         self.pending[id].awaits = Some(ticket);
     }
 
     fn consulted(&mut self, ticket: Ticket, uid: &Uid, reply: Result<impl FnOnce(&mut Answer), String>) {
-        self.consultations.retain(|(open, _)| *open != ticket);
         if let Some(id) = self.take_awaiting(ticket, uid) {
             match reply {
                 Ok(store) => {
@@ -170,7 +173,6 @@ impl Engine {
                 Err(error) => self.back_off(id, Failure::error(error).0),
             }
         }
-        self.advance_consult_line();
     }
 
     /// The pod that waits for this reply, if it still does.

@@ -24,7 +24,7 @@ use stowage_model::{Kind, Name, Pod, Uid};
 use crate::cache::SchedulerCache;
 use crate::decide::Decider;
 use crate::gangs::Gangs;
-use crate::queue::{Order, PodId, Queue, Watch};
+use crate::queue::{PodId, Queue, Watch};
 use crate::{Attempt, Command, Settings, Stats, Ticket, Time, Totals};
 use pending::Pending;
 
@@ -52,16 +52,14 @@ pub struct Engine {
     flight_readers: BTreeSet<(Read, PodId)>,
     /// Victims that are being evicted.
     doomed: HashSet<Uid>,
-    /// The open questions, each with the extenders that hear of its pod.
-    consultations: Vec<(Ticket, Vec<usize>)>,
-    /// Pods that wait for their turn at each set of extenders.
-    consult_lines: BTreeMap<Vec<usize>, BTreeSet<(Order, Uid)>>,
+    lines: BTreeMap<Vec<usize>, extenders::Line>,
     gang_reports_due: Option<Time>,
     totals: Totals,
 }
 
 enum Purpose {
-    Bind(Uid),
+    /// With the extender that binds, if one does.
+    Bind(Uid, Option<usize>),
     Steps(reservation::Writing),
     /// With its writes, and the time before which the pod is not tried again.
     Rollback(Uid, Vec<Write>, Time),
@@ -71,8 +69,11 @@ enum Purpose {
         victim: Arc<Pod>,
         preemptor: Uid,
     },
-    /// With the nodes that were offered.
-    Consult(Uid, Vec<Name>),
+    Consult {
+        uid: Uid,
+        extenders: Vec<usize>,
+        offered: Vec<Name>,
+    },
 }
 
 impl Engine {
@@ -96,8 +97,7 @@ impl Engine {
             flight_timers: BTreeSet::new(),
             flight_readers: BTreeSet::new(),
             doomed: HashSet::default(),
-            consultations: Vec::new(),
-            consult_lines: BTreeMap::new(),
+            lines: BTreeMap::new(),
             gang_reports_due: None,
             totals: Totals::default(),
         }
@@ -127,7 +127,7 @@ impl Engine {
             self.look_over_parked();
         }
         if !self.queue.has_active() {
-            self.advance_consult_line();
+            self.advance_lines();
         }
         let id = self.queue.pop()?;
         Some(self.attempt(id))
@@ -166,7 +166,8 @@ impl Engine {
 
     /// Whether every binding that was issued is known to have landed or not.
     pub fn is_settled(&self) -> bool {
-        self.slots_in_use == 0 && self.bindings_in_doubt() == 0
+        !self.tickets.values().any(|purpose| matches!(purpose, Purpose::Bind(..) | Purpose::Steps(_)))
+            && self.bindings_in_doubt() == 0
     }
 
     /// The counters and gauges. It takes time in proportion to the parked classes and columns.

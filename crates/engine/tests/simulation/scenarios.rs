@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_engine::{BindOutcome, Command, Engine, Event, Setback, Settings, Ticket, Time};
+use stowage_engine::{BindOutcome, Command, Engine, Event, Extender, Setback, Settings, Ticket, Time};
 use stowage_framework::{Context, Filter, NodeSet, Plugin, Prepared, Table, Verdict, View, facet};
 use stowage_model::{Name, Pod};
 use stowage_plugins::NoArgs;
@@ -191,6 +191,36 @@ fn a_late_urgent_pod_waits_only_for_a_slot() {
     story.add([with(plain_pod("urgent", 100), "priority", 9.into())]);
     story.accept();
     assert_eq!(story.sent(), ["urgent>a"]);
+}
+
+#[test]
+fn a_slow_extender_holds_up_only_the_pods_that_need_it() {
+    let serving = |resource: &str, binds: bool| Extender {
+        managed_resources: vec![resource.into()],
+        advises: !binds,
+        binds,
+        ..Extender::default()
+    };
+    let extenders = vec![
+        serving("example.com/slow", false),
+        serving("example.com/binder", true),
+        serving("example.com/quick", false),
+    ];
+    let mut story = Story::with(Settings { extenders, ..Settings::new(PROFILES.clone()) }, &[]);
+    let mut roomy = node("a");
+    for (kind, pods) in [("slow", 40), ("binder", 40), ("quick", 1)] {
+        roomy["status"]["allocatable"][format!("example.com/{kind}")] = 100.into();
+        let mut pod = plain_pod("", 1);
+        pod["spec"]["containers"][0]["resources"]["requests"][format!("example.com/{kind}")] = 1.into();
+        story.add(
+            [roomy.clone()]
+                .into_iter()
+                .chain((0..pods).map(|n| object("Pod", "a", &format!("{kind}-{n}"), pod.clone()))),
+        );
+    }
+    story.add([plain_pod("plain", 1)]);
+    assert_eq!((story.sent().len(), story.sent().pop()), (16 + 1, Some("plain>a".to_owned())));
+    assert!(matches!(&story.others[16..], [Command::Consult { pod, .. }] if pod.name == "quick-0"));
 }
 
 #[test]
