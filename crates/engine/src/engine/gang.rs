@@ -80,6 +80,8 @@ impl Engine {
             self.pending[id].answer = answer;
             return Ok(Some((AttemptResult::Deferred, 1)));
         }
+        // The gang may start without this pod, which then takes its turn like any other.
+        self.requeue(id);
         Ok(Some(self.settle_gang(&muster, &members, reads.take())))
     }
 

@@ -247,6 +247,15 @@ fn a_gang_member_whose_binding_is_refused_keeps_its_node() {
 }
 
 #[test]
+fn a_surplus_member_is_placed_after_its_gang_has_started_without_it() {
+    let mut story = Story::new(&["a", "b", "c"]);
+    let mut small = plain_pod("small", 100);
+    small["metadata"]["labels"][GROUP] = "train".into();
+    story.add([small].into_iter().chain(gang(2)));
+    assert_eq!(story.sent().len(), 3);
+}
+
+#[test]
 fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
     let mut story = Story::new(&["a", "b"]);
     let class = json!({"provisioner": "example.com", "volumeBindingMode": "WaitForFirstConsumer"});
