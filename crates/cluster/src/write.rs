@@ -13,7 +13,7 @@ mod report;
 
 use std::sync::Arc;
 
-use stowage_engine::Command;
+use stowage_engine::{Binder, Command};
 
 use self::bind::Bind;
 use self::consult::Consult;
@@ -51,6 +51,8 @@ pub(crate) struct Tools {
 pub(crate) struct Writers {
     tools: Tools,
     bindings: Arc<Lane<Bind>>,
+    /// Apart, so that a slow extender holds up no other binding.
+    extender_bindings: Arc<Lane<Bind>>,
     edits: Arc<Lane<Edits>>,
     evictions: Arc<Lane<Evict>>,
     consultations: Arc<Lane<Consult>>,
@@ -64,6 +66,7 @@ impl Writers {
         Arc::new(Self {
             tools,
             bindings: Lane::new(binding_slots),
+            extender_bindings: Lane::new(2 * WIDTH),
             edits: Lane::new(binding_slots),
             evictions: Lane::new(WIDTH),
             // The engine bounds them, since each can hold every node.
@@ -79,7 +82,8 @@ impl Writers {
             match command {
                 Command::Bind { ticket, pod, node, binder } => {
                     self.reports.void(&pod.uid);
-                    self.bindings.push(self, Bind::new(ticket, pod, node, binder));
+                    let lane = if matches!(binder, Binder::Api(_)) { &self.bindings } else { &self.extender_bindings };
+                    lane.push(self, Bind::new(ticket, pod, node, binder));
                 }
                 Command::Report(report) => self.report(report),
                 Command::Read(pod) => self.read_later(pod),
@@ -103,7 +107,7 @@ impl Writers {
 
     /// Whether a write that takes or frees room is under way.
     pub(crate) fn is_placing(&self) -> bool {
-        self.bindings.load() + self.edits.load() + self.evictions.load() > 0
+        self.bindings.load() + self.extender_bindings.load() + self.edits.load() + self.evictions.load() > 0
     }
 
     /// Whether all that is worth waiting for at a stop has been written.
