@@ -93,7 +93,7 @@ impl<'a> Context<'a> {
     /// How many nodes hold an image under this name.
     pub fn image_holders(&self, image: &str) -> usize {
         self.objects.record(Read::nodes);
-        self.nodes.images().get(image).map_or(0, |holders| holders.len())
+        self.nodes.images().get(image).iter().map(|(_, holders)| holders.len()).sum()
     }
 
     /// Each distinct affinity rule of the placed pods whose selector matches this pod's labels. Whether the rule

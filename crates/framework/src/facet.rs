@@ -46,7 +46,7 @@ use stowage_model as model;
 use stowage_model::{Amount, HostPort, Image, Pod, Resources, Shared, Taint};
 
 use crate::host::{NodeRef, Nodes};
-use crate::{LabelIndex, Lanes, NameIndex, NodeIndex};
+use crate::{ImageIndex, LabelIndex, Lanes, NameIndex, NodeIndex};
 
 /// What a plugin that reads `R` sees of one node.
 pub type View<'a, R> = <R as Facets>::View<'a>;
@@ -178,7 +178,7 @@ facets! {
     /// Its pods, assumed ones included, in no fixed order.
     8 Pods: |it| -> &'a [Arc<Pod>] { &it.state.pods } |_| -> () { Default::default() }
     /// The images that it holds, sorted by name. The table has the holders of each name.
-    9 Images: |it| -> &'a [Image] { &it.state.node.images } |all| -> &'a NodeIndex<model::Name> { all.images() }
+    9 Images: |it| -> &'a [Image] { &it.state.node.images } |all| -> &'a ImageIndex { all.images() }
     /// Its declared features.
     10 Features: |it| -> &'a [model::Name] { &it.state.node.features } |_| -> () { Default::default() }
     /// Other objects. The node counts as changed when one that was read for it changes.

@@ -4,7 +4,8 @@ use std::borrow::Borrow;
 use std::hash::Hash;
 
 use ahash::HashMap;
-use stowage_model::{Labels, Name, NodeAffinity, NodeSelector, NodeTerm, Operator, Selector};
+use smallvec::SmallVec;
+use stowage_model::{Image, Labels, Name, NodeAffinity, NodeSelector, NodeTerm, Operator, Selector};
 
 use crate::{Members, NodeSet, Slot};
 
@@ -68,6 +69,36 @@ impl NameIndex {
             self.0.iter().for_each(|(name, slot)| passing.set(*slot, test.accepts(Some(name))));
         }
         nodes.intersect(&passing);
+    }
+}
+
+/// The nodes that hold each image.
+#[derive(Debug, Default)]
+pub struct ImageIndex(HashMap<Name, SmallVec<[(i64, Members); 1]>>);
+
+impl ImageIndex {
+    /// Each size that nodes report for an image of this name, and those nodes.
+    pub fn get(&self, name: &str) -> &[(i64, Members)] {
+        self.0.get(name).map_or(&[], |sizes| sizes)
+    }
+
+    pub(crate) fn set(&mut self, image: &Image, slot: Slot, present: bool) {
+        let sizes = self.0.entry(image.name.clone()).or_default();
+        let at = sizes.iter().position(|(bytes, _)| *bytes == image.bytes).unwrap_or_else(|| {
+            sizes.push((image.bytes, Members::default()));
+            sizes.len() - 1
+        });
+        if present {
+            sizes[at].1.insert(slot)
+        } else {
+            sizes[at].1.remove(slot)
+        }
+        if sizes[at].1.is_empty() {
+            sizes.swap_remove(at);
+        }
+        if sizes.is_empty() {
+            self.0.remove(&image.name);
+        }
     }
 }
 

@@ -34,7 +34,7 @@ mod write;
 pub use context::{Context, PlacedRule, Prepared, Refusal};
 pub use count::{Count, Domains, PodQuery, Scope, Totals};
 pub use facet::{Facets, Table, View};
-pub use indexes::{LabelIndex, NameIndex, NodeIndex};
+pub use indexes::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
 pub use lanes::Lanes;
 #[doc(hidden)]
 pub use multiversion;

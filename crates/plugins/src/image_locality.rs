@@ -1,7 +1,7 @@
 //! ImageLocality: prefers nodes that already hold the pod's images.
 
 use smallvec::SmallVec;
-use stowage_framework::{Context, MAX_SCORE, Plugin, Prepared, Score, facet};
+use stowage_framework::{Context, MAX_SCORE, Plugin, Prepared, Score, Table, facet};
 use stowage_model::{Image, Name};
 
 use crate::NoArgs;
@@ -25,6 +25,21 @@ struct Wanted {
     nodes: usize,
 }
 
+impl Wanted {
+    /// A rare image counts for less, or its few holders would draw every pod.
+    fn worth(&self, bytes: i64, holders: usize) -> i64 {
+        (bytes as f64 * (holders as f64 / self.nodes as f64)) as i64
+    }
+
+    fn score(&self, bytes: i64) -> i32 {
+        if bytes <= LEAST_BYTES {
+            return 0;
+        }
+        let most = MOST_BYTES * self.containers as i64;
+        (i64::from(MAX_SCORE) * (bytes.min(most) - LEAST_BYTES) / (most - LEAST_BYTES)) as i32
+    }
+}
+
 impl Score for HeldImages {
     type Input = Wanted;
     type Reads = facet::Images;
@@ -37,13 +52,22 @@ impl Score for HeldImages {
     }
 
     fn score(&self, wanted: &Wanted, held: &[Image]) -> i32 {
-        // A rare image counts for less, or its few holders would draw every pod.
         let worth = |(name, holders): &(Name, usize)| {
-            let bytes = held[held.binary_search_by(|image| image.name.cmp(name)).ok()?].bytes;
-            Some((bytes as f64 * (*holders as f64 / wanted.nodes as f64)) as i64)
+            let at = held.binary_search_by(|image| image.name.cmp(name)).ok()?;
+            Some(wanted.worth(held[at].bytes, *holders))
         };
-        let most = MOST_BYTES * wanted.containers as i64;
-        let bytes = wanted.images.iter().filter_map(worth).fold(0, i64::saturating_add).clamp(LEAST_BYTES, most);
-        (i64::from(MAX_SCORE) * (bytes - LEAST_BYTES) / (most - LEAST_BYTES)) as i32
+        wanted.score(wanted.images.iter().filter_map(worth).fold(0, i64::saturating_add))
+    }
+
+    fn score_all(&self, wanted: &Wanted, index: Table<'_, Self::Reads>, keys: &mut [i32]) -> bool {
+        let mut sums = vec![0i64; keys.len()];
+        for (name, holders) in &wanted.images {
+            for (bytes, nodes) in index.get(name) {
+                let worth = wanted.worth(*bytes, *holders);
+                nodes.iter().for_each(|slot| sums[slot] = sums[slot].saturating_add(worth));
+            }
+        }
+        keys.iter_mut().zip(sums).for_each(|(key, bytes)| *key = wanted.score(bytes));
+        true
     }
 }

@@ -21,12 +21,17 @@ fn profile() -> Profile {
     }});
     let plugins = [
         ("TaintToleration", json!({})),
+        ("ImageLocality", json!({})),
         ("NodeAffinity", json!({})),
         ("NodeAffinity", added),
         ("NodeResourcesFit", json!({})),
         ("NodeResourcesFit", strategy("LeastAllocated")),
         ("NodeResourcesFit", strategy("MostAllocated")),
         ("NodeResourcesFit", strategy("RequestedToCapacityRatio")),
+        (
+            "NodeResourcesFit",
+            json!({"scoringStrategy": {"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": shape}}),
+        ),
         ("NodeResourcesBalancedAllocation", json!({})),
         ("NodeResourcesBalancedAllocation", json!({"resources": [{"name": "memory"}, {"name": "a.io/gpu"}]})),
     ];
@@ -98,6 +103,7 @@ impl Maker {
         });
         let spec = json!({
             "containers": [{"resources": {"requests": self.amounts(25)}}],
+            "initContainers": self.some(|it| json!({"image": it.pick(&["web", "db:1", "absent"])})),
             "tolerations": self.some(Self::mark),
             "affinity": {"nodeAffinity": affinity},
         });
@@ -110,10 +116,12 @@ impl Maker {
             let mut allocatable = self.amounts(100);
             allocatable["pods"] = self.rng.u8(..6).into();
             let labels = json!({self.pick(&["rank", "zone"]): self.pick(&["1", "02", "3", "x"])});
+            let images = self
+                .some(|it| json!({"names": [it.pick(&["web:latest", "db:1"])], "sizeBytes": it.rng.u64(1..4) << 30}));
             let node = json!({
                 "metadata": {"name": format!("n{number}"), "labels": labels},
                 "spec": {"taints": self.some(Self::mark)},
-                "status": {"allocatable": allocatable},
+                "status": {"allocatable": allocatable, "images": images},
             });
             let node = self.decoder.node(&node.to_string()).unwrap();
             let slot = nodes.slot_for(&node.name);

@@ -7,7 +7,7 @@ use stowage_model::{HostPort, Name, Node, Pod, Resources, Shared, Taint};
 use super::Store;
 use crate::facet::{self, Facets, Load, Mask, Room};
 use crate::lanes::Lane;
-use crate::{LabelIndex, Lanes, NameIndex, NodeIndex, NodeSet, Objects, Slot};
+use crate::{ImageIndex, LabelIndex, Lanes, NameIndex, NodeIndex, NodeSet, Objects, Slot};
 
 /// A node and its pods.
 #[derive(Clone, Debug, Default)]
@@ -99,7 +99,7 @@ pub struct Nodes {
     names: NameIndex,
     labels: LabelIndex,
     taints: NodeIndex<Shared<Vec<Taint>>>,
-    images: NodeIndex<Name>,
+    images: ImageIndex,
     allocatable: Lanes,
     usage: Lanes,
 }
@@ -151,7 +151,7 @@ impl Nodes {
         &self.taints
     }
 
-    pub(crate) fn images(&self) -> &NodeIndex<Name> {
+    pub(crate) fn images(&self) -> &ImageIndex {
         &self.images
     }
 
@@ -203,7 +203,7 @@ impl Nodes {
                 self.taints.set(&node.taints, slot, present);
             }
             if changed.meets(facet::Images::MASK) {
-                node.images.iter().for_each(|image| self.images.set(&image.name, slot, present));
+                node.images.iter().for_each(|image| self.images.set(image, slot, present));
             }
         }
         if changed.meets(facet::Allocatable::MASK) {

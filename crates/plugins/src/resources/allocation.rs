@@ -140,34 +140,53 @@ impl Score for Allocation {
 
 vectorized! {
     fn rate_all(rating: &Rating, lanes: &[(Lane, f64)], keys: &mut [i32]) {
-        // What stays free is `offered - used`, so both plain ratings are `base * offered + sign * used`.
-        let (base, sign) = if matches!(rating, Rating::Free) { (100.0, -100.0) } else { (0.0, 100.0) };
-        for (block, keys) in keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
-            let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-            for &(lane, weight) in lanes {
-                let (offered, used) = (&lane.offered[block], &lane.used[block]);
-                let mut ratings = [0.0; BLOCK];
-                for at in 0..BLOCK {
-                    let used = lesser(used[at] + lane.asked, offered[at]);
-                    // Where nothing is offered this is NaN, and is left out below.
-                    ratings[at] = ((base * offered[at] + sign * used) / offered[at]).floor();
-                }
-                let mut least = 0.0;
-                if let Rating::Shaped(table) = rating {
-                    ratings.iter_mut().for_each(|it| *it = if *it >= 0.0 { table[*it as usize] } else { 0.0 });
-                    least = 1.0;
-                }
-                for at in 0..BLOCK {
-                    let counts = ratings[at] >= least;
-                    sums[at] += if counts { ratings[at] * weight } else { 0.0 };
-                    weights[at] += if counts { weight } else { 0.0 };
-                }
-            }
-            let rounding = if matches!(rating, Rating::Shaped(_)) { 0.5 } else { 0.0 };
+        match rating {
+            Rating::Free => average(lanes, keys, 0.0, |used, offered| (100.0 * (offered - used) / offered).floor()),
+            Rating::Used => average(lanes, keys, 0.0, |used, offered| (100.0 * used / offered).floor()),
+            Rating::Shaped(table) => average(lanes, keys, 0.5, |used, offered| {
+                let score = table[(whole((100.0 * used / offered).floor()) as usize).min(100)];
+                if score > 0.0 && offered > 0.0 { score } else { f64::NAN }
+            }),
+        }
+    }
+}
+
+/// Writes each node's weighted mean of what `rate` gives, plus `rounding`, rounded down. A resource whose rating is NaN,
+/// as it is where nothing is offered, is left out with its weight.
+#[inline(always)]
+fn average(lanes: &[(Lane<'_>, f64)], keys: &mut [i32], rounding: f64, rate: impl Fn(f64, f64) -> f64) {
+    let add = |(lane, weight): &(Lane<'_>, f64), offered: f64, used: f64, (sum, weights): (f64, f64)| {
+        let rating = rate(lesser(used + lane.asked, offered), offered);
+        let (rating, weight) = if rating >= 0.0 { (rating, *weight) } else { (0.0, 0.0) };
+        (sum + rating * weight, weights + weight)
+    };
+    let mean = |(sum, weights): (f64, f64)| {
+        whole(((sum + rounding * weights) / if weights > 0.0 { weights } else { 1.0 }).floor())
+    };
+    for (block, keys) in keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
+        // The usual two resources fit in registers.
+        if let &[first, second] = lanes {
+            let (offered, used) =
+                ([&first.0.offered[block], &second.0.offered[block]], [&first.0.used[block], &second.0.used[block]]);
             for at in 0..BLOCK {
-                let mean = (sums[at] + rounding * weights[at]) / weights[at];
-                keys[at] = whole(if weights[at] > 0.0 { mean.floor() } else { 0.0 });
+                keys[at] = mean(add(
+                    &second,
+                    offered[1][at],
+                    used[1][at],
+                    add(&first, offered[0][at], used[0][at], (0.0, 0.0)),
+                ));
             }
+            continue;
+        }
+        let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
+        for &weighted in lanes {
+            let (offered, used) = (&weighted.0.offered[block], &weighted.0.used[block]);
+            for at in 0..BLOCK {
+                (sums[at], weights[at]) = add(&weighted, offered[at], used[at], (sums[at], weights[at]));
+            }
+        }
+        for at in 0..BLOCK {
+            keys[at] = mean((sums[at], weights[at]));
         }
     }
 }
