@@ -57,7 +57,7 @@ impl SchedulerCache {
         }
         self.changed(slot, facets, !present);
         let stamp = (!self.in_trial()).then_some(self.version);
-        self.news.urgent |= self.census.count(pod, slot, present, stamp, &mut self.store);
+        self.news.frees_room |= self.census.count(pod, slot, present, stamp, &mut self.store);
         self.count_mounts(pod, present);
     }
 
@@ -91,7 +91,7 @@ impl SchedulerCache {
     fn tell(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
         if !self.in_trial() {
             self.news.record(slot, facets);
-            self.news.urgent |= frees_room;
+            self.news.frees_room |= frees_room;
         }
     }
 
@@ -111,8 +111,10 @@ impl SchedulerCache {
             slots.iter().flat_map(|slots| slots.iter()).for_each(|slot| self.read_changed(slot));
         }
         if self.in_trial() {
-            self.news.reads.truncate(first);
-        } else if self.store.node_readers().len() > 65_536 + 16 * self.nodes.capacity() + 4 * self.store.len() {
+            return self.news.reads.truncate(first);
+        }
+        self.news.facets |= facet::Objects::MASK;
+        if self.store.node_readers().len() > 65_536 + 16 * self.nodes.capacity() + 4 * self.store.len() {
             self.forget_node_reads();
         }
     }
@@ -125,6 +127,6 @@ impl SchedulerCache {
 
     fn read_changed(&mut self, slot: Slot) {
         self.log.record(slot, facet::Objects::MASK, self.nodes.capacity());
-        self.tell(slot, facet::Objects::MASK, true);
+        self.tell(slot, facet::Objects::MASK, false);
     }
 }

@@ -16,6 +16,7 @@ use stowage_framework::{Facets, Slot, facet};
 use stowage_model::{Kind, Name, Node, Pod, Uid, Version};
 
 pub(crate) use log::{ChangeLog, Cursor};
+pub(crate) use news::Bulletin;
 use news::News;
 use nominations::Nominations;
 

@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ahash::HashMap;
+use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::Read;
-use stowage_framework::{Gang, Refusal};
+use stowage_framework::{Facets, Gang, Refusal};
 use stowage_model::{Amount, Condition, Pod, Reason, Resources, readable};
 
 use super::attempt::{Failure, result_of};
@@ -204,7 +205,7 @@ impl Engine {
 
     fn settle_gang(&mut self, muster: &Muster, members: &[PodId], mut reads: Vec<Read>) -> (AttemptResult, usize) {
         let key = |reason| Key::Gang(muster.key.clone(), Some(reason));
-        let class = self.queue.class_for(key(Reason::Unschedulable), Watch::Room { counts: true });
+        let class = self.queue.class_for(key(Reason::Unschedulable), Watch::Room(Mask::ALL));
         let explains = members.iter().any(|id| self.must_speak(*id, class));
         let (nominations, condition, on_a_timer) = match self.judge_gang(muster, members, explains) {
             Fate::Starts(seats) => return (AttemptResult::Scheduled, self.start_gang(muster, seats)),
@@ -220,11 +221,17 @@ impl Engine {
             }
         };
 
-        let (mut counts, mut fickle) = (false, false);
+        let (mut also, mut fickle) = (Mask::NONE, false);
         for &id in members {
             let plan = self.plan(id);
             reads.extend(&plan.reads);
-            (counts, fickle) = (counts || !plan.filter_tallies().is_empty(), fickle || plan.fickle_filter);
+            fickle |= plan.fickle_filter;
+            if plan.facets.meets(facet::Objects::MASK) {
+                also |= facet::Objects::MASK;
+            }
+            if !plan.filter_tallies().is_empty() {
+                also |= facet::Pods::MASK;
+            }
         }
         reads.sort_unstable();
         reads.dedup();
@@ -233,7 +240,7 @@ impl Engine {
             members.iter().for_each(|id| self.nominate(*id, slots.get(id).copied()));
         }
         let (result, worded) = (result_of(Some(&condition)), explains || condition.reason == Reason::SchedulerError);
-        let class = self.queue.class_for(key(condition.reason), Watch::Room { counts });
+        let class = self.queue.class_for(key(condition.reason), Watch::Room(also));
         for &id in members {
             if on_a_timer || fickle {
                 self.back_off(id, condition.clone());

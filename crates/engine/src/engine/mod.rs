@@ -123,7 +123,7 @@ impl Engine {
         if self.slots_in_use >= self.settings.binding_slots {
             return None;
         }
-        if self.cache.news.urgent || (!self.queue.has_active() && self.cache.news.has_nodes()) {
+        if self.cache.news.is_urgent() || !self.queue.has_active() {
             self.look_over_parked();
         }
         if !self.queue.has_active() {

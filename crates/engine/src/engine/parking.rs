@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::{Read, Stage};
-use stowage_framework::{Facets, Outcome, Slot, Verdict};
+use stowage_framework::{Facets, Outcome, Verdict};
 use stowage_model::Condition;
 
 use super::Engine;
+use crate::cache::Bulletin;
 use crate::decide::{Case, Judge};
 use crate::gangs::GangKey;
 use crate::guard::guard;
@@ -111,14 +112,16 @@ impl Engine {
 
     /// Wakes the classes that the changes to nodes may help.
     pub(super) fn look_over_parked(&mut self) {
-        let urgent = self.cache.news.urgent;
-        let changed = self.cache.news.take_nodes();
+        let news = self.cache.news.take();
+        if news.facets == Mask::NONE || self.queue.parked() == 0 {
+            return;
+        }
         let asleep: Vec<_> = self.queue.classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
         for class in asleep {
             let helped = match &self.queue.class(class).watch {
                 Watch::Nothing => None,
-                Watch::Message => changed.iter().any(|(_, facets)| facets.meets(facet::Name::MASK)).then_some(false),
-                Watch::Room { counts } => Some(urgent || *counts),
+                Watch::Message => news.facets.meets(facet::Name::MASK).then_some(false),
+                Watch::Room(also) => Some(news.frees_room || news.facets.meets(*also)),
                 Watch::Fit { pod, plan, since } => {
                     let cache = &mut self.cache;
                     plan.filter_tallies().iter().for_each(|tally| cache.census.ready(tally, &cache.nodes));
@@ -132,7 +135,7 @@ impl Engine {
                         nominated: cache.nominations.node_of(&pod.uid).and_then(|node| cache.nodes.names().get(node)),
                         advice: None,
                     };
-                    guard(|| is_helped(case, *since, &changed)).unwrap_or(Some(true))
+                    guard(|| is_helped(case, *since, &news)).unwrap_or(Some(true))
                 }
             };
             match helped {
@@ -141,13 +144,14 @@ impl Engine {
                 None => {}
             }
         }
+        self.queue.tick(self.now);
     }
 }
 
 /// Whether the changes may let the pod fit or preempt; `None` if they touch nothing that its plugins read.
-fn is_helped(case: Case<'_>, since: u64, changed: &[(Slot, Mask)]) -> Option<bool> {
+fn is_helped(case: Case<'_>, since: u64, news: &Bulletin) -> Option<bool> {
     let (tallies, nodes) = (case.plan.filter_tallies(), &case.cache.nodes);
-    let regrouped = changed.iter().any(|(_, facets)| facets.meets(facet::Labels::MASK | facet::Taints::MASK));
+    let regrouped = news.facets.meets(facet::Labels::MASK | facet::Taints::MASK);
     let is_nominated = case.cache.nominations.node_of(&case.pod.uid).is_some();
     if tallies.iter().any(|tally| regrouped || tally.stamp.get() > since) || (is_nominated && case.nominated.is_none())
     {
@@ -158,7 +162,7 @@ fn is_helped(case: Case<'_>, since: u64, changed: &[(Slot, Mask)]) -> Option<boo
     if preempts || is_nominated || !tallies.is_empty() {
         reads |= facet::Pods::MASK | facet::Objects::MASK;
     }
-    let slots = || changed.iter().filter(|(_, facets)| facets.meets(reads)).map(|(slot, _)| *slot);
+    let slots = || news.nodes.iter().filter(|(_, facets)| facets.meets(reads)).map(|(slot, _)| *slot);
     let (judge, mut verdict) = (Judge::new(case), Verdict::default());
     let helps = |slot| {
         case.nominated == Some(slot)
@@ -171,5 +175,5 @@ fn is_helped(case: Case<'_>, since: u64, changed: &[(Slot, Mask)]) -> Option<boo
                 }
             })
     };
-    slots().next().map(|_| slots().nth(MOST_NODES_LOOKED_AT).is_some() || slots().any(helps))
+    news.facets.meets(reads).then(|| slots().nth(MOST_NODES_LOOKED_AT).is_some() || slots().any(helps))
 }

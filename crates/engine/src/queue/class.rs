@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stowage_framework::facet::Mask;
 use stowage_framework::host::Read;
 use stowage_model::{Pod, Reason, Uid};
 
@@ -68,8 +69,8 @@ pub(crate) enum Watch {
         /// The cache's version when it was parked.
         since: u64,
     },
-    /// Any that may make room; with `counts`, any at all.
-    Room { counts: bool },
+    /// Any that may free room, and any at all to these facets.
+    Room(Mask),
 }
 
 pub(crate) struct Class {

@@ -11,35 +11,35 @@ mod scenarios;
 mod server;
 mod world;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 
 use world::{Coverage, World};
+
+const MOST_FAILURES: usize = 8;
 
 #[test]
 fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..150".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
     let (first, end): (u64, u64) = (first.parse().expect("a number"), end.parse().expect("a number"));
-    let next = AtomicU64::new(first);
+    let (seeds, tally) = (Mutex::new(first..end), Mutex::new((Coverage::new(), Vec::new())));
+    let next = || seeds.lock().unwrap().next().filter(|_| tally.lock().unwrap().1.len() < MOST_FAILURES);
     let play = || {
-        let mut coverage = Coverage::new();
-        for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < end) {
-            let Ok(seen) = std::panic::catch_unwind(|| World::new(seed).play()) else {
-                next.store(end, Ordering::Relaxed);
-                panic!("failed with SEEDS={seed}..{}", seed + 1);
-            };
-            seen.into_iter().for_each(|(what, count)| *coverage.entry(what).or_default() += count);
+        while let Some(seed) = next() {
+            let played =
+                std::thread::Builder::new().name(format!("seed {seed}")).spawn(move || World::new(seed).play());
+            let played = played.expect("a thread").join();
+            let (coverage, failed) = &mut *tally.lock().unwrap();
+            match played {
+                Ok(seen) => seen.into_iter().for_each(|(what, count)| *coverage.entry(what).or_default() += count),
+                Err(_) => failed.push(seed),
+            }
         }
-        coverage
     };
-    let mut coverage = Coverage::new();
-    std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            (0..std::thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(play)).collect();
-        for (what, count) in threads.into_iter().flat_map(|thread| thread.join().expect("a seed failed")) {
-            *coverage.entry(what).or_default() += count;
-        }
-    });
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(play)));
+    let (coverage, failed) = tally.into_inner().unwrap();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("{} seeds: {coverage:?}", end - first);
 
     let wanted =

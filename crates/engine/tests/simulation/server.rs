@@ -10,7 +10,8 @@ use stowage_model::{Decoder, Kind, Pod, Version};
 
 /// Objects by kind and name. Names are unique across namespaces.
 pub struct Server {
-    objects: BTreeMap<String, BTreeMap<String, Value>>,
+    /// Each with the event that shows it.
+    objects: BTreeMap<String, BTreeMap<String, (Value, Event)>>,
     /// The events that each kind's watch has yet to deliver.
     pub watches: BTreeMap<String, VecDeque<Event>>,
     kinds: Vec<Kind>,
@@ -41,11 +42,11 @@ impl Server {
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Option<&Value> {
-        self.objects.get(kind)?.get(name)
+        self.objects.get(kind)?.get(name).map(|(object, _)| object)
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> + Clone {
-        self.objects.get(kind).into_iter().flat_map(BTreeMap::values)
+        self.objects.get(kind).into_iter().flat_map(BTreeMap::values).map(|(object, _)| object)
     }
 
     pub fn names(&self, kind: &str) -> Vec<String> {
@@ -71,8 +72,8 @@ impl Server {
                 object["metadata"]["uid"] = format!("uid-{}", self.version).into();
             }
             let event = self.event(&object);
-            self.watches.entry(kind.clone()).or_default().push_back(event);
-            self.objects.entry(kind).or_default().insert(name(&object).to_owned(), object);
+            self.watches.entry(kind.clone()).or_default().push_back(event.clone());
+            self.objects.entry(kind).or_default().insert(name(&object).to_owned(), (object, event));
             return self.version;
         }
         text(&object["metadata"]["resourceVersion"]).parse().expect("a version")
@@ -86,8 +87,8 @@ impl Server {
     }
 
     pub fn delete(&mut self, kind: &str, name: &str) {
-        let Some(object) = self.objects.get_mut(kind).and_then(|objects| objects.remove(name)) else { return };
-        let event = match self.event(&object) {
+        let Some((_, shown)) = self.objects.get_mut(kind).and_then(|objects| objects.remove(name)) else { return };
+        let event = match shown {
             Event::Pod(pod) => Event::PodDeleted(pod.uid.clone()),
             Event::Node(node) => Event::NodeDeleted(node.name),
             Event::Object(object) => Event::ObjectDeleted(object.kind(), object.identity().clone()),
@@ -99,8 +100,8 @@ impl Server {
     /// A consistent list of `kind`.
     pub fn list(&self, kind: &str) -> Event {
         let (mut pods, mut nodes, mut objects) = (Vec::new(), Vec::new(), Vec::new());
-        for object in self.all(kind) {
-            match self.event(object) {
+        for (_, shown) in self.objects[kind].values() {
+            match shown.clone() {
                 Event::Pod(pod) => pods.push(pod),
                 Event::Node(node) => nodes.push(*node),
                 Event::Object(object) => objects.push(object),
@@ -114,8 +115,10 @@ impl Server {
         }
     }
 
+    /// A stored pod, as the engine gets it.
     pub fn decode(&self, pod: &Value) -> Arc<Pod> {
-        Arc::new(self.decoder.pod(&pod.to_string()).expect("a valid pod"))
+        let Event::Pod(pod) = &self.objects["Pod"][name(pod)].1 else { unreachable!() };
+        Arc::clone(pod)
     }
 
     /// What a read of `pod` shows.
@@ -192,7 +195,7 @@ impl Server {
     fn event(&self, object: &Value) -> Event {
         let json = || object.to_string();
         match text(&object["kind"]) {
-            "Pod" => Event::Pod(self.decode(object)),
+            "Pod" => Event::Pod(Arc::new(self.decoder.pod(&json()).expect("a valid pod"))),
             "Node" => Event::Node(Box::new(self.decoder.node(&json()).expect("a valid node"))),
             kind => Event::Object(self.kind(kind).decode(&json(), &self.decoder.interner).expect("a valid object")),
         }

@@ -47,6 +47,7 @@ impl World {
         let mut dice = Rng::with_seed(seed);
         let mut settings =
             Settings { seed, binding_slots: pick(&mut dice, &[1, 4, 64]), ..Settings::new(PROFILES.clone()) };
+        settings.few_nodes = pick(&mut dice, &[0, 0, settings.few_nodes]);
         settings.cache_bytes = pick(&mut dice, &[None, None, None, Some(3000)]);
         if chance(&mut dice, 15) {
             let managed_resources = Vec::from_iter(dice.bool().then(|| "example.com/gpu".into()));
@@ -97,7 +98,7 @@ impl World {
             57..60 => self.explain_any_pod(),
             60..68 => {
                 self.drain();
-                self.check_at_rest();
+                self.check_at_rest(false);
             }
             _ => {}
         }
@@ -175,7 +176,8 @@ impl World {
         let (described, tickets): (Vec<_>, Vec<_>) = ours.iter().map(describe).unzip();
         let (expected, twins): (Vec<_>, Vec<_>) = theirs.iter().map(describe).unzip();
         described.iter().filter(|_| self.verbose).for_each(|command| println!("  {:?} {command}", self.now));
-        assert_eq!(described, expected, "the cached engine differs from the plain one");
+        let at = described.iter().zip(&expected).take_while(|(ours, theirs)| ours == theirs).count();
+        assert_eq!(described.get(at), expected.get(at), "the cached engine differs from the plain one");
         self.tickets.extend(tickets.into_iter().zip(twins));
         ours.into_iter().for_each(|command| self.network.send(command));
     }
@@ -199,10 +201,10 @@ impl World {
     }
 
     /// If no pod waits for a timer: the accounts equal a recount, and no pod that could be helped is left pending.
-    fn check_at_rest(&mut self) -> bool {
+    fn check_at_rest(&mut self, timers_have_run: bool) -> bool {
         self.check_totals();
         let Stats { assumed_pods, backoff, .. } = self.cached.stats();
-        if assumed_pods + backoff > 0 {
+        if assumed_pods > 0 || (backoff > 0 && !timers_have_run) {
             return false;
         }
         self.network.judged |= !self.network.has_strays();
@@ -262,7 +264,8 @@ impl World {
             self.network.land_stray(&mut self.server);
             self.users.controllers(&mut self.server, 100);
             self.drain();
-            if rounds > 0 && self.check_at_rest() {
+            // Pods that extenders have had a say in are tried on a timer for good.
+            if rounds > 0 && self.check_at_rest(rounds > 10 && !self.settings.extenders.is_empty()) {
                 break;
             }
             self.now += Duration::from_secs(31);
