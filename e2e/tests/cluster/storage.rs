@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_e2e::{Cluster, Object, Stowage, deployment, node, pod, until, within};
+use stowage_e2e::{Cluster, Object, Options, Stowage, deployment, node, pod, until, within};
 
 const NODES: [&str; 3] = ["a", "b", "c"];
 const CLAIM: &str = "PersistentVolumeClaim";
@@ -123,8 +123,10 @@ fn leftovers(stowage: &Stowage) -> Vec<&'static str> {
 
 #[test]
 fn fifty_lives_of_a_stateful_set_leave_nothing_behind() {
-    let cluster = Cluster::shared();
-    let stowage = cluster.stowage();
+    // Its own cluster, since it waits up to a minute for the audit that drops idle columns.
+    let cluster = Cluster::start(Options::default());
+    // Requests that wait their turn are sure to meet the meddler's writes.
+    let stowage = cluster.stowage_with(json!({"clientConnection": {"qps": 40, "burst": 1}}));
     let objects = stowage.metric("stowage_objects", &[]);
     add_nodes(&cluster);
     let mut round = 0;

@@ -10,18 +10,10 @@ use stowage_framework::{Context, Filter, Objects, Plugin, Prepared, Verdict, fac
 use stowage_model::storage::{Attachment, Claim, CsiDriver, CsiNode, Disk, StorageClass, Volume};
 use stowage_model::{Name, Pod, Template};
 
-use super::distinct_claims;
+use super::{distinct_claims, watching_drivers};
 
 pub(crate) fn plugin() -> Plugin {
-    Plugin::new()
-        .ignores_annotations()
-        .watches::<Claim>()
-        .watches::<Volume>()
-        .watches::<StorageClass>()
-        .watches::<CsiNode>()
-        .watches::<CsiDriver>()
-        .watches::<Attachment>()
-        .filter(NodeVolumeLimits)
+    watching_drivers().watches::<Attachment>().filter(NodeVolumeLimits)
 }
 
 struct NodeVolumeLimits;

@@ -7,7 +7,8 @@ mod restrictions;
 mod tests;
 mod zone;
 
-use stowage_framework::{Objects, Refusal, Registry};
+use stowage_framework::{Objects, Plugin, Refusal, Registry};
+use stowage_model::storage::{Claim, CsiDriver, CsiNode, StorageClass, Volume};
 use stowage_model::{ClaimRef, Name, Object, Template};
 
 use crate::NoArgs;
@@ -18,6 +19,17 @@ pub(crate) fn register(registry: &mut Registry) {
         .register("NodeVolumeLimits", |NoArgs {}| Ok(limits::plugin()))
         .register("VolumeBinding", binding::plugin)
         .register("VolumeZone", |NoArgs {}| Ok(zone::plugin()));
+}
+
+/// A plugin that can follow a claim to its volume, its class and its driver on a node.
+fn watching_drivers() -> Plugin {
+    Plugin::new()
+        .ignores_annotations()
+        .watches::<Claim>()
+        .watches::<Volume>()
+        .watches::<StorageClass>()
+        .watches::<CsiNode>()
+        .watches::<CsiDriver>()
 }
 
 /// A pod's claims, each once however often it is mounted.

@@ -9,8 +9,9 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use stowage_framework::{Context, Filter, NodeSet, Plugin, Prepared, Table, Verdict, View, facet};
-use stowage_model::storage::{Capacity, Claim, CsiDriver, CsiNode, StorageClass, Volume};
+use stowage_model::storage::Capacity;
 
+use super::watching_drivers;
 use needs::Needs;
 use supply::Site;
 
@@ -30,13 +31,7 @@ impl Default for Args {
 }
 
 pub(crate) fn plugin(args: Args) -> Result<Plugin, String> {
-    Ok(Plugin::new()
-        .ignores_annotations()
-        .watches::<Claim>()
-        .watches::<Volume>()
-        .watches::<StorageClass>()
-        .watches::<CsiNode>()
-        .watches::<CsiDriver>()
+    Ok(watching_drivers()
         .watches::<Capacity>()
         .filter(VolumeBinding)
         .reserve(reserve::Binder { timeout: Duration::from_secs(args.bind_timeout_seconds.into()) }))
