@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Choice, ClassSpec, PoolId, QualifiedName};
-use crate::decode::{List, Map, Size, Text, Timestamp, or_default};
+use crate::decode::{List, Map, Text, Timestamp, or_default};
 use crate::{Interner, Name, NodeSelector, Operator, Quantity, Shared};
 
 /// One device, or one share of it, given to one request.
@@ -71,7 +71,7 @@ wire! {
         admin_access: Option<bool>,
         #[serde(rename = "shareID")]
         share: Text<'a>,
-        consumed_capacity: Map<'a, Size>,
+        consumed_capacity: Map<'a, Quantity>,
         binding_conditions: List<Text<'a>>,
         binding_failure_conditions: List<Text<'a>>,
     }
@@ -90,7 +90,8 @@ wire! {
 impl WireAllocation<'_> {
     pub(super) fn read(self, interner: &Interner) -> Allocation {
         let names = |texts: &[Text<'_>]| texts.iter().map(|text| interner.name(text)).collect();
-        let amount = |(name, size): (&str, &Size)| (QualifiedName::new(name, interner), size.0);
+        let amount =
+            |(name, amount): (&str, &Quantity)| (QualifiedName::new(name, interner), Quantity::ZERO.max(*amount));
         let grant = |wire: &WireGrant<'_>| Grant {
             request: interner.name(&wire.request),
             pool: PoolId::new(&wire.driver, &wire.pool, interner),

@@ -7,7 +7,7 @@ use serde::de::IgnoredAny;
 use super::allocation::{Report, WireAllocation};
 use super::class::{WireSelector, expressions};
 use super::{Allocation, QualifiedName, Readiness, api, tag};
-use crate::decode::{List, Map, Metadata, Size, Text, from_json, or_default};
+use crate::decode::{List, Map, Metadata, Text, from_json, or_default};
 use crate::{Api, DecodeError, Interner, Meta, Name, Object, Quantity, Shared, Tag, Toleration, Uid};
 
 /// One way to meet a request.
@@ -125,7 +125,7 @@ wire! {
         capacity: Amounts<'a>,
         derived_attributes: List<IgnoredAny>,
     }
-    struct Amounts<'a> { requests: Map<'a, Size> }
+    struct Amounts<'a> { requests: Map<'a, Quantity> }
     struct WireConstraint<'a> { requests: List<Text<'a>>, match_attribute: Text<'a>, distinct_attribute: Text<'a> }
     struct Status<'a> { allocation: Option<WireAllocation<'a>>, reserved_for: List<User<'a>>, devices: List<Report<'a>> }
     struct User<'a> { uid: Text<'a> }
@@ -142,6 +142,9 @@ impl WireChoice<'_> {
             other => return Err(format!("request {name}: allocationMode {other:?} is not supported")),
         };
         let amounts = self.capacity.requests.iter();
+        if let Some((capacity, _)) = self.capacity.requests.iter().find(|(_, amount)| **amount < Quantity::ZERO) {
+            return Err(format!("request {name}: the capacity {capacity} is negative"));
+        }
         Ok(Choice {
             name,
             class: interner.name(&self.device_class_name),
@@ -149,7 +152,7 @@ impl WireChoice<'_> {
             count,
             admin: self.admin_access == Some(true),
             tolerations: self.tolerations.0.into(),
-            capacities: amounts.map(|(name, size)| (QualifiedName::new(name, interner), size.0)).collect(),
+            capacities: amounts.map(|(name, amount)| (QualifiedName::new(name, interner), *amount)).collect(),
         })
     }
 }

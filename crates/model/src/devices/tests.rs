@@ -47,6 +47,15 @@ fn a_claim_that_is_not_understood_still_holds_its_devices() {
 }
 
 #[test]
+fn a_negative_amount_hides_no_claim_and_frees_no_capacity() {
+    let request = json!({"name": "r", "exactly": {"capacity": {"requests": {"rate": "-1"}}}});
+    let results = json!([{"device": "a", "consumedCapacity": {"rate": "-1"}}]);
+    let claim = claim(json!({"requests": [request]}), json!({"allocation": {"devices": {"results": results}}}));
+    assert_eq!(claim.spec.fault.as_deref(), Some("request r: the capacity rate is negative"));
+    assert_eq!(claim.allocation.unwrap().grants[0].consumed[0].1, Quantity::ZERO);
+}
+
+#[test]
 fn readiness_follows_the_reports_on_the_right_share() {
     let readiness = |share: &str, condition: &str, status: &str| {
         let result = json!({"driver": "d", "pool": "p", "device": "a", "shareID": "1",
