@@ -1,27 +1,14 @@
 //! Dynamic Resource Allocation, also with the rules that 1.34 has behind feature gates.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
-use stowage_e2e::{Cluster, Object, Options, deployment, node, pod, stays, until, until_some};
+use stowage_e2e::{Cluster, Object, deployment, node, pod, stays, until, until_some};
+
+use crate::newer::gated;
 
 const UNMET: &str = "cannot allocate all claims";
 const NONE: Value = Value::Null;
-
-/// The tests take turns on it, and keep apart by the names of their nodes, classes and drivers.
-fn gated() -> MutexGuard<'static, Cluster> {
-    static CLUSTER: LazyLock<Mutex<Cluster>> = LazyLock::new(|| {
-        let gates = "DeviceTaints PartitionableDevices DeviceBindingConditions ConsumableCapacity ExtendedResource";
-        Mutex::new(Cluster::start(Options {
-            feature_gates: Vec::from_iter(gates.split(' ').map(|gate| format!("DRA{gate}=true"))).join(","),
-            apiserver_flags: vec!["--runtime-config=resource.k8s.io/v1alpha3=true".into()],
-            ..Options::default()
-        }))
-    });
-    CLUSTER.lock()
-}
 
 fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"kind": kind, "metadata": {"name": name}, "spec": spec})
@@ -169,6 +156,7 @@ fn a_pod_is_bound_when_its_device_is_ready_and_starts_afresh_if_that_fails() {
     stays(Duration::from_millis(500), "the pod to wait", || cluster.node_of("patient").is_none());
     report("Attached");
     assert_eq!(device_of(&cluster, "patient")["bindingConditions"], json!(["Attached"]));
+    assert!(cluster.get("Pod", "patient")["status"]["nominatedNodeName"].is_null());
 }
 
 #[test]

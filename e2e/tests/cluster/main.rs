@@ -6,6 +6,7 @@ mod faults;
 mod gangs;
 mod harness;
 mod install;
+mod newer;
 mod plugins;
 mod profiles;
 mod scheduling;
