@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use stowage_model::{Kind, Name, Object, Tag};
+use stowage_model::{Kind, Name, Object};
 
 use crate::host::{Read, Store};
 use crate::{Refusal, Slot};
@@ -64,9 +64,10 @@ impl<'a> Objects<'a> {
         first: &Name,
         second: &Name,
     ) -> impl Iterator<Item = &'a T> + Clone + use<'a, T> {
-        let tag = Tag(index, first.clone(), second.clone());
-        self.record(|| Read::tag(T::API.plural, &tag));
-        self.store.shelf(Kind::of::<T>()).tagged(&tag).iter().filter_map(|object| object.downcast_ref())
+        let words = (index, first.as_str(), second.as_str());
+        let read = Read::tag(T::API.plural, words);
+        self.record(|| read);
+        self.store.shelf(Kind::of::<T>()).tagged(read, words).iter().filter_map(|object| object.downcast_ref())
     }
 
     /// Every object of the kind, by namespace and name.

@@ -12,6 +12,14 @@ use stowage_model::{AnyObject, Kind, Meta, Name, Tag, Version};
 use crate::{Members, PlacedRule, Slot};
 
 type Stored = Arc<dyn AnyObject>;
+type Filed = (Tag, SmallVec<[Stored; 1]>);
+
+/// A [`Tag`], borrowed.
+type Words<'a> = (&'a str, &'a str, &'a str);
+
+fn words(Tag(index, first, second): &Tag) -> Words<'_> {
+    (index, first, second)
+}
 
 /// A question that was put to the store. Only its hash is kept: a collision costs a needless retry, nothing more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -33,8 +41,8 @@ impl Read {
         Self::of((1, kind, namespace, name))
     }
 
-    pub(crate) fn tag(kind: &str, tag: &Tag) -> Self {
-        Self::of((2, kind, tag))
+    pub(crate) fn tag(kind: &str, words: Words<'_>) -> Self {
+        Self::of((2, kind, words))
     }
 
     pub(crate) fn kind(kind: &str) -> Self {
@@ -63,8 +71,8 @@ pub struct Store {
 pub(crate) struct Shelf {
     kind: Kind,
     by_namespace: HashMap<Name, HashMap<Name, Entry>>,
-    /// Each list is sorted by namespace and name.
-    by_tag: HashMap<Tag, SmallVec<[Stored; 1]>>,
+    /// Each tag under its read, so that a lookup hashes it once. Each list is sorted by namespace and name.
+    by_tag: HashMap<Read, SmallVec<[Filed; 1]>>,
     unavailable: Option<String>,
     len: usize,
 }
@@ -253,10 +261,11 @@ impl Store {
         for (object, present) in [(old, false), (new, true)] {
             let Some(object) = object else { continue };
             for tag in object.index_tags() {
+                let read = Read::tag(plural, words(&tag));
                 if !same {
-                    self.changes.push(Read::tag(plural, &tag));
+                    self.changes.push(read);
                 }
-                shelf.file(tag, &object, present);
+                shelf.file(read, tag, &object, present);
             }
         }
         if !same {
@@ -278,8 +287,9 @@ impl Shelf {
         self.by_namespace.get(namespace).and_then(|names| names.get(name)).is_some_and(|it| !it.overlays.is_empty())
     }
 
-    pub(crate) fn tagged(&self, tag: &Tag) -> &[Stored] {
-        self.by_tag.get(tag).map_or(&[], |objects| objects)
+    pub(crate) fn tagged(&self, read: Read, wanted: Words<'_>) -> &[Stored] {
+        let filed = self.by_tag.get(&read).and_then(|tags| tags.iter().find(|(tag, _)| words(tag) == wanted));
+        filed.map_or(&[], |(_, objects)| objects)
     }
 
     pub(crate) fn sorted(&self) -> Vec<&Stored> {
@@ -293,15 +303,21 @@ impl Shelf {
         self.unavailable.as_deref()
     }
 
-    fn file(&mut self, tag: Tag, object: &Stored, present: bool) {
-        let objects = self.by_tag.entry(tag.clone()).or_default();
+    fn file(&mut self, read: Read, tag: Tag, object: &Stored, present: bool) {
+        let tags = self.by_tag.entry(read).or_default();
+        let at = tags.iter().position(|(known, _)| *known == tag).unwrap_or_else(|| {
+            tags.push((tag, SmallVec::new()));
+            tags.len() - 1
+        });
+        let objects = &mut tags[at].1;
         match objects.binary_search_by_key(&key(object.identity()), |filed| key(filed.identity())) {
             Err(at) if present => objects.insert(at, Arc::clone(object)),
             Ok(at) if !present => drop(objects.remove(at)),
             _ => {}
         }
-        if objects.is_empty() {
-            self.by_tag.remove(&tag);
+        tags.retain(|(_, objects)| !objects.is_empty());
+        if tags.is_empty() {
+            self.by_tag.remove(&read);
         }
     }
 }
