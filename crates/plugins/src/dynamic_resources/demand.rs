@@ -8,6 +8,7 @@ use stowage_model::devices::{DeviceTaintRule, Readiness, ResourceClaim, Resource
 use stowage_model::{Labels, Name, NodeSelector, Resources, Shared, Template, Uid};
 
 use super::extended;
+use super::inventory::Rarities;
 use super::search::{Failure, Search};
 use super::wanted::{Catalog, Wanted};
 
@@ -63,6 +64,7 @@ pub(super) struct Demand {
     pub served: Vec<(Name, Arc<Wanted>)>,
     /// The pod owns a claim for extended resources from an earlier attempt.
     pub has_leftover: bool,
+    rarities: Rarities,
 }
 
 impl Demand {
@@ -98,6 +100,7 @@ impl Demand {
         if !demand.open.is_empty() || !demand.served.is_empty() {
             objects.need::<ResourceSlice>()?;
             objects.need::<DeviceTaintRule>()?;
+            demand.rarities = Rarities::find(objects);
         }
         Ok((!claims.is_empty() || !demand.served.is_empty()).then_some(demand))
     }
@@ -111,6 +114,7 @@ impl Demand {
     /// resources comes after them.
     pub(super) fn allocate<T>(&self, site: Site<'_>, read: impl FnOnce(&Search<'_>) -> T) -> Result<T, Failure> {
         let mut search = Search::default();
+        search.inventory.rarities = self.rarities;
         self.open.iter().enumerate().for_each(|(claim, wanted)| search.ask(claim, wanted));
         self.served_at(site).for_each(|(_, wanted)| search.ask(self.open.len(), wanted));
         search.run(site)?;

@@ -16,6 +16,28 @@ static NO_NAME: Name = Name::new_inline("");
 
 type Slices<'a> = SmallVec<[&'a ResourceSlice; 2]>;
 
+/// What most clusters have none of. It is asked once for a pod, which spares two reads for each node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Rarities {
+    roaming_slices: bool,
+    taint_rules: bool,
+}
+
+impl Rarities {
+    pub(super) fn find(objects: Objects<'_>) -> Self {
+        Self { roaming_slices: filed(&NO_NAME, objects).next().is_some(), taint_rules: rules(objects).next().is_some() }
+    }
+}
+
+/// The slices that name `node`. With no name, those that reach nodes in another way.
+fn filed<'a>(node: &Name, objects: Objects<'a>) -> impl Iterator<Item = &'a ResourceSlice> + use<'a> {
+    objects.tagged(ResourceSlice::BY_NODE, node, &NO_NAME)
+}
+
+fn rules(objects: Objects<'_>) -> impl Iterator<Item = &DeviceTaintRule> {
+    objects.tagged(DeviceTaintRule::IN_FORCE, &NO_NAME, &NO_NAME)
+}
+
 /// A device that the node can reach.
 #[derive(Clone, Copy)]
 pub(super) struct Offer<'a> {
@@ -40,6 +62,7 @@ pub(super) struct Pool<'a> {
 
 #[derive(Default)]
 pub(super) struct Inventory<'a> {
+    pub rarities: Rarities,
     pub pools: SmallVec<[Pool<'a>; 1]>,
     /// In the order in which they are tried.
     pub offers: SmallVec<[Offer<'a>; 8]>,
@@ -53,9 +76,11 @@ impl<'a> Inventory<'a> {
     /// Takes stock. Pools of a driver whose device is not `of_interest` are left unread.
     pub(super) fn gather(&mut self, site: Site<'a>, of_interest: impl Fn(&Shared<Description>) -> bool) {
         let reaches_node = |slice: &&ResourceSlice| slice.reaches.iter().any(|it| it.covers(site.name, site.labels));
-        let filed = |name| site.objects.tagged::<ResourceSlice>(ResourceSlice::BY_NODE, name, &NO_NAME);
         let mut ids: SmallVec<[&PoolId; 4]> = SmallVec::new();
-        filed(site.name).chain(filed(&NO_NAME).filter(reaches_node)).for_each(|slice| ids.push(&slice.pool));
+        filed(site.name, site.objects).for_each(|slice| ids.push(&slice.pool));
+        if self.rarities.roaming_slices {
+            filed(&NO_NAME, site.objects).filter(reaches_node).for_each(|slice| ids.push(&slice.pool));
+        }
         ids.sort_unstable();
         ids.dedup();
 
@@ -82,10 +107,13 @@ impl<'a> Inventory<'a> {
     }
 
     fn add(&mut self, id: &'a PoolId, slices: &Slices<'a>, site: Site<'a>) {
-        let pool = match Pool::new(id, slices, site.objects) {
+        let mut pool = match Pool::new(id, slices, site.objects) {
             Ok(pool) => pool,
             Err(cause) => return self.invalid = self.invalid.or(Some((id, cause))),
         };
+        if self.rarities.taint_rules {
+            pool.rules.extend(rules(site.objects).filter(|rule| rule.covers_pool(id)));
+        }
         for slice in slices {
             let whole = slice.reaches.first().filter(|reach| reach.covers(site.name, site.labels));
             for device in &*slice.devices {
@@ -125,10 +153,9 @@ impl<'a> Pool<'a> {
         }
         let claims = objects.tagged::<ResourceClaim>(PoolId::INDEX, &id.driver, &id.name);
         let grants = claims.filter_map(|claim| claim.allocation.as_ref()).flat_map(|allocation| &allocation.grants);
-        let rules = objects.tagged::<DeviceTaintRule>(DeviceTaintRule::IN_FORCE, &NO_NAME, &NO_NAME);
         let mut pool = Self {
             id,
-            rules: rules.filter(|rule| rule.covers_pool(id)).collect(),
+            rules: Vec::new(),
             has_compatibility_groups: false,
             grants: grants.filter(|grant| !grant.admin && grant.pool == *id).collect(),
             counters: Vec::new(),

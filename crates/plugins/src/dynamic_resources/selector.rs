@@ -3,7 +3,7 @@
 //! An answer is kept under the values that the expression can read, so thousands of devices that differ only in a
 //! serial number cost one evaluation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use ahash::HashMap;
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use crate::cel::{self, CompileError, Path, Program, Value};
 
 /// All are forgotten when there are this many.
 const MAX_ANSWERS: usize = 2048;
+const MAX_RECENT: usize = 8;
 
 /// A part of a device that an expression can read.
 #[derive(Debug, PartialEq)]
@@ -39,7 +40,14 @@ type Answer = Result<bool, Name>;
 pub(super) struct Selector {
     program: Program,
     parts: Vec<Part>,
-    answers: Mutex<HashMap<SmallVec<[Seen; 2]>, Answer>>,
+    memory: Mutex<Memory>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    /// The last few devices. Like ones share their description, and are known by it without a look at any attribute.
+    recent: VecDeque<(Shared<Description>, Answer)>,
+    answers: HashMap<SmallVec<[Seen; 2]>, Answer>,
 }
 
 impl Part {
@@ -76,7 +84,7 @@ impl Selector {
                 parts.push(part);
             }
         }
-        Ok(Self { program, parts, answers: Mutex::default() })
+        Ok(Self { program, parts, memory: Mutex::default() })
     }
 
     /// Whether all devices of one driver get one answer.
@@ -85,18 +93,21 @@ impl Selector {
     }
 
     pub(super) fn matches(&self, device: &Shared<Description>) -> Answer {
-        let seen: SmallVec<_> = self.parts.iter().map(|part| part.see(device)).collect();
-        let mut answers = self.answers.lock();
-        if let Some(answer) = answers.get(&seen) {
+        let Memory { recent, answers } = &mut *self.memory.lock();
+        if let Some((_, answer)) = recent.iter().find(|(known, _)| known == device) {
             return answer.clone();
         }
         if answers.len() >= MAX_ANSWERS {
             answers.clear();
         }
-        answers.entry(seen).or_insert(self.evaluate(device)).clone()
+        let seen = self.parts.iter().map(|part| part.see(device)).collect();
+        let answer = answers.entry(seen).or_insert_with(|| self.evaluate(device));
+        recent.truncate(MAX_RECENT - 1);
+        recent.push_front((device.clone(), answer.clone()));
+        answer.clone()
     }
 
-    pub(super) fn evaluate(&self, device: &Description) -> Answer {
+    fn evaluate(&self, device: &Description) -> Answer {
         let mut attributes = Vec::new();
         for (name, attribute) in &device.attributes {
             let is_read = |part: &Part| match part {
