@@ -70,6 +70,8 @@ pub(crate) struct Candidate {
     deadline: Instant,
     /// The Lease as last seen, or null, and since when its `spec` has been so.
     seen: (Value, Instant),
+    /// Whether another replica held the Lease when it last existed.
+    has_rival: bool,
     /// Whether any write of ours may have been stored.
     has_written: bool,
 }
@@ -77,7 +79,16 @@ pub(crate) struct Candidate {
 impl Candidate {
     pub(crate) fn new(client: Client, election: Election, identity: String, mandate: Arc<Mandate>) -> Self {
         let now = Instant::now();
-        Self { client, election, identity, mandate, deadline: now, seen: (Value::Null, now), has_written: false }
+        Self {
+            client,
+            election,
+            identity,
+            mandate,
+            deadline: now,
+            seen: (Value::Null, now),
+            has_rival: false,
+            has_written: false,
+        }
     }
 
     pub(crate) fn lease_name(&self) -> String {
@@ -90,7 +101,7 @@ impl Candidate {
         loop {
             let (news, pause) = match self.try_acquire().await {
                 Ok(true) => return,
-                Ok(false) => (format!("{} holds it", self.holder()), Duration::ZERO),
+                Ok(false) => (format!("{:?} holds it", self.holder()), Duration::ZERO),
                 Err(failure) => (failure.to_string(), failure.retry_after()),
             };
             if news != told {
@@ -146,10 +157,14 @@ impl Candidate {
 
     async fn try_acquire(&mut self) -> Result<bool, Failure> {
         self.read().await?;
+        // Deleting a Lease does not stop its holder.
+        if !self.seen.0.is_null() {
+            self.has_rival = !self.is_ours() && !self.holder().is_empty();
+        }
         let (lease, since) = &self.seen;
         let lasts =
             lease["spec"]["leaseDurationSeconds"].as_u64().map_or(self.election.lease_duration, Duration::from_secs);
-        if !self.is_ours() && !self.holder().is_empty() && since.elapsed() <= lasts {
+        if self.has_rival && since.elapsed() <= lasts {
             return Ok(false);
         }
         self.claim().await.map(|()| true)
@@ -266,6 +281,16 @@ mod tests {
         first.release().await.unwrap();
         assert!(!first.mandate.holds() && second.try_acquire().await.unwrap());
         assert_eq!(stored.lock()["spec"]["leaseTransitions"], 1);
+    }
+
+    #[tokio::test]
+    async fn a_deleted_lease_stays_its_holders() {
+        let stored = Arc::<Mutex<Value>>::default();
+        let server = server(stored.clone(), 0).await;
+        let [mut first, mut second] = ["first", "second"].map(|name| candidate(&server, name));
+        assert!(first.try_acquire().await.unwrap() && !second.try_acquire().await.unwrap());
+        stored.lock().take();
+        assert!(!second.try_acquire().await.unwrap() && first.renew().await.unwrap());
     }
 
     #[tokio::test]

@@ -92,13 +92,15 @@ impl Watch {
     async fn follow(&mut self, resource: Resource) -> Failure {
         let source = self.source.clone();
         let mut batch = self.subject.empty_list();
-        let listed = list(&source.client, resource, self.patience, |json| source.reader.add_to(&mut batch, json)).await;
+        let (reader, subject) = (&source.reader, self.subject);
+        let add = |json: &str| reader.add_to(&mut batch, json).or_else(|cause| reader.skip(subject, json, cause));
+        let listed = list(&source.client, resource, self.patience, add).await;
         self.patience = if matches!(listed, Err(Failure::Late)) { LONGEST_LIST_PATIENCE } else { LIST_PATIENCE };
         let mut version = match listed {
             Ok(version) => version,
             Err(failure) => return failure,
         };
-        source.reader.metrics.relisted(resource.api.kind);
+        reader.metrics.relisted(resource.api.kind);
         // The list is held back until the watch is open, since it is of no use if that is forbidden.
         let mut batch = Some(batch);
         loop {

@@ -124,6 +124,7 @@ async fn tls_checks_both_sides() {
     let ((server, [ca_file, _]), (client, [cert_file, key_file])) = (identity("extender"), identity("scheduler"));
     let mut clients = RootCertStore::empty();
     clients.add(client.cert.der().clone()).unwrap();
+    #[allow(deprecated, reason = "it is the provider that the client has")]
     let provider = Arc::new(crypto::ring::default_provider());
     let verifier = WebPkiClientVerifier::builder_with_provider(clients.into(), provider.clone()).build().unwrap();
     let config = ServerConfig::builder_with_provider(provider)

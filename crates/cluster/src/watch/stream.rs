@@ -43,12 +43,16 @@ impl Stream {
         let Some(piece) = self.response.chunk().await? else { return Ok(false) };
         self.lines.feed(&piece, |line| {
             let (change, object) = split_line(line)?;
-            match change {
-                "ADDED" | "MODIFIED" => events.push(reader.changed(subject, object)?),
-                "DELETED" => events.push(subject.deleted(object)?),
-                "BOOKMARK" => {}
+            let event = match change {
+                "ADDED" | "MODIFIED" => reader.changed(subject, object).map(Some),
+                "DELETED" => subject.deleted(object).map(Some),
+                "BOOKMARK" => Ok(None),
                 "ERROR" => return Err(error_in_stream(object)),
                 other => return Err(Failure::garbled(format_args!("an event of the type {other:?}"))),
+            };
+            match event {
+                Ok(event) => events.extend(event),
+                Err(cause) => return reader.skip(subject, object, cause),
             }
             object.clone_into(&mut self.last);
             Ok(())

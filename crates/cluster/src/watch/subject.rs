@@ -1,11 +1,13 @@
 //! Turns the JSON of one watched kind into the engine's events. No object, however odd, stops a watch.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stowage_engine::Event;
-use stowage_model::{AnyObject, Api, DecodeError, Decoder, Kind, Meta, Name, Node, Pod};
+use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Pod};
 
 use crate::client::Failure;
 use crate::metrics::Metrics;
@@ -65,7 +67,7 @@ pub(crate) fn meta_of(json: &str) -> Result<Meta, Failure> {
     Ok(Meta { namespace, name, uid, version: resource_version.parse().unwrap_or(0) })
 }
 
-/// Decodes objects, and makes the safest thing of those that it cannot. It fails only on what is no object at all.
+/// Decodes objects, and makes the safest thing of those that it cannot. It fails only on one with no identity.
 pub(crate) struct Reader {
     pub(crate) decoder: Decoder,
     pub(crate) metrics: Arc<Metrics>,
@@ -99,15 +101,17 @@ impl Reader {
 
     pub(crate) fn pod(&self, json: &str) -> Result<Arc<Pod>, Failure> {
         let salvage = |error| {
-            self.complain(&Api::PODS, json, &error, "it is not placed, and if it is bound it fills its node")?;
-            self.decoder.salvage_pod(json, &error).ok_or_else(|| Failure::garbled(error))
+            let pod = self.decoder.salvage_pod(json, &error).ok_or_else(|| Failure::garbled(&error))?;
+            self.complain(&Api::PODS, &pod, &error, "it is not placed, and if it is bound it fills its node");
+            Ok(pod)
         };
         self.decoder.pod(json).or_else(salvage).map(Arc::new)
     }
 
     fn node(&self, json: &str) -> Result<Node, Failure> {
         self.decoder.node(json).or_else(|error| {
-            let name = self.complain(&Api::NODES, json, &error, "it takes no pods")?;
+            let name = meta_of(json)?.name;
+            self.complain(&Api::NODES, &name, &error, "it takes no pods");
             // Its labels still say in which zone the pods on it count.
             let object: Value = serde_json::from_str(json).unwrap_or_default();
             let bare = json!({"metadata": {"name": name, "labels": object["metadata"]["labels"]}});
@@ -116,16 +120,22 @@ impl Reader {
     }
 
     fn object(&self, kind: Kind, json: &str) -> Result<Option<Arc<dyn AnyObject>>, Failure> {
-        let decoded = kind.decode(json, &self.decoder.interner).map(Some);
-        decoded.or_else(|error| self.complain(kind.api, json, &error, "it counts as absent").map(|_| None))
+        kind.decode(json, &self.decoder.interner).map(Some).or_else(|error| {
+            self.complain(kind.api, &meta_of(json)?, &error, "it counts as absent");
+            Ok(None)
+        })
     }
 
-    /// Logs and counts an object that was not understood, and returns its name.
-    fn complain(&self, api: &Api, json: &str, error: &DecodeError, consequence: &str) -> Result<Name, Failure> {
-        let meta = meta_of(json)?;
-        tracing::warn!("cannot understand {} {meta}, so {consequence}: {error}", api.kind);
+    /// Passes over an object that failed for `cause`, unless it is not even JSON: then it was damaged on its way.
+    pub(super) fn skip(&self, subject: Subject, json: &str, cause: Failure) -> Result<(), Failure> {
+        serde_json::from_str::<IgnoredAny>(json).map_err(Failure::garbled)?;
+        self.complain(subject.api(), &"with no readable name", &cause, "it is skipped");
+        Ok(())
+    }
+
+    fn complain(&self, api: &Api, name: &dyn Display, cause: &dyn Display, consequence: &str) {
+        tracing::warn!("cannot understand a {} {name}, so {consequence}: {cause}", api.kind);
         self.metrics.undecodable(api.kind);
-        Ok(meta.name)
     }
 }
 
@@ -138,9 +148,12 @@ pub(crate) fn matters(pod: &Pod) -> bool {
 mod tests {
     use super::*;
 
+    fn reader() -> Reader {
+        Reader { decoder: Decoder::default(), metrics: Metrics::new(&["stowage"]) }
+    }
+
     fn changed(subject: Subject, object: Value) -> Event {
-        let reader = Reader { decoder: Decoder::default(), metrics: Metrics::new(&["stowage"]) };
-        reader.changed(subject, &object.to_string()).unwrap()
+        reader().changed(subject, &object.to_string()).unwrap()
     }
 
     #[test]
@@ -156,6 +169,15 @@ mod tests {
         let pod = json!({"metadata": {"name": "web", "uid": "u"}, "spec": {"nodeName": "a", "containers": 7}});
         let Event::Pod(pod) = changed(Subject::Pods, pod) else { panic!("not a pod") };
         assert!(pod.node.as_deref() == Some("a") && pod.spec().fault.is_some());
+    }
+
+    #[test]
+    fn an_object_with_no_identity_is_skipped_but_broken_json_is_not() {
+        let reader = reader();
+        let take = |json| {
+            reader.changed(Subject::Nodes, json).map(drop).or_else(|cause| reader.skip(Subject::Nodes, json, cause))
+        };
+        assert!(take(r#"{"metadata": 7}"#).is_ok() && take(r#"{"metadata": {"#).is_err());
     }
 
     #[test]
