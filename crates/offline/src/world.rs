@@ -81,6 +81,10 @@ impl World {
         };
         let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
         let (outdated, fixed) = (done.outdated, done.fixed);
+        let unchecked = done.made.iter().filter(|entry| entry.pod.node.is_some()).count();
+        remarks.warn(unchecked > 0, || {
+            format!("a template names the node of {}, so no fit was checked", count(unchecked, "new pod"))
+        });
         let (mut pending, given) = (Vec::new(), pods.len());
         for (at, Entry { pod, order, mirror }) in pods.into_iter().chain(done.made).enumerate() {
             let stays_with_node = mirror || is_daemon(&pod);

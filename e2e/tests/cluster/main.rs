@@ -7,6 +7,7 @@ mod gangs;
 mod harness;
 mod install;
 mod newer;
+mod offline;
 mod plugins;
 mod profiles;
 mod scheduling;
