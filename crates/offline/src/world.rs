@@ -8,7 +8,7 @@ use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Phase, Pod,
 
 use crate::admission::{Admission, with_spec};
 use crate::claims::{self, Binder};
-use crate::controllers::{self, Parents, target_node};
+use crate::controllers::{self, Daemon, Parents, Reconciled, target_node};
 use crate::copies::Copier;
 use crate::error::Place;
 use crate::input::Entry;
@@ -35,6 +35,7 @@ pub struct Remarks {
     pub notes: Vec<String>,
 }
 
+#[derive(Default)]
 pub(crate) struct World {
     pub nodes: Vec<Node>,
     pub objects: Vec<Arc<dyn AnyObject>>,
@@ -67,78 +68,13 @@ impl World {
 
         let (removed, nodes) = choose(nodes, &what_if.without_nodes)?;
         let done = controllers::reconcile(&records, &nodes, &pods, &mut admission, progress)?;
-        let mut world = Self {
-            nodes,
-            objects: Vec::new(),
-            unavailable,
-            bound: Vec::new(),
-            pending: Vec::new(),
-            ended: Vec::new(),
-            parents: done.parents,
-            removed: removed.iter().map(Usage::empty).collect(),
-            displaced: AHashMap::new(),
-            remarks: Remarks::default(),
-        };
-        let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
-        let (outdated, fixed) = (done.outdated, done.fixed);
-        let unchecked = done.made.iter().filter(|entry| entry.pod.node.is_some()).count();
-        remarks.warn(unchecked > 0, || {
-            format!("a template names the node of {}, so no fit was checked", count(unchecked, "new pod"))
-        });
-        let (mut pending, given) = (Vec::new(), pods.len());
-        for (at, Entry { pod, order, mirror }) in pods.into_iter().chain(done.made).enumerate() {
-            let stays_with_node = mirror || is_daemon(&pod);
-            let node = if stays_with_node { target_node(&pod) } else { pod.node.as_ref() };
-            if pod.is_finished() || (pod.terminating && pod.node.is_none()) {
-                world.ended.push(pod);
-            } else if outdated.contains(&at) {
-                claims::release(&pod, &mut records)?;
-            } else if let Some((node, lost)) = node.and_then(|node| removed.get_key_value(node)) {
-                if pod.node.is_some() {
-                    world.removed[*lost].add(&pod);
-                }
-                claims::release(&pod, &mut records)?;
-                if !stays_with_node && !pod.terminating {
-                    world.displaced.insert(pod.uid.clone(), Name::clone(node));
-                    pending.push((order, Arc::new(unbound(&pod, at >= given || fixed.contains(&at)))));
-                }
-            } else if pod.node.is_some() {
-                world.bound.push(pod);
-            } else {
-                pending.push((order, pod));
-            }
-        }
-        pending.sort_by_key(|(order, _)| *order);
-        world.pending = pending.into_iter().map(|(_, pod)| pod).collect();
-
-        for made in admission.made.drain(..) {
-            let taken = records.get(made.api, &made.meta.namespace, &made.meta.name);
-            if taken.map_or(Ok(true), claims::belongs_to_a_pod)? {
-                records.put(made);
-            }
-        }
-        let mut binder = Binder::of_classes(&records)?;
-        let unserved = binder.bind_new_claims(&mut records)?;
+        let mut world = Self { nodes, unavailable, remarks, ..Self::default() };
+        let daemons = world.take_pods(pods, done, &removed, &mut records)?;
+        let binder = world.settle_claims(std::mem::take(&mut admission.made), &mut records)?;
         world.add_namespaces(&mut records, &mut admission.uids);
-
-        remarks.note(!done.idle.is_empty(), || format!("no pods are made for {}", some_of(done.idle.iter(), 5)));
-        remarks.note(!outdated.is_empty(), || {
-            format!("{} replaced, as the template changed", count(outdated.len(), "pod"))
-        });
-        remarks.note(!world.ended.is_empty(), || {
-            format!("skipped, as finished or deleted: {}", count(world.ended.len(), "pod"))
-        });
-        remarks.warn(!unserved.is_empty(), || {
-            format!(
-                "no volume in the input serves {}, and only a WaitForFirstConsumer class provisions one here",
-                some_of(unserved.iter(), 5)
-            )
-        });
-        for (field, place) in &admission.unknown_fields {
-            remarks.warnings.push(format!("{place}: {field} is not a field that stowage knows, and was ignored"));
-        }
-        world.warn_of_gaps(&records, &mut remarks);
-        world.remarks = remarks;
+        world.warn_of_gaps(&records);
+        let unknown = |(field, place)| format!("{place}: {field} is not a field that stowage knows, and was ignored");
+        world.remarks.warnings.extend(admission.unknown_fields.iter().map(unknown));
 
         let attached = original.as_ref().map(|original| original.attached(&records)).transpose()?;
         for record in records.into_tables().flat_map(|table| table.records) {
@@ -146,9 +82,74 @@ impl World {
             decode(record, &kinds, &admission.decoder, &mut world.objects)?;
         }
         let copier = original.zip(attached).map(|(original, attached)| {
-            Copier::new(original, attached, done.daemons, &world.nodes, admission, binder, kinds)
+            Copier::new(original, attached, daemons, &world.nodes, admission, binder, kinds)
         });
         Ok((world, copier))
+    }
+
+    /// Sorts the input's pods and the new ones into bound, pending and gone, and returns the DaemonSets.
+    fn take_pods(
+        &mut self,
+        pods: Vec<Entry>,
+        done: Reconciled,
+        removed: &[Node],
+        records: &mut Records,
+    ) -> Result<Vec<Daemon>, Error> {
+        let Reconciled { made, outdated, fixed, daemons, parents, idle } = done;
+        (self.parents, self.removed) = (parents, removed.iter().map(Usage::empty).collect());
+        let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
+        let unchecked = made.iter().filter(|entry| entry.pod.node.is_some()).count();
+        let (mut pending, given) = (Vec::new(), pods.len());
+        for (at, Entry { pod, order, mirror }) in pods.into_iter().chain(made).enumerate() {
+            let stays_with_node = mirror || is_daemon(&pod);
+            let node = if stays_with_node { target_node(&pod) } else { pod.node.as_ref() };
+            if pod.is_finished() || (pod.terminating && pod.node.is_none()) {
+                self.ended.push(pod);
+            } else if outdated.contains(&at) {
+                claims::release(&pod, records)?;
+            } else if let Some((node, lost)) = node.and_then(|node| removed.get_key_value(node)) {
+                if pod.node.is_some() {
+                    self.removed[*lost].add(&pod);
+                }
+                claims::release(&pod, records)?;
+                if !stays_with_node && !pod.terminating {
+                    self.displaced.insert(pod.uid.clone(), Name::clone(node));
+                    pending.push((order, Arc::new(unbound(&pod, at >= given || fixed.contains(&at)))));
+                }
+            } else if pod.node.is_some() {
+                self.bound.push(pod);
+            } else {
+                pending.push((order, pod));
+            }
+        }
+        pending.sort_by_key(|(order, _)| *order);
+        self.pending = pending.into_iter().map(|(_, pod)| pod).collect();
+
+        let (remarks, pods) = (&mut self.remarks, |number| count(number, "pod"));
+        remarks.note(!idle.is_empty(), || format!("no pods are made for {}", some_of(idle.iter(), 5)));
+        remarks.note(!outdated.is_empty(), || format!("{} replaced, as the template changed", pods(outdated.len())));
+        remarks.note(!self.ended.is_empty(), || format!("skipped, as finished or deleted: {}", pods(self.ended.len())));
+        remarks.warn(unchecked > 0, || {
+            format!("a template names the node of {}, so no fit was checked", count(unchecked, "new pod"))
+        });
+        Ok(daemons)
+    }
+
+    /// Adds what was `made` for new pods, and binds the claims that wait for none.
+    fn settle_claims(&mut self, made: Vec<Record>, records: &mut Records) -> Result<Binder, Error> {
+        for made in made {
+            let taken = records.get(made.api, &made.meta.namespace, &made.meta.name);
+            if taken.map_or(Ok(true), claims::belongs_to_a_pod)? {
+                records.put(made);
+            }
+        }
+        let mut binder = Binder::of_classes(records)?;
+        let unserved = binder.bind_new_claims(records)?;
+        self.remarks.warn(!unserved.is_empty(), || {
+            let claims = some_of(unserved.iter(), 5);
+            format!("no volume in the input serves {claims}, and only a WaitForFirstConsumer class provisions one here")
+        });
+        Ok(binder)
     }
 
     /// An engine that knows the nodes, the objects and the bound pods.
@@ -180,7 +181,8 @@ impl World {
         }
     }
 
-    fn warn_of_gaps(&self, records: &Records, remarks: &mut Remarks) {
+    fn warn_of_gaps(&mut self, records: &Records) {
+        let remarks = &mut self.remarks;
         let has_pods = !self.pending.is_empty() || !self.bound.is_empty();
         let has_nodes = !self.nodes.is_empty() || !self.removed.is_empty();
         remarks.warn(has_pods && !has_nodes, || {
