@@ -57,6 +57,7 @@ fn decisions(criterion: &mut Criterion) {
 fn features(criterion: &mut Criterion) {
     let mut time = |workload, nodes, pods, cached| backlog(criterion, "feature", workload, nodes, pods, cached);
     time(("basic", workloads::basic as Workload), 5_000, 5_000, true);
+    time(("interleaved", workloads::interleaved), 5_000, 5_000, true);
     time(("expressions", workloads::expressions), 5_000, 5_000, true);
     time(("devices", workloads::devices), 5_000, 5_000, true);
     time(("small_sets", workloads::small_sets), 5_000, 5_000, true);

@@ -43,7 +43,7 @@ fn cloud(args: &Value, nodes: usize, zones: usize) -> Cluster {
     cluster
 }
 
-/// Adds `pods` replicas in sets of `size`, taking the sets in turns. `adapt` gets each pod, with its set's selector,
+/// Adds `pods` replicas in sets of `size`, set after set. `adapt` gets each pod, with its set's selector,
 /// its name and its number in the set.
 fn replicas(
     mut cluster: Cluster,
@@ -51,9 +51,8 @@ fn replicas(
     size: usize,
     adapt: impl Fn(&mut Cluster, &mut Value, &Value, &str, usize),
 ) -> Cluster {
-    let sets = pods.div_ceil(size);
     for n in 0..pods {
-        let (set, number) = (n % sets, n / sets);
+        let (set, number) = (n / size, n % size);
         let (app, name) = (format!("app-{set}"), format!("app-{set}-{number}"));
         let selector = json!({"matchLabels": {"app": app}});
         if number == 0 {
@@ -79,6 +78,13 @@ fn three_zones(nodes: usize) -> Cluster {
 /// Replicas with requests only, which the default constraints spread.
 pub fn basic(nodes: usize, pods: usize) -> Cluster {
     replicas(three_zones(nodes), pods, REPLICAS, |_, _, _, _, _| {})
+}
+
+/// The same, with the sets taking turns, so that each column has many placements to catch up on.
+pub fn interleaved(nodes: usize, pods: usize) -> Cluster {
+    let mut cluster = basic(nodes, pods);
+    cluster.backlog.sort_by_key(|pod| pod.name.rsplit('-').next().and_then(|number| number.parse::<usize>().ok()));
+    cluster
 }
 
 fn spread_out(_: &mut Cluster, pod: &mut Value, selector: &Value, _: &str, _: usize) {

@@ -45,6 +45,8 @@ pub(crate) fn groupings(profile: &Profile) -> impl Iterator<Item = &dyn Grouping
 pub(crate) enum Standing {
     /// Ours to place, with its number in the order of arrival.
     Pending(u64, PodId),
+    /// Assumed, in a gang that may yet be rolled back.
+    Held,
     Assumed,
     Bound,
     Running,
@@ -67,7 +69,7 @@ impl Standing {
     }
 
     fn is_placed(self) -> bool {
-        matches!(self, Self::Assumed | Self::Bound | Self::Running)
+        matches!(self, Self::Held | Self::Assumed | Self::Bound | Self::Running)
     }
 }
 
@@ -81,6 +83,7 @@ pub(crate) struct Members {
     pub scheduler: Name,
     /// Assumed or bound.
     pub placed: usize,
+    pub held: usize,
     /// It has some members placed and too few, so the rest go first.
     pub partial: bool,
 }
@@ -101,7 +104,11 @@ impl Members {
         };
         adjust(&mut self.all, true);
         adjust(&mut self.placed, standing.is_placed());
-        adjust(&mut self.progress.pending, matches!(standing, Standing::Pending(..) | Standing::Assumed));
+        adjust(&mut self.held, standing == Standing::Held);
+        adjust(
+            &mut self.progress.pending,
+            matches!(standing, Standing::Pending(..) | Standing::Held | Standing::Assumed),
+        );
         adjust(&mut self.progress.bound, matches!(standing, Standing::Bound | Standing::Running));
         adjust(&mut self.progress.running, standing == Standing::Running);
         adjust(&mut self.progress.succeeded, standing == Standing::Succeeded);
@@ -164,7 +171,7 @@ impl Gangs {
             members.count(standing, true);
             members.scheduler = pod.spec().scheduler_name.clone();
             let arrives = matches!((old, standing), (None, Standing::Pending(..)));
-            let stays_placed = old.is_some_and(Standing::is_placed) && standing.is_placed();
+            let stays_placed = old.is_some_and(|old| old.is_placed() && old != Standing::Held) && standing.is_placed();
             *self.changed.entry(key).or_default() |= !arrives && !stays_placed;
         }
     }

@@ -14,6 +14,7 @@ use super::attempt::Failure;
 use super::flight::Stage;
 use super::{Engine, Purpose};
 use crate::equivalence::Check;
+use crate::gangs::Standing;
 use crate::queue::PodId;
 use crate::{BindOutcome, Binder, Command, Setback, Ticket};
 
@@ -139,7 +140,7 @@ impl Engine {
         let pod = Arc::clone(&self.pending[id].pod);
         if template_changed && let Some(slot) = self.cache.placed(&pod.uid).map(|placed| placed.slot) {
             self.cache.assume(Arc::clone(&pod), slot);
-            self.gangs.set(&pod, crate::gangs::Standing::Assumed);
+            self.gangs.set(&pod, self.gangs.standing(&pod.uid).unwrap_or(Standing::Assumed));
         }
         let flight = self.flight(id);
         if template_changed || pod.terminating {

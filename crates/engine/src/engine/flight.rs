@@ -77,7 +77,8 @@ impl Engine {
         let has_claim = pod.template.group.is_some() || self.cache.nominations.node_of(&pod.uid).is_some();
         self.queue.remove(id);
         self.take_seat(&pod, slot, &reserved);
-        self.gangs.set(&pod, Standing::Assumed);
+        self.gangs
+            .set(&pod, if barrier.is_some() && !self.settings.offline { Standing::Held } else { Standing::Assumed });
         let node = self.cache.node(slot).name.clone();
         if self.settings.offline {
             self.apply_at_once(&reserved);
@@ -140,6 +141,7 @@ impl Engine {
     pub(super) fn make_ready(&mut self, id: PodId) {
         self.set_timer(id, None);
         (self.flight(id).stage, self.flight(id).barrier) = (Stage::Ready, None);
+        self.gangs.set(&self.pending[id].pod, Standing::Assumed);
         self.outbox.push_back(id);
     }
 

@@ -99,6 +99,9 @@ impl Engine {
             self.totals.plugin_panics += 1;
             Err(Refusal::Error(format!("a plugin panicked: {panic}")))
         })?;
+        if self.gangs.get(key).is_some_and(|members| members.held > 0) {
+            return Err(Refusal::Hold(format!("gang {} is waiting for its volumes or devices", key.group.name)));
+        }
         let Some((gang, members)) =
             gang.zip(self.gangs.get(key)).filter(|(gang, it)| it.placed < gang.min_members.max(1))
         else {

@@ -264,6 +264,9 @@ fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
     let mut objects: Vec<_> = gang(2).collect();
     objects[1]["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     story.add(objects);
+    let mut surplus = plain_pod("surplus", 0);
+    surplus["metadata"]["labels"][GROUP] = "train".into();
+    story.add([surplus]);
     story.wait(19);
     assert_eq!((story.engine.stats().assumed_pods, story.sent().len()), (2, 0));
     story.wait(1);
