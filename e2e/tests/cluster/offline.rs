@@ -192,8 +192,10 @@ fn pending_pods_fail_the_command_only_if_asked() {
 #[test]
 fn input_past_a_limit_is_refused_in_little_memory_and_with_no_answer() {
     let level = |n: usize| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9));
+    let bomb = format!("l0: &l0 {{a: b}}\n{}", (1..12).map(level).collect::<String>());
     let cases = [
-        (format!("l0: &l0 {{a: b}}\n{}", (1..12).map(level).collect::<String>()), "alias"),
+        (bomb.replace('[', "{<<: [").replace(']', "]}"), "alias"),
+        (bomb, "alias"),
         (format!("a: {}", "[".repeat(1_000_000)), "nesting"),
         ("{\"a\":".repeat(1_000_000), "nesting"),
         (deployment(&pod("web", "1"), 2_000_000_000).to_string(), "2000000000 replicas"),

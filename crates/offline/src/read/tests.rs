@@ -158,7 +158,8 @@ fn aliases_cannot_blow_a_file_up() {
     let wide = format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(10_000));
     let many =
         format!("---\napiVersion: v1\nkind: A\na: &a {}\nb: [{}]\n", "x".repeat(2000), "*a,".repeat(2000)).repeat(50);
-    for text in [laughs, wide, many] {
+    let merges = laughs.replace('[', "{<<: [").replace(']', "]}");
+    for text in [laughs, merges, wide, many] {
         assert!(refusal(&text).contains("alias"), "{}", refusal(&text));
     }
 }

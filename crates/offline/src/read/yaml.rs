@@ -67,7 +67,9 @@ pub fn document(
             max_aliases: usize::MAX,
             max_merge_keys: usize::MAX,
             enforce_alias_anchor_ratio: false,
+            max_recorded_anchor_events: limits::ANCHORED_NODES,
         },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: limits::ALIASED_NODES },
     };
     let read = serde_saphyr::with_deserializer_from_reader_with_options(&mut lines, options, |deserializer| {
         Node { reader: &mut reader, role: Role::Document }.deserialize(deserializer)
@@ -84,6 +86,9 @@ fn locate(error: &serde_saphyr::Error, first: &Place, source: &Source<'_>) -> Er
     let text = error.without_snippet().to_string();
     let cause = match error.budget_breach() {
         Some(BudgetBreach::Depth { .. }) => limits::too_deep(),
+        Some(_) => {
+            format!("with their aliases expanded, its anchors are past the limit of {} nodes", limits::ANCHORED_NODES)
+        }
         _ if text.contains("recursion limit") => limits::too_deep(),
         // Its own lines count from the document's start.
         _ => format!("not valid YAML: {:.300}", text.split(" at line ").next().unwrap_or_default()),
