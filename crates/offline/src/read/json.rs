@@ -98,6 +98,9 @@ impl Walker<'_, '_> {
             if self.value.len() > limits::OBJECT_BYTES {
                 return Err(Error::at(place, limits::too_large()));
             }
+            if end.is_some() && self.value.is_empty() {
+                return Err(Error::at(place, "not valid JSON: expected a value; is there a comma too many?"));
+            }
             if end.is_some() || all == 0 {
                 break;
             }

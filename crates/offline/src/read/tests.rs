@@ -128,6 +128,7 @@ fn bad_text_is_refused_with_its_place() {
         ("{\"items\": [\n{\"apiVersion\": \"v1\", \"kind\": \"A\"}", "in:2:", "the end of the file"),
         ("{\"items\": [\n{\"apiVersion\": \"v1\", \"kind\": \"A", "in:2:", "EOF"),
         ("\n\napiVersion: v1\nmetadata: {name: a}", "in:3:", "it has no kind"),
+        ("{\"a\": 1,\n}", "in:2:", "a comma too many"),
         ("kind: Pod", "in:1:", "this Pod has no apiVersion"),
         ("NAME READY STATUS", "in:1:", "NAME READY STATUS"),
     ];
