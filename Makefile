@@ -20,7 +20,7 @@ lint:
 
 # Checks the scripts, the workflows and the alert rules. It needs shellcheck, actionlint and promtool.
 lint-config:
-	shellcheck .ci/run examples/plugins/build-outside
+	shellcheck .ci/run benches/dump.sh examples/plugins/build-outside
 	actionlint
 	sed '1,/^spec:/d' config/monitoring/alerts.yaml | promtool check rules /dev/stdin
 
