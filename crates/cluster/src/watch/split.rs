@@ -83,11 +83,39 @@ impl Nesting {
 
     /// Takes in `bytes` up to the one that brings the depth down to `depth`, and returns how many that was.
     fn descend_to(&mut self, depth: usize, bytes: &[u8]) -> Option<usize> {
-        let last = bytes.iter().position(|&byte| {
-            self.step(byte);
-            self.depth == depth
-        });
-        last.map(|last| last + 1)
+        let mut taken = 0;
+        for word in bytes.chunks(8) {
+            if !word.try_into().is_ok_and(|word| self.leap(u64::from_le_bytes(word), depth)) {
+                for (place, &byte) in word.iter().enumerate() {
+                    self.step(byte);
+                    if self.depth == depth {
+                        return Some(taken + place + 1);
+                    }
+                }
+            }
+            taken += word.len();
+        }
+        None
+    }
+
+    /// Takes in eight bytes at once, unless they hold an escape or might bring the depth down to `floor`.
+    fn leap(&mut self, word: u64, floor: usize) -> bool {
+        const ONES: u64 = u64::MAX / 0xff;
+        // These give 1 in each byte that equals `byte`, and in each byte the sum of those up to it.
+        let equal = |word: u64, byte: u8| {
+            let (difference, low) = (word ^ (ONES * u64::from(byte)), ONES * 0x7f);
+            !((((difference & low) + low) | difference) >> 7) & ONES
+        };
+        let sums = |bytes: u64| bytes.wrapping_mul(ONES);
+        let in_string = sums(equal(word, b'"') + u64::from(self.in_string)) & ONES;
+        // Square and curly brackets differ in one bit.
+        let count = |bracket| (sums(equal(word | (ONES * 0x20), bracket) & !in_string) >> 56) as usize;
+        let (opened, closed) = (count(b'{'), count(b'}'));
+        if self.escaped || equal(word, b'\\') != 0 || self.depth <= floor + closed {
+            return false;
+        }
+        (self.depth, self.in_string) = (self.depth + opened - closed, in_string >> 56 == 1);
+        true
     }
 }
 
