@@ -91,6 +91,11 @@ impl Mask {
         self.0 & other.0 != 0
     }
 
+    /// These facets, but for those of `other`.
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
     /// The number of each facet in it, below [`Mask::COUNT`].
     #[inline]
     pub fn numbers(self) -> impl Iterator<Item = usize> {

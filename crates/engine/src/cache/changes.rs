@@ -108,6 +108,7 @@ impl SchedulerCache {
             let (read, in_trial, readers) = (self.news.reads[at], self.in_trial(), self.store.node_readers());
             // After a trial nobody looks at the node again, so its readers must stay on record.
             let slots = if in_trial { readers.get(&read).cloned() } else { readers.remove(&read) };
+            self.news.touches_message |= !in_trial && self.store.cited().remove(&read);
             slots.iter().flat_map(|slots| slots.iter()).for_each(|slot| self.read_changed(slot));
         }
         if self.in_trial() {
@@ -122,6 +123,7 @@ impl SchedulerCache {
     /// Drops the record of reads, in which those of absent objects pile up, and has every node read afresh.
     pub(super) fn forget_node_reads(&mut self) {
         self.store.node_readers().clear();
+        self.news.touches_message |= self.store.cited().drain().len() > 0;
         self.nodes.live().clone().iter().for_each(|slot| self.read_changed(slot));
     }
 

@@ -14,6 +14,8 @@ pub(crate) struct News {
     /// The facets that changed on any node. Any change to an object counts here, whether or not it was read for a
     /// node: what has been read depends on the columns, and what is done about it must not.
     pub facets: Mask,
+    /// An object changed on which some pod's message rests.
+    pub touches_message: bool,
     slots: Vec<Slot>,
     facets_by_slot: Vec<Mask>,
 }
@@ -22,6 +24,7 @@ pub(crate) struct News {
 pub(crate) struct Bulletin {
     pub frees_room: bool,
     pub facets: Mask,
+    pub touches_message: bool,
     /// Each changed node once.
     pub nodes: Vec<(Slot, Mask)>,
 }
@@ -46,6 +49,11 @@ impl News {
 
     pub fn take(&mut self) -> Bulletin {
         let nodes = self.slots.drain(..).map(|slot| (slot, std::mem::take(&mut self.facets_by_slot[slot]))).collect();
-        Bulletin { frees_room: std::mem::take(&mut self.frees_room), facets: std::mem::take(&mut self.facets), nodes }
+        Bulletin {
+            touches_message: std::mem::take(&mut self.touches_message),
+            frees_room: std::mem::take(&mut self.frees_room),
+            facets: std::mem::take(&mut self.facets),
+            nodes,
+        }
     }
 }

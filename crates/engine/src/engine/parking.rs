@@ -135,7 +135,8 @@ impl Engine {
                         nominated: cache.nominations.node_of(&pod.uid).and_then(|node| cache.nodes.names().get(node)),
                         advice: None,
                     };
-                    guard(|| is_helped(case, *since, &news)).unwrap_or(Some(true))
+                    guard(|| is_helped(case, *since, self.queue.class(class).is_outdated(), &news))
+                        .unwrap_or(Some(true))
                 }
             };
             match helped {
@@ -149,7 +150,7 @@ impl Engine {
 }
 
 /// Whether the changes may let the pod fit or preempt; `None` if they touch nothing that its plugins read.
-fn is_helped(case: Case<'_>, since: u64, news: &Bulletin) -> Option<bool> {
+fn is_helped(case: Case<'_>, since: u64, is_outdated: bool, news: &Bulletin) -> Option<bool> {
     let (tallies, nodes) = (case.plan.filter_tallies(), &case.cache.nodes);
     let regrouped = news.facets.meets(facet::Labels::MASK | facet::Taints::MASK);
     let is_nominated = case.cache.nominations.node_of(&case.pod.uid).is_some();
@@ -161,6 +162,10 @@ fn is_helped(case: Case<'_>, since: u64, news: &Bulletin) -> Option<bool> {
     let mut reads = case.plan.facets | facet::Name::MASK;
     if preempts || is_nominated || !tallies.is_empty() {
         reads |= facet::Pods::MASK | facet::Objects::MASK;
+    }
+    // A class with a current message was refused on reads that are all cited.
+    if !is_outdated && !news.touches_message {
+        reads = reads.without(facet::Objects::MASK);
     }
     let slots = || news.nodes.iter().filter(|(_, facets)| facets.meets(reads)).map(|(slot, _)| *slot);
     let (judge, mut verdict) = (Judge::new(case), Verdict::default());

@@ -98,6 +98,10 @@ impl Class {
         self.scout.is_none() && !self.members.is_empty()
     }
 
+    pub fn is_outdated(&self) -> bool {
+        self.timer.is_some()
+    }
+
     pub fn members(&self) -> impl ExactSizeIterator<Item = PodId> {
         self.members.iter().map(|order| order.id)
     }

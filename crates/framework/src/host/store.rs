@@ -1,11 +1,11 @@
 //! Watched objects, the overlays of reservations, and who read what.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::hash_map;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use ahash::{HashMap, RandomState};
+use ahash::{HashMap, HashSet, RandomState};
 use smallvec::SmallVec;
 use stowage_model::{AnyObject, Kind, Meta, Name, Tag, Version};
 
@@ -63,6 +63,9 @@ pub struct Store {
     shelves: Vec<Shelf>,
     /// The nodes for which each read was made, by any plugin.
     node_readers: RefCell<HashMap<Read, Members>>,
+    /// Those of them on which some pod's message rests.
+    cited: RefCell<HashSet<Read>>,
+    citing: Cell<bool>,
     /// How many placed pods mount each claim, by namespace and name.
     mounts: HashMap<(Name, Name), u32>,
     changes: Vec<Read>,
@@ -113,7 +116,14 @@ impl Store {
             len: 0,
         };
         let shelves = [Kind::of::<PlacedRule>()].iter().chain(kinds).copied().map(shelf).collect();
-        Self { shelves, node_readers: RefCell::default(), mounts: HashMap::default(), changes: Vec::new() }
+        Self {
+            shelves,
+            node_readers: RefCell::default(),
+            cited: RefCell::default(),
+            citing: Cell::new(false),
+            mounts: HashMap::default(),
+            changes: Vec::new(),
+        }
     }
 
     /// Whether it keeps objects of `kind`.
@@ -155,7 +165,7 @@ impl Store {
 
     /// Replaces all watched objects of `kind`.
     pub fn replace(&mut self, kind: Kind, objects: Vec<Stored>) {
-        let listed: ahash::HashSet<_> = objects.iter().map(|it| key(it.identity())).collect();
+        let listed: HashSet<_> = objects.iter().map(|it| key(it.identity())).collect();
         let entries = self.shelf(kind).by_namespace.values().flat_map(HashMap::values);
         let watched = entries.filter_map(|entry| entry.watched.as_ref().map(|it| it.identity()));
         let gone: Vec<_> = watched.filter(|meta| !listed.contains(&key(meta))).cloned().collect();
@@ -222,7 +232,23 @@ impl Store {
         self.node_readers.get_mut()
     }
 
+    /// Runs `work`, and keeps what it reads for nodes among the [cited](Store::cited) reads.
+    pub fn citing<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.citing.set(true);
+        let result = work();
+        self.citing.set(false);
+        result
+    }
+
+    /// The reads on which some pod's message rests.
+    pub fn cited(&mut self) -> &mut HashSet<Read> {
+        self.cited.get_mut()
+    }
+
     pub(crate) fn record_for_node(&self, read: Read, slot: Slot) {
+        if self.citing.get() {
+            self.cited.borrow_mut().insert(read);
+        }
         self.node_readers.borrow_mut().entry(read).or_default().insert(slot);
     }
 

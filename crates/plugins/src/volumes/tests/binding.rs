@@ -222,10 +222,9 @@ fn a_new_volume_wakes_only_the_pods_that_it_may_help() {
     let mut world = world([class(MANUAL), claim("data", "1Gi"), user("db", &["data"]), user("lost", &["absent"])]);
     assert_eq!(world.run(0), 2);
     world.put(local("foreign", "1Gi", "a").with("spec storageClassName", "other"));
-    // No time passes, since the paced refresh of a pod's message is an attempt too.
-    assert_eq!(world.run(0), 0);
+    assert_eq!(world.run(10), 0);
     world.put(local("disk", "1Gi", "a"));
-    assert_eq!(world.run(0), 1);
+    assert_eq!(world.run(10), 1);
     assert_eq!(holder(&world, "disk"), "data");
 }
 
