@@ -1,6 +1,7 @@
-# Debug targets build the whole workspace, since another set of features would compile the dependencies again.
+# Targets build the whole workspace, since another set of features would compile the dependencies again.
 CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+RELEASE := --release --workspace --locked
 
 .PHONY: test soak lint lint-config examples demo bench compare
 
@@ -8,10 +9,12 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 test:
 	$(CARGO) test --workspace --locked
 
-# Plays 100,000 seeds of the simulation test, then a million pods to look for leaks. SEEDS=FIRST..END picks others.
+# Plays 100,000 seeds of the simulation test, or SEEDS=FIRST..END; a million pods, to look for leaks; and the fuzzer.
 soak:
-	SEEDS=$(or $(SEEDS),0..100000) $(CARGO) test --profile soak --locked --package stowage-engine --test simulation -- --nocapture cached_and_plain
-	$(CARGO) run --profile soak --locked --package stowage-benches --bin churn
+	SEEDS=$(or $(SEEDS),0..100000) $(CARGO) test $(RELEASE) --test simulation -- --nocapture cached_and_plain
+	$(CARGO) build $(RELEASE) --bin churn
+	$(TARGET)/release/churn
+	STOWAGE_FUZZ_ROUNDS=2000000 $(CARGO) test --release --locked --package stowage-model fuzz
 
 # Checks the format and the lints of the Rust code.
 lint:
@@ -35,9 +38,9 @@ demo:
 
 # Runs the criterion benchmarks; FILTER narrows them.
 bench:
-	$(CARGO) bench --package stowage-benches --locked -- $(FILTER)
+	$(CARGO) bench --workspace --locked --bench engine -- $(FILTER)
 
 # Times stowage against kube-scheduler. For a smaller run: make compare ARGS="replicas,trickle --nodes 100"
 compare:
-	$(CARGO) build --release --locked --package stowage-scheduler --package stowage-e2e --bin stowage --bin compare
+	$(CARGO) build $(RELEASE) --bin stowage --bin compare
 	STOWAGE_BIN=$(TARGET)/release/stowage $(TARGET)/release/compare $(ARGS)
