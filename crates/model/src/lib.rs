@@ -19,6 +19,7 @@ mod resources;
 mod shared;
 pub mod storage;
 mod taints;
+mod uid;
 pub mod workloads;
 
 pub use affinity::{AffinityRole, AffinityTerm, PodAffinityRule, SpreadConstraint};
@@ -36,12 +37,10 @@ pub use quantity::{Quantity, QuantityError, readable};
 pub use resources::{Amount, Resource, Resources};
 pub use shared::{Interner, Shared};
 pub use taints::{Effect, Taint, Toleration, TolerationOperator, repels};
+pub use uid::Uid;
 
 /// A name, label or other short text. Cloning one never allocates.
 pub type Name = smol_str::SmolStr;
-
-/// What tells an object from an earlier one of the same name.
-pub type Uid = Name;
 
 /// An object's `resourceVersion`, which grows with each write to its kind. 0 means that it has none.
 pub type Version = u64;

@@ -214,7 +214,7 @@ impl<'a> Input<'a> {
         }
         let uid = match earlier {
             Some(earlier) => earlier.meta.uid.clone(),
-            None if stored => identity.uid.name(),
+            None if stored => identity.uid.uid(),
             None => self.uids.next(),
         };
         let meta = Meta { namespace: namespace.into(), name, uid, version: 0 };

@@ -16,7 +16,7 @@ pub struct Uids(u64);
 impl Uids {
     pub fn next(&mut self) -> Uid {
         self.0 += 1;
-        smol_str::format_smolstr!("simulated-{}", self.0)
+        format!("simulated-{}", self.0).into()
     }
 }
 

@@ -262,8 +262,8 @@ pub(crate) fn decode(
         let (Meta { namespace, name, uid, .. }, is_namespace) =
             (record.meta.clone(), kinds::same(record.api, &kinds::NAMESPACES));
         record.edit(|object| {
-            for (field, value) in [("namespace", &namespace), ("name", &name), ("uid", &uid)] {
-                *edit::at(object, &["metadata", field]) = value.as_str().into();
+            for (field, value) in [("namespace", &*namespace), ("name", &*name), ("uid", &*uid)] {
+                *edit::at(object, &["metadata", field]) = value.into();
             }
             if is_namespace {
                 *edit::at(object, &["metadata", "labels", "kubernetes.io/metadata.name"]) = name.as_str().into();

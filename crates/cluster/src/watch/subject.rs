@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stowage_engine::Event;
-use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Pod};
+use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Pod, Uid};
 
 use crate::client::Failure;
 use crate::metrics::Metrics;
@@ -59,7 +59,7 @@ pub(crate) fn meta_of(json: &str) -> Result<Meta, Failure> {
     struct Metadata {
         namespace: Name,
         name: Name,
-        uid: Name,
+        uid: Uid,
         resource_version: Name,
     }
     let Object { metadata } = serde_json::from_str(json).map_err(Failure::garbled)?;

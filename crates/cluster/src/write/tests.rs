@@ -76,7 +76,9 @@ fn moved_on(now: Value) -> impl Fn(&str, &Value) -> Reply {
 #[tokio::test]
 async fn a_binding_that_meets_a_namesake_reports_the_pod_gone_first() {
     let (events, requests) = Rig::new(moved_on(stored("other", 2, None))).await.run([bind()]).await;
-    assert!(matches!(&events[..], [Event::PodDeleted(uid), Event::Bound(7, BindOutcome::Refused(_))] if uid == "u"));
+    assert!(
+        matches!(&events[..], [Event::PodDeleted(uid), Event::Bound(7, BindOutcome::Refused(_))] if uid.as_str() == "u")
+    );
     assert_eq!(requests[0].1["metadata"], json!({"name": "web", "uid": "u", "resourceVersion": "1"}));
 }
 

@@ -49,7 +49,7 @@ impl<'a> Metadata<'a> {
     /// The identity of an object of `api`. One that needs a namespace and has none is in `default`.
     pub fn meta(&self, api: &Api) -> Meta {
         let namespace = if api.namespaced { self.namespace_or_default().into() } else { Name::default() };
-        Meta { namespace, name: self.name.name(), uid: self.uid.name(), version: self.version() }
+        Meta { namespace, name: self.name.name(), uid: self.uid.uid(), version: self.version() }
     }
 
     /// The namespace, or `default`.
@@ -65,9 +65,8 @@ impl<'a> Metadata<'a> {
     /// The controlling owner.
     pub fn controller(&self, interner: &Interner) -> Option<Owner> {
         let owner = self.owner_references.iter().find(|owner| owner.controller == Some(true))?;
-        let [api_version, kind, name, uid] =
-            [&owner.api_version, &owner.kind, &owner.name, &owner.uid].map(|text| interner.name(text));
-        Some(Owner { api_version, kind, name, uid })
+        let [api_version, kind, name] = [&owner.api_version, &owner.kind, &owner.name].map(|text| interner.name(text));
+        Some(Owner { api_version, kind, name, uid: owner.uid.uid() })
     }
 
     /// `annotations`. They can be large, and are read only here.
@@ -104,6 +103,6 @@ impl<'de> Deserialize<'de> for Meta {
         }
         let Identity { namespace, name, uid, resource_version } = Identity::deserialize(deserializer)?;
         let version = resource_version.parse().unwrap_or(0);
-        Ok(Self { namespace: namespace.name(), name: name.name(), uid: uid.name(), version })
+        Ok(Self { namespace: namespace.name(), name: name.name(), uid: uid.uid(), version })
     }
 }

@@ -37,7 +37,7 @@ impl Decoder {
         };
         let disruption = status.condition("DisruptionTarget");
         Ok(Pod {
-            uid: metadata.uid.name(),
+            uid: metadata.uid.uid(),
             name: metadata.name.name(),
             version: metadata.version(),
             template: interner.share(template),

@@ -254,7 +254,7 @@ fn a_bound_pod_that_cannot_be_read_takes_all_the_room() {
     assert!(spec.fault.as_ref().unwrap().contains("metadata.labels"));
 
     pod["metadata"]["resourceVersion"] = true.into();
-    assert_eq!(salvage(&pod).unwrap().uid, "u");
+    assert_eq!(salvage(&pod).unwrap().uid.as_str(), "u");
     pod["metadata"] = json!({"name": 7});
     assert!(salvage(&pod).is_none());
 }

@@ -24,6 +24,11 @@ impl Text<'_> {
         Name::new(&self.0)
     }
 
+    /// The text as a UID.
+    pub fn uid(&self) -> crate::Uid {
+        crate::Uid::from(&**self)
+    }
+
     /// The text, unless it is empty.
     pub fn given(&self) -> Option<&str> {
         Some(&*self.0).filter(|text| !text.is_empty())

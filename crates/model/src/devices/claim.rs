@@ -215,7 +215,7 @@ impl Object for ResourceClaim {
             spec: interner.share(spec.devices.read(interner).unwrap_or_else(faulty)),
             readiness: allocation.as_ref().map(|it| it.readiness_by(&status.devices)).unwrap_or_default(),
             allocation,
-            users: status.reserved_for.iter().map(|user| user.uid.name()).collect(),
+            users: status.reserved_for.iter().map(|user| user.uid.uid()).collect(),
         })
     }
 
@@ -227,7 +227,12 @@ impl Object for ResourceClaim {
         let grants = self.allocation.iter().flat_map(|allocation| &allocation.grants);
         let mut tags: Vec<_> = grants.filter(|grant| !grant.admin).map(|grant| grant.pool.tag()).collect();
         tags.dedup();
-        tags.extend(self.owner.iter().filter(|_| self.extended).map(|owner| tag(Self::BY_EXTENDED_OWNER, owner)));
+        tags.extend(
+            self.owner
+                .iter()
+                .filter(|_| self.extended)
+                .map(|owner| tag(Self::BY_EXTENDED_OWNER, &owner.as_str().into())),
+        );
         tags
     }
 }

@@ -113,7 +113,8 @@ impl<'a> Maker<'a> {
                     self.done.parents.insert(&meta.namespace, &owner, workload.record);
                 }
                 let names = ["job-name", "batch.kubernetes.io/job-name"].map(|key| (key, owner.name.clone()));
-                let uids = ["controller-uid", "batch.kubernetes.io/controller-uid"].map(|key| (key, owner.uid.clone()));
+                let uids = ["controller-uid", "batch.kubernetes.io/controller-uid"]
+                    .map(|key| (key, owner.uid.as_str().into()));
                 [names, uids].concat()
             }
             _ => Vec::new(),

@@ -35,7 +35,7 @@ pub(crate) fn left_to_devices(cx: &Context<'_>) -> Vec<Name> {
 
 /// The claims that were made for the extended resources of the pod with this UID.
 pub(super) fn leftovers<'a>(pod: &Uid, objects: Objects<'a>) -> impl Iterator<Item = &'a ResourceClaim> + use<'a> {
-    objects.tagged(ResourceClaim::BY_EXTENDED_OWNER, pod, &Name::default())
+    objects.tagged(ResourceClaim::BY_EXTENDED_OWNER, &pod.as_str().into(), &Name::default())
 }
 
 /// The requests that provide one resource to a pod's containers.
