@@ -1,7 +1,7 @@
 //! The cohorts, the tallies, and the index that joins them.
 
-use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::{Rc, Weak};
 
 use ahash::{HashMap, RandomState};
@@ -11,13 +11,16 @@ use stowage_framework::host::{Nodes, Store};
 use stowage_framework::{Count, PlacedRule, PodQuery, Slot};
 use stowage_model::{Kind, Meta, Name, Object, Pod, PodAffinityRule, Shared, Template};
 
-use super::layout::Layouts;
+use super::layout::{Layout, Layouts};
 use super::tags::{self, Tag};
 use super::tally::{Figures, Tally};
 use crate::table::Table;
 
 /// A tally that no pod needs is dropped once this many others have been made since its last use.
 const IDLE_TALLIES: u64 = 256;
+
+/// Figures are kept for the tallies that were counted last. The others are counted again when they are needed.
+const MOST_FIGURES: usize = 1024;
 
 /// Placed pods that no count can tell apart.
 struct Cohort {
@@ -76,6 +79,8 @@ pub(crate) struct Census {
     tallies: Table<Tally>,
     /// Filed within each of their namespaces, or else for any.
     tallies_by_tag: HashMap<Tag, SmallVec<[Weak<Tally>; 2]>>,
+    /// Those that were given figures, oldest first.
+    counted: VecDeque<Weak<Tally>>,
     layouts: Layouts,
     /// Each affinity rule of a placed pod: its name in the store, and how many have it.
     rules: HashMap<Shared<PodAffinityRule>, (Meta, usize)>,
@@ -110,24 +115,23 @@ impl Census {
         tally
     }
 
-    /// Gives `tally` figures, if it has none.
+    /// Gives figures to those of `tallies` that have none. They last until the next call.
     #[inline]
-    pub fn ready(&mut self, tally: &Tally, nodes: &Nodes) {
-        let capacity = tally.figures.borrow().as_ref().map(Figures::capacity);
-        if capacity != Some(nodes.capacity()) {
-            self.count_from_cohorts(tally, nodes);
+    pub fn ready(&mut self, tallies: &[Rc<Tally>], nodes: &Nodes) {
+        while self.counted.len() > MOST_FIGURES {
+            self.counted.pop_front().and_then(|oldest| oldest.upgrade()).inspect(|oldest| drop(oldest.figures.take()));
+        }
+        for tally in tallies {
+            if tally.figures.borrow().as_ref().map(Figures::capacity) != Some(nodes.capacity()) {
+                self.count_from_cohorts(tally, nodes);
+            }
         }
     }
 
     /// The plain counterpart of all this: counts by looking at every pod. Returns whether the figures differed.
     pub fn recount(&mut self, tally: &Tally, nodes: &Nodes) -> bool {
-        let mut figures = self.blank_figures(tally, nodes);
-        for (slot, state) in nodes.states().iter().enumerate() {
-            let pods = state.pods().iter().map(|pod| tally.weight(pod)).sum();
-            if pods > 0 {
-                figures.add(slot, pods);
-            }
-        }
+        let pods = nodes.states().iter().map(|state| state.pods().iter().map(|pod| tally.weight(pod)).sum());
+        let figures = Figures::new(self.layout(tally, nodes), pods.enumerate());
         let differed = tally.figures.borrow().as_ref().is_some_and(|old| old.by_domain != figures.by_domain);
         tally.figures.replace(Some(figures));
         differed
@@ -186,6 +190,7 @@ impl Census {
     pub fn regroup(&mut self) {
         if self.layouts.len() > 0 {
             self.layouts = Layouts::default();
+            self.counted.clear();
             for (tally, _) in self.tallies.iter() {
                 tally.figures.take();
                 tally.revision.update(|revision| revision + 1);
@@ -200,7 +205,7 @@ impl Census {
         }
         self.audits += 1;
         let Some(tally) = self.tallies.nth(self.audits) else { return 0 };
-        self.ready(&tally, nodes);
+        self.ready(std::slice::from_ref(&tally), nodes);
         let differed = self.recount(&tally, nodes);
         if differed {
             tracing::error!(count = ?tally.count, "a count of pods differed from a recount, and was repaired");
@@ -215,21 +220,21 @@ impl Census {
         cohorts + self.tallies.len() + self.tallies_by_tag.len() + self.layouts.len() + self.rules.len()
     }
 
-    fn blank_figures(&mut self, tally: &Tally, nodes: &Nodes) -> Figures {
+    fn layout(&mut self, tally: &Tally, nodes: &Nodes) -> Rc<Layout> {
         if self.layouts.capacity().is_some_and(|capacity| capacity != nodes.capacity()) {
             self.regroup();
         }
-        Figures::new(self.layouts.get(&tally.count.domains, &tally.count.scope, nodes))
+        self.layouts.get(&tally.count.domains, &tally.count.scope, nodes)
     }
 
     #[cold]
-    fn count_from_cohorts(&mut self, tally: &Tally, nodes: &Nodes) {
-        let mut figures = self.blank_figures(tally, nodes);
-        for cohort in self.cohorts.distinct_candidates(tally).into_iter().map(|id| &self.cohorts.all[id]) {
-            let weight = cohort.weight(tally);
-            cohort.slots.iter().take_while(|_| weight > 0).for_each(|slot| _ = figures.add(*slot as Slot, weight));
-        }
-        tally.figures.replace(Some(figures));
+    fn count_from_cohorts(&mut self, tally: &Rc<Tally>, nodes: &Nodes) {
+        let layout = self.layout(tally, nodes);
+        let cohorts = self.cohorts.distinct_candidates(tally).into_iter().map(|id| &self.cohorts.all[id]);
+        let counting = cohorts.map(|cohort| (cohort, cohort.weight(tally))).filter(|(_, weight)| *weight > 0);
+        let pods = counting.flat_map(|(cohort, weight)| cohort.slots.iter().map(move |slot| (*slot as Slot, weight)));
+        tally.figures.replace(Some(Figures::new(layout, pods)));
+        self.counted.push_back(Rc::downgrade(tally));
     }
 
     fn drop_tallies(&mut self, is_idle: impl Fn(&Tally) -> bool) {

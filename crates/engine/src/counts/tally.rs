@@ -6,7 +6,7 @@ use std::rc::Rc;
 use ahash::HashMap;
 use stowage_framework::{Count, Domains, NodeSet, Slot, Totals};
 
-use super::layout::{Domain, Layout};
+use super::layout::{Domain, Layout, Partition};
 use super::tags::Tag;
 use crate::levels::Levels;
 
@@ -66,9 +66,15 @@ pub(crate) struct Figures {
 }
 
 impl Figures {
-    pub(super) fn new(layout: Rc<Layout>) -> Self {
-        let levels = Levels::at_zero(layout.partition.present.clone(), layout.partition.domains);
-        Self { layout, by_domain: HashMap::default(), levels, pods: 0 }
+    /// The figures for so many pods in each of some slots.
+    pub(super) fn new(layout: Rc<Layout>, pods: impl Iterator<Item = (Slot, i32)>) -> Self {
+        let (partition, mut by_domain) = (&layout.partition, HashMap::<Domain, u32>::default());
+        for (slot, pods) in pods.filter(|(slot, pods)| *pods > 0 && layout.scope.contains(*slot)) {
+            partition.domain(slot).into_iter().for_each(|domain| *by_domain.entry(domain).or_default() += pods as u32);
+        }
+        let mut levels = Levels::at_zero(partition.present.clone(), partition.domains);
+        by_domain.iter().for_each(|(domain, pods)| shift(&mut levels, partition, *domain, 0, *pods));
+        Self { pods: by_domain.values().sum(), layout, by_domain, levels }
     }
 
     pub(super) fn capacity(&self) -> usize {
@@ -86,11 +92,7 @@ impl Figures {
             self.by_domain.remove(&domain);
         }
         self.pods = self.pods - old + new;
-        self.levels.leave(old as i32, |nodes| {
-            partition.mark(domain, nodes, false);
-            true
-        });
-        partition.mark(domain, self.levels.enter(new as i32), true);
+        shift(&mut self.levels, partition, domain, old, new);
         true
     }
 
@@ -135,4 +137,13 @@ impl Figures {
         let levels = self.levels.as_slice().iter().map(|level| (Some(level.value as u32), &level.nodes));
         levels.chain(self.absent().map(|nodes| (None, nodes)))
     }
+}
+
+/// Moves a domain from one level to another.
+fn shift(levels: &mut Levels, partition: &Partition, domain: Domain, from: u32, to: u32) {
+    levels.leave(from as i32, |nodes| {
+        partition.mark(domain, nodes, false);
+        true
+    });
+    partition.mark(domain, levels.enter(to as i32), true);
 }

@@ -13,6 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
+use stowage_framework::host::Pass;
 use stowage_framework::{NodeSet, Outcome, Profile, Slot, Verdict};
 use stowage_model::{Name, Pod, Uid};
 
@@ -197,7 +198,7 @@ impl Decider {
         // Cold filters come last, to visit only the nodes that are left.
         for (step, column) in cold {
             plan.enter(step);
-            if column.rule.narrow(&cache.nodes, &cache.store, fitting) == Outcome::Failed {
+            if column.rule.narrow(&cache.nodes, &cache.store, fitting) == Pass::Failed {
                 return false;
             }
         }

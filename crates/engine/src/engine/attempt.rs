@@ -52,12 +52,10 @@ impl Engine {
             entry.plan.replace((self.decider.cached && !plan.personal).then(|| Rc::clone(&plan)));
             plan
         });
-        for tally in &plan.tallies {
-            if self.decider.cached {
-                self.cache.census.ready(tally, &self.cache.nodes);
-            } else {
-                self.cache.census.recount(tally, &self.cache.nodes);
-            }
+        if self.decider.cached {
+            self.cache.census.ready(&plan.tallies, &self.cache.nodes);
+        } else {
+            plan.tallies.iter().for_each(|tally| _ = self.cache.census.recount(tally, &self.cache.nodes));
         }
         plan
     }

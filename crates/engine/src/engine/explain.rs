@@ -148,7 +148,7 @@ impl Engine {
             shared_with: 0,
         };
         let columns = filters.chain(plan.scores.iter().map(|step| (step.stage, "score"))).map(column).collect();
-        let (claims, priority) = (plan.claims.to_vec(), pod.spec().priority);
+        let (claims, priority) = (plan.claims.iter().map(|claim| claim.as_str().into()).collect(), pod.spec().priority);
         let mut class = ClassExplanation { owner, claims, priority, columns, ..ClassExplanation::default() };
         for (other, count) in by_template.into_values() {
             class.compared += count;

@@ -124,7 +124,7 @@ impl Engine {
                 Watch::Room(also) => Some(news.frees_room || news.facets.meets(*also)),
                 Watch::Fit { pod, plan, since } => {
                     let cache = &mut self.cache;
-                    plan.filter_tallies().iter().for_each(|tally| cache.census.ready(tally, &cache.nodes));
+                    cache.census.ready(plan.filter_tallies(), &cache.nodes);
                     let case = Case {
                         pod,
                         plan,

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 use stowage_framework::Refusal;
-use stowage_model::{Name, Pod, Uid};
+use stowage_model::{Pod, Uid};
 
 use super::{Check, Plan};
 
@@ -40,7 +40,7 @@ impl Rules {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ClassKey {
     owner: Option<Uid>,
-    claims: SmallVec<[Name; 1]>,
+    claims: SmallVec<[Uid; 1]>,
     rules: Rules,
     refusal: Option<Refusal>,
 }

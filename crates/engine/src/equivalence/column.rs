@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 use stowage_framework::facet::{self, Mask};
-use stowage_framework::host::{FilterRule, ScoreRule};
+use stowage_framework::host::{FilterRule, Pass, ScoreRule};
 use stowage_framework::{Facets, MAX_SCORE, NodeSet, Outcome, Slot, Verdict};
 
 use super::{Ledger, dense};
@@ -15,7 +15,10 @@ use crate::levels::Levels;
 /// A column with more distinct values than this has no levels.
 const MOST_LEVELS: usize = 256;
 
-/// Sorting a sum into levels costs about as much as this many searches without them.
+/// An input earns results on this use.
+const EARNING_USE: u32 = 2;
+
+/// A sum earns levels on this use since it was built: sorting it costs about as much as the searches so far.
 const USES_BEFORE_LEVELS: u32 = 6;
 
 /// The nodes that pass a filter.
@@ -40,6 +43,8 @@ pub(super) struct Usage {
     pub last: Cell<u64>,
     pub bytes: Cell<usize>,
     cursor: Cell<Cursor>,
+    /// It was built by shortcuts, which beats catching up on many nodes.
+    builds_quickly: Cell<bool>,
 }
 
 /// A column of any type.
@@ -84,7 +89,8 @@ impl<R, D: Results> Column<R, D> {
     fn earns(&self, ledger: &Ledger, bytes: usize) -> bool {
         self.usage.last.set(ledger.decisions);
         self.usage.uses.update(|uses| uses.saturating_add(1));
-        self.usage.bytes.get() > 0 || (self.usage.uses.get() > 1 && ledger.bytes.get() + bytes <= ledger.budget)
+        self.usage.bytes.get() > 0
+            || (self.usage.uses.get() >= EARNING_USE && ledger.bytes.get() + bytes <= ledger.budget)
     }
 
     /// The results, brought up to date node by node with `update`, or else made whole with `build`.
@@ -94,7 +100,7 @@ impl<R, D: Results> Column<R, D> {
         cache: &SchedulerCache,
         ledger: &Ledger,
         mut update: impl FnMut(&mut D, Slot),
-        build: impl FnOnce(Option<D>) -> D,
+        build: impl FnOnce(Option<D>) -> (D, Pass),
     ) -> Ref<'_, D> {
         let (cursor, slots) = (self.usage.cursor.get(), cache.nodes.capacity());
         let usable = self.results.borrow().as_ref().is_some_and(|results| results.capacity() == slots);
@@ -102,7 +108,8 @@ impl<R, D: Results> Column<R, D> {
             ledger.hits.update(|hits| hits + 1);
         } else {
             // Taken out, so that a plugin's panic leaves no half-made results behind.
-            let results = match (self.results.take(), cache.log.since(cursor, self.reads, slots / 2)) {
+            let most = if self.usage.builds_quickly.get() { 16 + slots / 32 } else { slots / 2 };
+            let results = match (self.results.take(), cache.log.since(cursor, self.reads, most)) {
                 (Some(mut results), Some(changed)) if usable => {
                     changed.for_each(|slot| update(&mut results, slot));
                     ledger.hits.update(|hits| hits + 1);
@@ -110,7 +117,10 @@ impl<R, D: Results> Column<R, D> {
                 }
                 (old, _) => {
                     ledger.misses.update(|misses| misses + 1);
-                    build(old)
+                    let (results, pass) = build(old);
+                    self.usage.builds_quickly.set(pass == Pass::AtOnce);
+                    self.usage.uses.set(EARNING_USE);
+                    results
                 }
             };
             self.charge(results.bytes() + size_of::<Self>(), ledger);
@@ -150,8 +160,8 @@ impl FilterColumn {
         };
         let build = |_| {
             let mut nodes = cache.nodes.live().clone();
-            let failed = self.rule.narrow(&cache.nodes, &cache.store, &mut nodes) == Outcome::Failed;
-            Passes { nodes, failed }
+            let pass = self.rule.narrow(&cache.nodes, &cache.store, &mut nodes);
+            (Passes { nodes, failed: pass == Pass::Failed }, pass)
         };
         (self.earns(ledger, cache.nodes.capacity() / 8) && self.rule.cached())
             .then(|| self.refresh(cache, ledger, update, build))
@@ -230,20 +240,21 @@ impl ScoreColumn {
             |keys: &mut Keys, slot| keys.set(slot, cache.nodes.live().contains(slot).then(|| self.key(cache, slot)));
         let build = |old: Option<Keys>| {
             let mut keys = old.unwrap_or_default();
-            self.fill(cache, cache.nodes.live(), &mut keys);
-            keys
+            let pass = self.fill(cache, cache.nodes.live(), &mut keys);
+            (keys, pass)
         };
         self.earns(ledger, cache.nodes.capacity() * 5).then(|| self.refresh(cache, ledger, update, build))
     }
 
     /// Works out the keys of `wanted` into scratch space.
-    pub fn fill(&self, cache: &SchedulerCache, wanted: &NodeSet, keys: &mut Keys) {
+    pub fn fill(&self, cache: &SchedulerCache, wanted: &NodeSet, keys: &mut Keys) -> Pass {
         keys.by_slot.resize(cache.nodes.capacity(), 0);
-        self.rule.fill(&cache.nodes, &cache.store, wanted, &mut keys.by_slot);
+        let pass = self.rule.fill(&cache.nodes, &cache.store, wanted, &mut keys.by_slot);
         keys.levels = None;
         if self.rule.normalize().is_some() {
             keys.sort_into_levels(cache);
         }
+        pass
     }
 
     #[inline]
@@ -263,9 +274,11 @@ impl SumColumn {
         if !self.earns(ledger, cache.nodes.capacity() * 8) {
             return None;
         }
-        let uses = self.usage.uses.get();
-        if uses == USES_BEFORE_LEVELS {
-            self.results.take();
+        if self.usage.uses.get() == USES_BEFORE_LEVELS
+            && let Some(sums) = self.results.borrow_mut().as_mut().filter(|it| it.capacity() == cache.nodes.capacity())
+        {
+            sums.sort_into_levels(cache);
+            self.charge(sums.bytes() + size_of::<Self>(), ledger);
         }
         let update = |sums: &mut Keys, slot| {
             let score = |(weight, part): &(i32, Rc<ScoreColumn>)| {
@@ -277,17 +290,22 @@ impl SumColumn {
         };
         let build = |old: Option<Keys>| {
             let mut sums = old.unwrap_or_default();
-            self.fill(cache, ledger, cache.nodes.live(), scratch, &mut sums);
-            if uses >= USES_BEFORE_LEVELS {
-                sums.sort_into_levels(cache);
-            }
-            sums
+            let pass = self.fill(cache, ledger, cache.nodes.live(), scratch, &mut sums);
+            (sums, pass)
         };
         Some(self.refresh(cache, ledger, update, build))
     }
 
     /// Works out the sums of `wanted` into scratch space.
-    pub fn fill(&self, cache: &SchedulerCache, ledger: &Ledger, wanted: &NodeSet, scratch: &mut Keys, sums: &mut Keys) {
+    pub fn fill(
+        &self,
+        cache: &SchedulerCache,
+        ledger: &Ledger,
+        wanted: &NodeSet,
+        scratch: &mut Keys,
+        sums: &mut Keys,
+    ) -> Pass {
+        let mut pass = Pass::AtOnce;
         sums.levels = None;
         sums.by_slot.resize(cache.nodes.capacity(), 0);
         if self.rule.is_empty() {
@@ -295,10 +313,11 @@ impl SumColumn {
         }
         for (at, (weight, part)) in self.rule.iter().enumerate() {
             let kept = part.part_keys(cache, ledger);
-            if kept.is_none() {
-                part.fill(cache, wanted, scratch);
+            if kept.is_none() && part.fill(cache, wanted, scratch) != Pass::AtOnce {
+                pass = Pass::OneByOne;
             }
             dense::add_scores(&mut sums.by_slot, &kept.as_deref().unwrap_or(scratch).by_slot, *weight, at == 0);
         }
+        pass
     }
 }

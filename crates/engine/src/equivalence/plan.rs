@@ -9,7 +9,7 @@ use stowage_framework::facet::Mask;
 use stowage_framework::host::{CountFilterRule, CountScoreRule, Enabled, Read, Stage};
 use stowage_framework::{Context, Count, Profile, Refusal};
 use stowage_model::storage::Claim;
-use stowage_model::{Kind, Name, Pod};
+use stowage_model::{Kind, Pod, Uid};
 
 use super::column::Held;
 use super::{EquivalenceCache, FilterColumn, Ledger, ScoreColumn, SumColumn};
@@ -50,7 +50,7 @@ pub(crate) struct Plan {
     pub tallies: SmallVec<[Rc<Tally>; 4]>,
     filter_tallies: usize,
     /// The sorted UIDs of its claims, or the names of absent ones.
-    pub claims: SmallVec<[Name; 1]>,
+    pub claims: SmallVec<[Uid; 1]>,
     /// What was read to find out whether and where it fits.
     pub reads: Vec<Read>,
     /// What its filters see of a node.
@@ -82,7 +82,8 @@ impl Plan {
         let claims = cache.store.keeps(Kind::of::<Claim>());
         for claim in &pod.template.claims {
             let found = claims.then(|| cx.objects().get::<Claim>(pod.namespace(), &claim.name)).flatten();
-            plan.claims.push(found.map(|it| &it.meta.uid).filter(|uid| !uid.is_empty()).unwrap_or(&claim.name).clone());
+            let uid = found.map(|it| it.meta.uid.clone()).filter(|uid| !uid.is_empty());
+            plan.claims.push(uid.unwrap_or_else(|| claim.name.as_str().into()));
         }
         plan.claims.sort_unstable();
 

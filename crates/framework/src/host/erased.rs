@@ -81,6 +81,17 @@ impl<S: 'static, I: Input> Rule for Applied<S, I> {
     }
 }
 
+/// How a rule went over all nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// By the plugin's shortcut.
+    AtOnce,
+    /// Node by node.
+    OneByOne,
+    /// Node by node, and the filter failed on one.
+    Failed,
+}
+
 /// A [`Filter`] of any type.
 pub trait AnyFilter: Send + Sync {
     /// See [`Filter::prepare`].
@@ -95,9 +106,8 @@ pub trait FilterRule: Rule {
     fn cached(&self) -> bool;
     /// See [`Filter::check`].
     fn check(&self, node: NodeRef<'_>, verdict: &mut Verdict);
-    /// Takes the nodes that it turns down out of `fitting`. Returns the worst outcome that it met, or at least
-    /// [`Outcome::Failed`] if it met that.
-    fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Outcome;
+    /// Takes the nodes that it turns down out of `fitting`.
+    fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Pass;
 }
 
 impl<F: Filter> AnyFilter for Arc<F> {
@@ -119,18 +129,18 @@ impl<F: Filter> FilterRule for Applied<F, F::Input> {
         self.stage.check(&self.input, F::Reads::view(node), verdict);
     }
 
-    fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Outcome {
-        let mut worst = Outcome::Fits;
-        if !self.stage.check_all(&self.input, F::Reads::table(nodes), fitting) {
-            let mut verdict = Verdict::default();
-            fitting.retain(|slot| {
-                verdict.reset();
-                self.check(nodes.node_ref(slot, store), &mut verdict);
-                worst = worst.max(verdict.outcome());
-                verdict.fits()
-            });
+    fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Pass {
+        if self.stage.check_all(&self.input, F::Reads::table(nodes), fitting) {
+            return Pass::AtOnce;
         }
-        worst
+        let (mut verdict, mut failed) = (Verdict::default(), false);
+        fitting.retain(|slot| {
+            verdict.reset();
+            self.check(nodes.node_ref(slot, store), &mut verdict);
+            failed |= verdict.outcome() == Outcome::Failed;
+            verdict.fits()
+        });
+        if failed { Pass::Failed } else { Pass::OneByOne }
     }
 }
 
@@ -151,7 +161,7 @@ pub trait ScoreRule: Rule {
     /// See [`Score::score`].
     fn key(&self, node: NodeRef<'_>) -> i32;
     /// Writes the keys of at least the nodes in `wanted` to their slots of `keys`.
-    fn fill(&self, nodes: &Nodes, store: &Store, wanted: &NodeSet, keys: &mut [i32]);
+    fn fill(&self, nodes: &Nodes, store: &Store, wanted: &NodeSet, keys: &mut [i32]) -> Pass;
     /// See [`Score::remark`].
     fn remark(&self, node: NodeRef<'_>) -> Option<String>;
 }
@@ -179,10 +189,12 @@ impl<S: Score> ScoreRule for Applied<S, S::Input> {
         self.stage.score(&self.input, S::Reads::view(node))
     }
 
-    fn fill(&self, nodes: &Nodes, store: &Store, wanted: &NodeSet, keys: &mut [i32]) {
-        if !self.stage.score_all(&self.input, S::Reads::table(nodes), keys) {
-            wanted.iter().for_each(|slot| keys[slot] = self.key(nodes.node_ref(slot, store)));
+    fn fill(&self, nodes: &Nodes, store: &Store, wanted: &NodeSet, keys: &mut [i32]) -> Pass {
+        if self.stage.score_all(&self.input, S::Reads::table(nodes), keys) {
+            return Pass::AtOnce;
         }
+        wanted.iter().for_each(|slot| keys[slot] = self.key(nodes.node_ref(slot, store)));
+        Pass::OneByOne
     }
 
     fn remark(&self, node: NodeRef<'_>) -> Option<String> {

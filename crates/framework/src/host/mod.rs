@@ -7,8 +7,8 @@ mod nodes;
 mod store;
 
 pub use erased::{
-    AnyCountFilter, AnyCountScore, AnyFilter, AnyScore, CountFilterRule, CountScoreRule, Enabled, FilterRule, Rule,
-    ScoreRule, Stage,
+    AnyCountFilter, AnyCountScore, AnyFilter, AnyScore, CountFilterRule, CountScoreRule, Enabled, FilterRule, Pass,
+    Rule, ScoreRule, Stage,
 };
 pub use nodes::{NodeRef, NodeState, Nodes};
 pub use store::{Read, Store};
