@@ -68,6 +68,8 @@ pub(crate) struct Decider {
     cells: cells::Cells,
     scoring: scoring::Scratch,
     rankings: preemption::Rankings,
+    /// Those of the gang trial that is under way.
+    hints: preemption::Rankings,
     diagnoses: diagnosis::Diagnoses,
 }
 

@@ -68,17 +68,31 @@ impl Ranking {
         slots.dedup();
         // Left unset meanwhile, so that a plugin's panic leaves nothing that looks current.
         self.revision = None;
-        for slot in slots {
-            if let Some(cost) = self.costs.remove(&slot) {
-                self.by_cost.remove(&(cost, slot));
-            }
-            if let Some(Proposal { victims, cost }) = judge.proposal(slot) {
-                let cost = Rc::from(cost);
-                self.by_cost.insert((Rc::clone(&cost), slot), victims);
-                self.costs.insert(slot, cost);
-            }
-        }
+        slots.into_iter().for_each(|slot| self.update(slot, judge));
         (self.cursor, self.revision) = (cache.log.end(), revision);
+    }
+
+    fn update(&mut self, slot: Slot, judge: &Judge<'_>) {
+        if let Some(cost) = self.costs.remove(&slot) {
+            self.by_cost.remove(&(cost, slot));
+        }
+        if let Some(Proposal { victims, cost }) = judge.proposal(slot) {
+            let cost = Rc::from(cost);
+            self.by_cost.insert((Rc::clone(&cost), slot), victims);
+            self.costs.insert(slot, cost);
+        }
+    }
+
+    /// The first entry that is still first once it has been proposed afresh.
+    fn confirmed_best(&mut self, judge: &Judge<'_>) -> Option<Candidate> {
+        let mut fresh = HashSet::default();
+        loop {
+            let (_, slot) = *self.by_cost.first_key_value()?.0;
+            if !fresh.insert(slot) {
+                return self.best(1).pop();
+            }
+            self.update(slot, judge);
+        }
     }
 
     fn best(&self, most: usize) -> Vec<Candidate> {
@@ -186,6 +200,25 @@ impl Decider {
         let mut ranking = Ranking::default();
         ranking.refresh(&judge);
         ranking.best(most)
+    }
+
+    /// The node for a gang's next member to preempt on. Where each member moves a count, and so may change every
+    /// node's proposal, the nodes keep the order that the first member found until they run out.
+    pub fn gang_candidate(&mut self, case: Case<'_>) -> Option<Candidate> {
+        if !case.can_preempt() || (case.plan.filter_tallies().is_empty() && case.nominated.is_none()) {
+            return self.candidates(case, 1).pop();
+        }
+        let (judge, rules) = (Judge::new(case), Rules::of(case.pod, case.plan));
+        let (_, ranking) = self.hints.0.entry(rules).or_insert_with(|| (Rc::clone(case.plan), Ranking::default()));
+        ranking.confirmed_best(&judge).or_else(|| {
+            *ranking = Ranking::default();
+            ranking.refresh(&judge);
+            ranking.best(1).pop()
+        })
+    }
+
+    pub fn end_gang_trial(&mut self) {
+        self.hints.0.clear();
     }
 
     /// What the pod's message says of preemption. `None` if the plain pass finds victims that the cache missed.

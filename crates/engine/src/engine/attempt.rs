@@ -135,7 +135,7 @@ impl Engine {
         } else {
             self.pending[id].attempts -= 1;
         }
-        self.park(id, class, &plan.reads, condition);
+        self.park(&[id], class, &plan.reads, condition);
         result
     }
 
@@ -168,7 +168,7 @@ impl Engine {
         let on_a_timer = plan.fickle_filter || self.pending[id].answer.is_some();
         let settled = matches!(room, Room::Coming(_)) || (old_nomination.is_none() && !matches!(room, Room::Found(_)));
         if settled && !on_a_timer && !self.must_speak(id, class) {
-            self.park(id, class, &plan.reads, None);
+            self.park(&[id], class, &plan.reads, None);
             return Ok(Some(AttemptResult::Unschedulable));
         }
 
@@ -190,7 +190,7 @@ impl Engine {
             return Err(Failure(condition));
         }
         self.pending[id].class = 0;
-        self.park(id, class, &plan.reads, Some(condition));
+        self.park(&[id], class, &plan.reads, Some(condition));
         chosen.into_iter().for_each(|chosen| self.evict_for(id, chosen));
         Ok(Some(AttemptResult::Unschedulable))
     }

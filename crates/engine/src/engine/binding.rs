@@ -21,6 +21,9 @@ use crate::{BindOutcome, Binder, Command, Setback, Ticket};
 /// An extender's binding has no precondition, so no later version fences it.
 const NEVER_FENCED: Version = Version::MAX;
 
+/// How long such a binding keeps room on a node that no longer suits its pod.
+const UNFENCED_WAIT: Duration = Duration::from_secs(120);
+
 /// After this many errors a pod no longer keeps its node while it waits to be tried again.
 const FAILURES_WITH_A_CLAIM: u32 = 5;
 
@@ -28,7 +31,8 @@ impl Engine {
     pub(super) fn send_binding(&mut self, id: PodId) {
         if !self.still_suits(id) {
             let node = self.flight(id).node.clone();
-            let stuck = self.flight(id).doubt == Some(NEVER_FENCED) && self.cache.live_slot(&node).is_none();
+            let is_over = self.flight(id).sent_at + UNFENCED_WAIT <= self.now || self.cache.live_slot(&node).is_none();
+            let stuck = self.flight(id).doubt == Some(NEVER_FENCED) && is_over;
             if self.flight(id).doubt.is_none() || stuck {
                 return self.abort(id, None, Duration::ZERO);
             }
@@ -45,7 +49,7 @@ impl Engine {
         flight.sent = Some(if extender.is_some() { NEVER_FENCED } else { pod.version });
         let ticket =
             self.ask(Purpose::Bind(pod.uid.clone(), extender), |ticket| Command::Bind { ticket, pod, node, binder });
-        self.flight(id).stage = Stage::Binding(ticket);
+        (self.flight(id).stage, self.flight(id).sent_at) = (Stage::Binding(ticket), self.now);
         (self.pending[id].touched, self.pending[id].reported) = (true, None);
         match extender {
             Some(extender) => self.open_call(&[extender]),
@@ -57,7 +61,7 @@ impl Engine {
     ///
     /// Counts are left out, since later pods were placed with this one in mind; so are filters on other objects, which
     /// would see its own reservation.
-    fn still_suits(&mut self, id: PodId) -> bool {
+    pub(super) fn still_suits(&mut self, id: PodId) -> bool {
         let disturbances = Some(self.cache.disturbances);
         if self.flight(id).checked == disturbances {
             return true;

@@ -55,6 +55,7 @@ pub(super) struct Flight {
     pub has_claim: bool,
     /// The pod's version in the last binding, once one has been sent.
     pub sent: Option<Version>,
+    pub sent_at: Time,
     /// The pod's version in the last binding that may still land. A later version fences it and all before it.
     pub doubt: Option<Version>,
     pub announced: bool,
@@ -97,6 +98,7 @@ impl Engine {
             is_slow,
             has_claim,
             sent,
+            sent_at: self.now,
             doubt,
             announced: false,
             checked,
@@ -108,7 +110,6 @@ impl Engine {
             self.report(id, None);
         }
         self.outbox.push_back(id);
-        self.send_what_waits();
     }
 
     pub(super) fn flight(&mut self, id: PodId) -> &mut Flight {
@@ -147,8 +148,14 @@ impl Engine {
 
     fn arrive(&mut self, barrier: &Rc<Barrier>) {
         barrier.waiting.update(|waiting| waiting - 1);
-        if barrier.waiting.get() == 0 {
-            self.behind(barrier).into_iter().for_each(|id| self.make_ready(id));
+        if barrier.waiting.get() > 0 {
+            return;
+        }
+        // A node can go bad during the wait, and then none of them may be bound.
+        let members = self.behind(barrier);
+        match members.iter().find(|id| !self.still_suits(**id)) {
+            Some(&id) => self.abort(id, Some(Failure::error("its node no longer suits it")), Duration::ZERO),
+            None => members.into_iter().for_each(|id| self.make_ready(id)),
         }
     }
 

@@ -64,7 +64,7 @@ impl Engine {
                 let class = self.queue.class_for(Key::Gang(key, None), watch);
                 let result = result_of(condition.as_ref());
                 self.nominate(id, None);
-                self.park(id, class, &reads.take(), condition);
+                self.park(&[id], class, &reads.take(), condition);
                 return Ok(Some((result, 1)));
             }
         };
@@ -173,7 +173,7 @@ impl Engine {
 
     /// What the cluster lacks of the gang's minimum. Its own members' room counts as free, and so does that of the
     /// pods that it could evict.
-    fn shortage(&self, Muster { key, gang, .. }: &Muster, members: &[PodId]) -> Option<String> {
+    fn shortage(&self, Muster { key, gang, placed, .. }: &Muster, members: &[PodId]) -> Option<String> {
         let lacking = |is_free: Option<&dyn Fn(&Pod) -> bool>| {
             let (mut free, mut pods) = (Resources::default(), 0 as Amount);
             for state in self.nodes() {
@@ -198,11 +198,12 @@ impl Engine {
         if gang.min_pods == 0 && gang.min_resources == Resources::default() {
             return None;
         }
-        lacking(None)?;
+        let as_it_is = lacking(None)?;
         let specs = members.iter().map(|id| self.pending[*id].pod.spec());
         let priority = specs.filter(|spec| !spec.never_preempts).map(|spec| spec.priority).max().unwrap_or(i32::MIN);
+        let is_free = |pod: &Pod| pod.spec().priority < priority || GangKey::of(pod).as_ref() == Some(key);
         let (wanted, free, resource) =
-            lacking(Some(&|pod| pod.spec().priority < priority || GangKey::of(pod).as_ref() == Some(key)))?;
+            if *placed > 0 || self.cache.has_pods_below(priority) { lacking(Some(&is_free))? } else { as_it_is };
         Some(format!("needs {wanted} {resource} for its minResources, and the cluster has {free} free"))
     }
 
@@ -244,13 +245,11 @@ impl Engine {
         }
         let (result, worded) = (result_of(Some(&condition)), explains || condition.reason == Reason::SchedulerError);
         let class = self.queue.class_for(key(condition.reason), Watch::Room(also));
-        for &id in members {
-            if on_a_timer || fickle {
-                self.back_off(id, condition.clone());
-            } else {
-                self.park(id, class, &std::mem::take(&mut reads), worded.then(|| condition.clone()));
-                self.report(id, None);
-            }
+        if on_a_timer || fickle {
+            members.iter().for_each(|id| self.back_off(*id, condition.clone()));
+        } else {
+            self.park(members, class, &reads, worded.then_some(condition));
+            members.iter().for_each(|id| self.report(*id, None));
         }
         self.totals.preemption_attempts += u64::from(nominations.as_ref().is_some_and(|seats| !seats.is_empty()));
         for Seat { id, slot, victims, .. } in nominations.into_iter().flatten() {
@@ -273,27 +272,20 @@ impl Engine {
     pub(super) fn review_gangs(&mut self) {
         while let Some((key, matters)) = self.gangs.changed.pop_first() {
             self.report_soon(key.clone());
-            if !matters {
-                continue;
+            if matters {
+                self.cache.announce(key.read());
             }
-            self.cache.announce(key.read());
             let Some(members) = self.gangs.get(&key) else { continue };
-            let (pending, placed, was_partial): (Vec<_>, _, _) =
-                (members.pending().collect(), members.placed, members.partial);
-            let needs_more = |id: &PodId| {
+            let needs_more = |id: PodId| {
                 let (profile, objects) =
-                    (&self.settings.profiles[self.pending[*id].profile], self.cache.store.objects());
-                matches!(guard(|| key.gang(profile, objects)), Ok(Ok(Some(gang))) if placed < gang.min_members)
+                    (&self.settings.profiles[self.pending[id].profile], self.cache.store.objects());
+                matches!(guard(|| key.gang(profile, objects)), Ok(Ok(Some(gang))) if members.placed < gang.min_members)
             };
-            let partial = placed > 0 && pending.first().map_or(was_partial, needs_more);
-            if partial != was_partial {
+            let partial = members.placed > 0 && members.pending().next().map_or(members.partial, needs_more);
+            if partial != members.partial {
+                let waiting: Vec<_> = members.pending().filter(|id| self.queue.is_waiting(*id)).collect();
                 self.gangs.get_mut(&key).into_iter().for_each(|members| members.partial = partial);
-                pending
-                    .into_iter()
-                    .filter(|id| self.queue.is_waiting(*id))
-                    .collect::<Vec<_>>()
-                    .into_iter()
-                    .for_each(|id| self.requeue(id));
+                waiting.into_iter().for_each(|id| self.requeue(id));
             }
         }
     }

@@ -119,6 +119,7 @@ impl Engine {
         nominations.iter().for_each(|(id, node)| self.cache.nominate(&self.pending[*id].pod, Some(node)));
         self.cache.end_trial();
         self.decider.placements = placements;
+        self.decider.end_gang_trial();
         trial
     }
 
@@ -134,7 +135,7 @@ impl Engine {
         }
         let candidate = match self.choose(id, plan)? {
             Some(slot) => Some(Candidate { slot, victims: Vec::new() }),
-            None if evicts => self.decide(id, plan, |decider, case| decider.candidates(case, 1).pop())?,
+            None if evicts => self.decide(id, plan, |decider, case| decider.gang_candidate(case))?,
             None => None,
         };
         // Members of one gang never evict each other.

@@ -130,7 +130,9 @@ impl Engine {
             self.advance_lines();
         }
         let id = self.queue.pop()?;
-        Some(self.attempt(id))
+        let attempt = self.attempt(id);
+        self.send_what_waits();
+        Some(attempt)
     }
 
     /// Takes the commands issued so far, in order.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::{Read, Stage};
@@ -18,6 +19,11 @@ use crate::{Command, Report, Time};
 
 /// With more changed nodes than this, an attempt through the columns is cheaper than a look at each.
 const MOST_NODES_LOOKED_AT: usize = 64;
+
+/// Any freed room wakes a gang for a whole trial. More parked gangs than this wait so long for each of them first, or
+/// steady churn would leave no turn for newer pods.
+const FEW_GANGS: usize = 8;
+const REST_A_GANG: Duration = Duration::from_millis(10);
 
 impl Engine {
     pub(super) fn order(&self, id: PodId) -> Order {
@@ -76,26 +82,30 @@ impl Engine {
         self.pending[id].class != class.serial || self.now >= class.quiet_until
     }
 
-    /// Parks a pod with the class's current `condition`, or with the one that it has.
-    pub(super) fn park(&mut self, id: PodId, class: ClassId, reads: &[Read], condition: Option<Condition>) {
-        self.pending[id].answer = None;
-        let speaks = self.must_speak(id, class);
-        self.queue.park(self.order(id), class, reads);
+    /// Parks pods with the class's current `condition`, or with the ones that they have.
+    pub(super) fn park(&mut self, ids: &[PodId], class: ClassId, mut reads: &[Read], condition: Option<Condition>) {
+        let untold: Vec<_> = ids.iter().copied().filter(|id| self.must_speak(*id, class)).collect();
+        for &id in ids {
+            self.pending[id].answer = None;
+            self.queue.park(self.order(id), class, std::mem::take(&mut reads));
+        }
         let parked = self.queue.class(class);
-        match condition.filter(|_| speaks) {
-            None if matches!(parked.watch, Watch::Nothing) => {}
-            None => self.queue.outdate(class),
-            Some(condition) => {
-                let (serial, due) = (parked.serial, self.now >= parked.quiet_until);
-                let told = if due { parked.members().collect() } else { vec![id] };
-                for member in told {
-                    self.pending[member].class = serial;
-                    self.report(member, Some(condition.clone()));
-                }
-                if due {
-                    self.queue.spoke(class, self.now);
-                }
+        let (serial, due) = (parked.serial, self.now >= parked.quiet_until);
+        let Some(condition) = condition else {
+            if !matches!(parked.watch, Watch::Nothing) {
+                self.queue.outdate(class);
             }
+            return;
+        };
+        let others_differ = parked.told.as_ref() != Some(&condition);
+        for member in if due { parked.members().collect() } else { untold } {
+            self.pending[member].class = serial;
+            self.report(member, Some(condition.clone()));
+        }
+        if due {
+            self.queue.spoke(class, condition, self.now);
+        } else if others_differ {
+            self.queue.outdate(class);
         }
     }
 
@@ -117,6 +127,8 @@ impl Engine {
             return;
         }
         let asleep: Vec<_> = self.queue.classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
+        let gangs = asleep.iter().filter(|id| matches!(self.queue.class(**id).watch, Watch::Room(_))).count();
+        let gangs_rest = (gangs > FEW_GANGS && !self.settings.offline).then(|| self.now + REST_A_GANG * gangs as u32);
         for class in asleep {
             let helped = match &self.queue.class(class).watch {
                 Watch::Nothing => None,
@@ -139,7 +151,9 @@ impl Engine {
                         .unwrap_or(Some(true))
                 }
             };
+            let rest = gangs_rest.filter(|_| matches!(self.queue.class(class).watch, Watch::Room(_)));
             match helped {
+                Some(true) if let Some(until) = rest => self.queue.wake_by(class, until),
                 Some(true) => self.queue.wake(class),
                 Some(false) => self.queue.outdate(class),
                 None => {}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use stowage_framework::facet::Mask;
 use stowage_framework::host::Read;
-use stowage_model::{Pod, Reason, Uid};
+use stowage_model::{Condition, Pod, Reason, Uid};
 
 use super::{Order, PodId};
 use crate::Time;
@@ -79,6 +79,8 @@ pub(crate) struct Class {
     pub serial: u64,
     /// Pods that already have a message of this class get no new one before this.
     pub quiet_until: Time,
+    /// What all its pods were last told.
+    pub told: Option<Condition>,
     pub(super) key: Key,
     pub(super) members: BTreeSet<Order>,
     /// The member that is active, if the class is awake.
@@ -91,7 +93,7 @@ pub(crate) struct Class {
 impl Class {
     pub(super) fn new(key: Key, watch: Watch, serial: u64) -> Self {
         let (members, reads, hush) = (BTreeSet::new(), Vec::new(), Duration::from_secs(1));
-        Self { watch, serial, quiet_until: Time::ZERO, key, members, scout: None, reads, timer: None, hush }
+        Self { watch, serial, quiet_until: Time::ZERO, told: None, key, members, scout: None, reads, timer: None, hush }
     }
 
     pub fn is_asleep(&self) -> bool {

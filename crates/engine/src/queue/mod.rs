@@ -20,6 +20,7 @@ use std::collections::BTreeSet;
 use ahash::HashMap;
 use slab::Slab;
 use stowage_framework::host::Read;
+use stowage_model::Condition;
 
 pub(crate) use class::{Class, Key, Watch};
 
@@ -183,11 +184,17 @@ impl Queue {
 
     /// Notes that the message of a class may be out of date, so that it wakes when it may next speak.
     pub fn outdate(&mut self, id: ClassId) {
-        self.set_timer(id, Some(self.classes[id].quiet_until));
+        self.wake_by(id, self.classes[id].quiet_until);
+    }
+
+    /// Has a class try again at `time`, if not before.
+    pub fn wake_by(&mut self, id: ClassId, time: Time) {
+        self.set_timer(id, Some(self.classes[id].timer.map_or(time, |set| set.min(time))));
     }
 
     /// Notes that all pods of a class have its current message.
-    pub fn spoke(&mut self, id: ClassId, now: Time) {
+    pub fn spoke(&mut self, id: ClassId, condition: Condition, now: Time) {
+        self.classes[id].told = Some(condition);
         self.classes[id].hush(now, self.parked);
         self.set_timer(id, None);
     }

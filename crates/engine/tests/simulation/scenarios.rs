@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stowage_engine::{BindOutcome, Command, Engine, Event, Extender, Setback, Settings, Ticket, Time};
+use stowage_framework::host::NodeState;
 use stowage_framework::{Context, Filter, NodeSet, Plugin, Prepared, Table, Verdict, View, facet};
 use stowage_model::{Name, Pod};
 use stowage_plugins::NoArgs;
 
 use crate::checks::accounts;
-use crate::generate::{GROUP, HOST, object, plain_pod};
+use crate::generate::{GROUP, HOST, object, plain_pod, volume};
 use crate::server::Server;
 use crate::world::PROFILES;
 
@@ -255,8 +256,8 @@ fn a_surplus_member_is_placed_after_its_gang_has_started_without_it() {
     assert_eq!(story.sent().len(), 3);
 }
 
-#[test]
-fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
+/// A gang of two on the nodes `a` and `b`, of which one waits for a volume.
+fn gang_awaiting_a_volume() -> Story {
     let mut story = Story::new(&["a", "b"]);
     let class = json!({"provisioner": "example.com", "volumeBindingMode": "WaitForFirstConsumer"});
     let claim = json!({"spec": {"storageClassName": "slow", "resources": {"requests": {"storage": "1Gi"}}}});
@@ -264,6 +265,70 @@ fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
     let mut objects: Vec<_> = gang(2).collect();
     objects[1]["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     story.add(objects);
+    story
+}
+
+#[test]
+fn a_gang_whose_node_goes_bad_while_it_waits_binds_nobody() {
+    let mut story = gang_awaiting_a_volume();
+    let write = story.others.iter().find_map(|command| match command {
+        Command::Write { ticket, writes } => Some(Event::Written(*ticket, story.server.write(writes, usize::MAX))),
+        _ => None,
+    });
+    story.tell(write);
+    let has_no_claim = |node: &&NodeState| node.pods().iter().all(|pod| pod.template.claims.is_empty());
+    let spoilt = story.engine.nodes().find(has_no_claim).expect("a node").node().name.clone();
+    story.server.edit("Node", &spoilt, |node| node["spec"]["unschedulable"] = true.into());
+    story.sync();
+    story.server.put(volume("disk", "slow", HOST, if spoilt == "a" { "b" } else { "a" }));
+    story.server.edit("PersistentVolumeClaim", "data", |claim| {
+        claim["spec"]["volumeName"] = "disk".into();
+        claim["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes".into();
+    });
+    story.sync();
+    assert_eq!((story.engine.stats().assumed_pods, story.sent().len()), (0, 0));
+}
+
+#[test]
+fn the_replacement_of_a_lost_member_goes_before_older_pods() {
+    let mut story = Story::new(&["a", "b"]);
+    story.add(gang(2));
+    story.accept();
+    story.accept();
+    story.server.edit("Pod", "train-0", |pod| pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into());
+    story.add([plain_pod("older", 1000)]);
+    story.add(gang(3).skip(3));
+    story.server.delete("Pod", "train-0");
+    story.sync();
+    assert!(matches!(&story.sent()[..], [only] if only.starts_with("train-2>")));
+}
+
+#[test]
+fn a_stuck_gang_is_not_tried_again_in_an_idle_cluster() {
+    let mut story = Story::new(&["a"]);
+    story.add(gang(3));
+    story.attempts = 0;
+    (0..5).for_each(|_| story.wait(60));
+    assert_eq!((story.attempts, story.engine.stats().unschedulable), (0, 3));
+}
+
+#[test]
+fn an_extenders_unknown_binding_lets_go_of_a_cordoned_node_in_the_end() {
+    let extenders = vec![Extender { binds: true, ..Extender::default() }];
+    let mut story = Story::with(Settings { extenders, ..Settings::new(PROFILES.clone()) }, &["a"]);
+    story.add([plain_pod("web", 100)]);
+    story.answer(BindOutcome::Unknown(Setback::default()));
+    story.add([with(node("a"), "unschedulable", true.into()), node("b")]);
+    story.wait(110);
+    assert!(story.sent().is_empty());
+    story.wait(10);
+    story.wait(0);
+    assert_eq!(story.sent(), ["web>b"]);
+}
+
+#[test]
+fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
+    let mut story = gang_awaiting_a_volume();
     let mut surplus = plain_pod("surplus", 0);
     surplus["metadata"]["labels"][GROUP] = "train".into();
     story.add([surplus]);
