@@ -20,4 +20,4 @@ spec:
         - name: worker
           image: python:3.13
           resources:
-            requests: {cpu: "6", memory: 8Gi}
+            requests: {cpu: "3", memory: 8Gi}

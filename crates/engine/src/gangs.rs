@@ -79,7 +79,7 @@ pub(crate) struct Members {
     pending: BTreeMap<u64, PodId>,
     progress: GangProgress,
     all: usize,
-    /// The `schedulerName` of the last member to change.
+    /// The `schedulerName` of its first member.
     pub scheduler: Name,
     /// Assumed or bound.
     pub placed: usize,
@@ -166,10 +166,10 @@ impl Gangs {
             }
         };
         if old != Some(standing) {
-            let members = self.by_key.entry(key.clone()).or_default();
+            let founded = || Members { scheduler: pod.spec().scheduler_name.clone(), ..Members::default() };
+            let members = self.by_key.entry(key.clone()).or_insert_with(founded);
             old.into_iter().for_each(|old| members.count(old, false));
             members.count(standing, true);
-            members.scheduler = pod.spec().scheduler_name.clone();
             let arrives = matches!((old, standing), (None, Standing::Pending(..)));
             let stays_placed = old.is_some_and(|old| old.is_placed() && old != Standing::Held) && standing.is_placed();
             *self.changed.entry(key).or_default() |= !arrives && !stays_placed;

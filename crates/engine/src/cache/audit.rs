@@ -30,9 +30,6 @@ impl SchedulerCache {
         }
         if pass_ended {
             repairs += self.restore_missing_pods() + self.census.audit(&self.nodes);
-            if self.placed.is_empty() && !self.store.node_readers().is_empty() {
-                self.forget_node_reads();
-            }
         }
         Audited { repairs, pass_ended }
     }

@@ -23,6 +23,11 @@ impl SchedulerCache {
         self.trials > 0
     }
 
+    /// Runs `work`, which words a pod's message, and keeps what it reads for nodes as grounds to word that again.
+    pub(crate) fn citing<T>(&self, work: impl FnOnce() -> T) -> T {
+        if self.in_trial() { work() } else { self.store.citing(work) }
+    }
+
     /// Changes the store, and passes on what that changed.
     pub(crate) fn change_objects(&mut self, change: impl FnOnce(&mut Store)) {
         change(&mut self.store);
@@ -121,7 +126,7 @@ impl SchedulerCache {
     }
 
     /// Drops the record of reads, in which those of absent objects pile up, and has every node read afresh.
-    pub(super) fn forget_node_reads(&mut self) {
+    fn forget_node_reads(&mut self) {
         self.store.node_readers().clear();
         self.news.touches_message |= self.store.cited().drain().len() > 0;
         self.nodes.live().clone().iter().for_each(|slot| self.read_changed(slot));

@@ -150,12 +150,11 @@ impl Census {
         let mut awaited = false;
         for (tally, weight) in cohort.tallies.iter().filter_map(|(tally, weight)| Some((tally.upgrade()?, *weight))) {
             let change = if present { weight } else { -weight };
-            if tally.figures.borrow_mut().as_mut().is_none_or(|figures| figures.add(slot, change)) {
-                tally.revision.update(|revision| revision + 1);
-                if let Some(stamp) = stamp {
-                    tally.stamp.set(stamp);
-                    awaited |= tally.awaited.take();
-                }
+            tally.figures.borrow_mut().iter_mut().for_each(|figures| figures.add(slot, change));
+            tally.revision.update(|revision| revision + 1);
+            if let Some(stamp) = stamp {
+                tally.stamp.set(stamp);
+                awaited |= tally.waiters.get() > 0;
             }
         }
         if present {

@@ -23,14 +23,14 @@ pub(crate) struct Tally {
     pub revision: Cell<u64>,
     /// The cache's version at the last change outside a trial.
     pub stamp: Cell<u64>,
-    /// A parked class waits for the next such change.
-    pub awaited: Cell<bool>,
+    /// How many parked classes wait for such a change.
+    pub waiters: Cell<u32>,
 }
 
 impl Tally {
     pub(super) fn new(count: Count, tags: Vec<Tag>) -> Self {
-        let (last_used, revision, stamp, awaited) = Default::default();
-        Self { count, tags, figures: RefCell::new(None), last_used, revision, stamp, awaited }
+        let (last_used, revision, stamp, waiters) = Default::default();
+        Self { count, tags, figures: RefCell::new(None), last_used, revision, stamp, waiters }
     }
 
     /// The figures, which [`Census::ready`](super::Census::ready) has made.
@@ -81,10 +81,10 @@ impl Figures {
         self.layout.scope.capacity()
     }
 
-    /// Counts `change` more pods on the node in `slot`, and returns whether that node is in scope.
-    pub(super) fn add(&mut self, slot: Slot, change: i32) -> bool {
+    /// Counts `change` more pods on the node in `slot`.
+    pub(super) fn add(&mut self, slot: Slot, change: i32) {
         let partition = &self.layout.partition;
-        let Some(domain) = partition.domain(slot).filter(|_| self.layout.scope.contains(slot)) else { return false };
+        let Some(domain) = partition.domain(slot).filter(|_| self.layout.scope.contains(slot)) else { return };
         let pods = self.by_domain.entry(domain).or_default();
         let (old, new) = (*pods, pods.saturating_add_signed(change));
         *pods = new;
@@ -93,7 +93,6 @@ impl Figures {
         }
         self.pods = self.pods - old + new;
         shift(&mut self.levels, partition, domain, old, new);
-        true
     }
 
     /// The pods in the domain of `slot`, if it is in one.

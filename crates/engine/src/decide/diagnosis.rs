@@ -79,7 +79,7 @@ impl Decider {
         if let Some((_, diagnosis)) = rules.as_ref().and_then(|rules| kept.by_rules.get(rules)) {
             return Some(Rc::clone(diagnosis));
         }
-        let Some(diagnosis) = case.cache.store.citing(|| Diagnosis::of(case)).map(Rc::new) else {
+        let Some(diagnosis) = case.cache.citing(|| Diagnosis::of(case)).map(Rc::new) else {
             if !case.plan.fickle_filter {
                 self.disagree(case, "missed a node that fits");
             }

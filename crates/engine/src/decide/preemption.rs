@@ -230,7 +230,7 @@ impl Decider {
             Room::None => match diagnosis.futility.get() {
                 Some(known) => known,
                 None => {
-                    let Some(fresh) = case.cache.store.citing(|| futility(case, &diagnosis.curable)) else {
+                    let Some(fresh) = case.cache.citing(|| futility(case, &diagnosis.curable)) else {
                         self.disagree(case, "missed a node where evictions would help");
                         return None;
                     };

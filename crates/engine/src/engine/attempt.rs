@@ -8,9 +8,9 @@ use stowage_model::{Condition, Reason};
 
 use super::{Engine, Purpose};
 use crate::decide::{Case, Decider, Diagnosis, Room, unavailable};
-use crate::equivalence::{ClassKey, Plan};
+use crate::equivalence::{ClassKey, Held, Plan};
 use crate::guard::guard;
-use crate::queue::{Key, PodId, Watch};
+use crate::queue::{Key, PodId, Sample, Watch};
 use crate::{Attempt, AttemptResult, Command};
 
 /// Why an attempt ended early, and is to be repeated after a delay.
@@ -49,6 +49,9 @@ impl Engine {
             let profile = (entry.profile, &self.settings.profiles[entry.profile]);
             let plan = Plan::derive(&entry.pod, profile, &mut self.cache, &mut self.decider.columns);
             self.totals.plugin_panics += u64::from(plan.panicked);
+            if entry.has_queued_replicas() {
+                plan.columns().for_each(Held::expect_reuse);
+            }
             entry.plan.replace((self.decider.cached && !plan.personal).then(|| Rc::clone(&plan)));
             plan
         });
@@ -160,9 +163,8 @@ impl Engine {
             Room::Coming(_) | Room::Found(_) => Key::Alone(self.pending[id].pod.uid.clone()),
             _ => self.class_key(id, plan),
         };
-        let watch = Watch::Fit { pod: self.pending[id].pod.clone(), plan: Rc::clone(plan), since: self.cache.version };
+        let watch = Watch::Fit(Sample::new(self.pending[id].pod.clone(), Rc::clone(plan), self.cache.version));
         let class = self.queue.class_for(key, watch);
-        plan.filter_tallies().iter().for_each(|tally| tally.awaited.set(true));
 
         // No change in the cluster would tell us that an extender or an uncached filter has changed its mind.
         let on_a_timer = plan.fickle_filter || self.pending[id].answer.is_some();

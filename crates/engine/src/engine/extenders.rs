@@ -96,7 +96,8 @@ impl Engine {
             let state = &self.cache.nodes.states()[slot];
             let (_, named) = vetted.iter().find(|(node, _)| *node == state.node().name)?;
             let allowed = state.pods().iter().filter(|pod| named.contains(&pod.uid) && pod.spec().priority < priority);
-            let allowed: Vec<_> = allowed.cloned().collect();
+            let mut allowed: Vec<_> = allowed.cloned().collect();
+            allowed.sort_unstable_by(|a, b| a.uid.cmp(&b.uid));
             victims.iter().all(|victim| named.contains(&victim.uid)).then_some(Candidate { slot, victims: allowed })
         })
     }

@@ -14,7 +14,7 @@ use crate::cache::Bulletin;
 use crate::decide::{Case, Judge};
 use crate::gangs::GangKey;
 use crate::guard::guard;
-use crate::queue::{ClassId, Order, PodId, Watch};
+use crate::queue::{ClassId, Order, PodId, Sample, Watch};
 use crate::{Command, Report, Time};
 
 /// With more changed nodes than this, an attempt through the columns is cheaper than a look at each.
@@ -134,7 +134,7 @@ impl Engine {
                 Watch::Nothing => None,
                 Watch::Message => news.facets.meets(facet::Name::MASK).then_some(false),
                 Watch::Room(also) => Some(news.frees_room || news.facets.meets(*also)),
-                Watch::Fit { pod, plan, since } => {
+                Watch::Fit(Sample { pod, plan, since }) => {
                     let cache = &mut self.cache;
                     cache.census.ready(plan.filter_tallies(), &cache.nodes);
                     let case = Case {

@@ -45,6 +45,13 @@ pub(super) struct Entry {
     pub flight: Option<Box<Flight>>,
 }
 
+impl Entry {
+    pub fn has_queued_replicas(&self) -> bool {
+        // The table holds the plan too.
+        Rc::strong_count(&self.plan) > 2
+    }
+}
+
 /// What extenders have said, good for one attempt.
 #[derive(Default)]
 pub(super) struct Answer {

@@ -37,7 +37,7 @@ pub(crate) struct Column<R, D> {
 }
 
 #[derive(Default)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     uses: Cell<u32>,
     /// The decision that last used it.
     pub last: Cell<u64>,
@@ -48,9 +48,14 @@ pub(super) struct Usage {
 }
 
 /// A column of any type.
-pub(super) trait Held {
+pub(crate) trait Held {
     fn usage(&self) -> &Usage;
     fn drop_results(&self, ledger: &Ledger);
+
+    /// Lets it earn results on its next use, since another is sure to follow.
+    fn expect_reuse(&self) {
+        self.usage().uses.update(|uses| uses.max(EARNING_USE - 1));
+    }
 }
 
 impl<R, D> Held for Column<R, D> {

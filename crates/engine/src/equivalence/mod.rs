@@ -17,8 +17,8 @@ use ahash::RandomState;
 use stowage_framework::host::{CountFilterRule, FilterRule, Rule, ScoreRule};
 
 pub(crate) use class::{ClassKey, Rules};
-use column::{Column, Held};
-pub(crate) use column::{FilterColumn, Keys, ScoreColumn, SumColumn};
+use column::Column;
+pub(crate) use column::{FilterColumn, Held, Keys, ScoreColumn, SumColumn};
 pub(crate) use plan::{Check, Plan, Rating, Step};
 
 use crate::table::Table;

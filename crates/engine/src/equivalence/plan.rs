@@ -182,18 +182,20 @@ impl Plan {
         }
     }
 
+    pub fn columns(&self) -> impl Iterator<Item = &dyn Held> {
+        let filters = self.filters.iter().filter_map(|step| match &step.rule {
+            Check::Node(column) => Some(&**column as &dyn Held),
+            Check::Counts(..) => None,
+        });
+        let scores = self.scores.iter().filter_map(|step| match &step.rule {
+            Rating::Node(column) => Some(&**column as &dyn Held),
+            Rating::Counts(..) => None,
+        });
+        filters.chain(scores).chain(self.sum.iter().map(|sum| &**sum as &dyn Held))
+    }
+
     /// Drops the results of all its columns, after a panic or a disagreement.
     pub fn drop_results(&self, ledger: &Ledger) {
-        for step in &self.filters {
-            if let Check::Node(column) = &step.rule {
-                column.drop_results(ledger);
-            }
-        }
-        for step in &self.scores {
-            if let Rating::Node(column) = &step.rule {
-                column.drop_results(ledger);
-            }
-        }
-        self.sum.iter().for_each(|sum| sum.drop_results(ledger));
+        self.columns().for_each(|column| column.drop_results(ledger));
     }
 }

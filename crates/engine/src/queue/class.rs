@@ -63,14 +63,30 @@ pub(crate) enum Watch {
     /// None, but they may change its message.
     Message,
     /// Those after which this pod fits or can preempt.
-    Fit {
-        pod: Arc<Pod>,
-        plan: Rc<Plan>,
-        /// The cache's version when it was parked.
-        since: u64,
-    },
+    Fit(Sample),
     /// Any that may free room, and any at all to these facets.
     Room(Mask),
+}
+
+/// The pod that stands for its class. The plan's counts know that they are awaited for as long as this lives.
+pub(crate) struct Sample {
+    pub pod: Arc<Pod>,
+    pub plan: Rc<Plan>,
+    /// The cache's version when it was parked.
+    pub since: u64,
+}
+
+impl Sample {
+    pub fn new(pod: Arc<Pod>, plan: Rc<Plan>, since: u64) -> Self {
+        plan.filter_tallies().iter().for_each(|tally| tally.waiters.update(|waiters| waiters + 1));
+        Self { pod, plan, since }
+    }
+}
+
+impl Drop for Sample {
+    fn drop(&mut self) {
+        self.plan.filter_tallies().iter().for_each(|tally| tally.waiters.update(|waiters| waiters - 1));
+    }
 }
 
 pub(crate) struct Class {

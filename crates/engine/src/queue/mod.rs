@@ -22,7 +22,7 @@ use slab::Slab;
 use stowage_framework::host::Read;
 use stowage_model::Condition;
 
-pub(crate) use class::{Class, Key, Watch};
+pub(crate) use class::{Class, Key, Sample, Watch};
 
 use crate::Time;
 
