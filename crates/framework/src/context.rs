@@ -121,8 +121,9 @@ pub struct PlacedRule {
 impl PlacedRule {
     const INDEX: &str = "selects";
 
-    pub fn new(serial: u64, rule: Shared<PodAffinityRule>) -> Arc<Self> {
-        Arc::new(Self { meta: Meta { name: serial.to_string().into(), ..Meta::default() }, rule })
+    /// It is named by its content, so that the order of rules, and with it a class, does not depend on their history.
+    pub fn new(rule: Shared<PodAffinityRule>) -> Arc<Self> {
+        Arc::new(Self { meta: Meta { name: format!("{rule:?}").into(), ..Meta::default() }, rule })
     }
 }
 

@@ -84,7 +84,6 @@ pub(crate) struct Census {
     layouts: Layouts,
     /// Each affinity rule of a placed pod: its name in the store, and how many have it.
     rules: HashMap<Shared<PodAffinityRule>, (Meta, usize)>,
-    rules_seen: u64,
     tallies_made: u64,
     audits: usize,
     hasher: RandomState,
@@ -176,8 +175,7 @@ impl Census {
                 Entry::Occupied(mut known) if known.get().1 > 1 => known.get_mut().1 -= 1,
                 Entry::Occupied(last) => store.remove(Kind::of::<PlacedRule>(), &last.remove().0),
                 Entry::Vacant(first) => {
-                    self.rules_seen += 1;
-                    let placed = PlacedRule::new(self.rules_seen, rule.clone());
+                    let placed = PlacedRule::new(rule.clone());
                     first.insert((placed.meta().clone(), 1));
                     store.put(placed);
                 }

@@ -252,6 +252,9 @@ impl World {
         let pod = self.server.decode(self.server.get("Pod", &pod).expect("listed"));
         let state = |engine: &Engine| (checks::accounts(engine), engine.stats().objects, engine.stats().nominations);
         let before = state(&self.cached);
+        if self.verbose {
+            println!("explain {pod}");
+        }
         self.cached.explain(&pod);
         assert_eq!(state(&self.cached), before);
     }
