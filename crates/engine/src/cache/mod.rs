@@ -251,7 +251,8 @@ impl SchedulerCache {
     }
 
     fn drop_met_deadlines(&mut self) {
-        while self.deadlines.front().is_some_and(|(_, uid)| !self.is_assumed(uid)) {
+        // A pod that a trial has lifted will be back, and still needs its deadline.
+        while !self.in_trial() && self.deadlines.front().is_some_and(|(_, uid)| !self.is_assumed(uid)) {
             self.deadlines.pop_front();
         }
     }
