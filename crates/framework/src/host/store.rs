@@ -76,6 +76,10 @@ pub(crate) struct Shelf {
     by_namespace: HashMap<Name, HashMap<Name, Entry>>,
     /// Each tag under its read, so that a lookup hashes it once. Each list is sorted by namespace and name.
     by_tag: HashMap<Read, SmallVec<[Filed; 1]>>,
+    /// The latest version that the watch has shown of any of them.
+    reached: Version,
+    /// The overlays whose objects were written before the watch had shown them at all.
+    unseen: Vec<Overlay>,
     unavailable: Option<String>,
     len: usize,
 }
@@ -112,6 +116,8 @@ impl Store {
             kind,
             by_namespace: HashMap::default(),
             by_tag: HashMap::default(),
+            reached: 0,
+            unseen: Vec::new(),
             unavailable: None,
             len: 0,
         };
@@ -141,26 +147,17 @@ impl Store {
         self.len() == 0
     }
 
-    /// Every object of `kind` as readers see it, by namespace and name.
-    pub fn list(&self, kind: Kind) -> Vec<Stored> {
-        self.shelf(kind).sorted().into_iter().cloned().collect()
-    }
-
     /// Stores what the watch shows.
     pub fn put(&mut self, object: Stored) {
-        let meta = object.identity().clone();
-        self.change(object.kind(), &meta, |entry| {
-            if entry.watched.as_ref().is_some_and(|old| old.identity().uid != meta.uid) {
-                entry.overlays.retain(|overlay| overlay.object.identity().uid.is_empty());
-            }
-            entry.watched = Some(object);
-            entry.drop_overtaken_overlays();
-        });
+        let (kind, version) = (object.kind(), object.identity().version);
+        self.set_watched(object);
+        self.reach(kind, version);
     }
 
     /// Forgets an object that is gone, with the overlays on it.
     pub fn remove(&mut self, kind: Kind, meta: &Meta) {
         self.change(kind, meta, |entry| *entry = Entry::default());
+        self.reach(kind, meta.version);
     }
 
     /// Replaces all watched objects of `kind`.
@@ -169,14 +166,18 @@ impl Store {
         let entries = self.shelf(kind).by_namespace.values().flat_map(HashMap::values);
         let watched = entries.filter_map(|entry| entry.watched.as_ref().map(|it| it.identity()));
         let gone: Vec<_> = watched.filter(|meta| !listed.contains(&key(meta))).cloned().collect();
-        gone.iter().for_each(|meta| self.remove(kind, meta));
-        objects.into_iter().for_each(|object| self.put(object));
+        gone.iter().for_each(|meta| self.change(kind, meta, |entry| *entry = Entry::default()));
+        let newest = objects.iter().map(|it| it.identity().version).max().unwrap_or(0);
+        objects.into_iter().for_each(|object| self.set_watched(object));
+        // Versions go back when the server is restored from a backup.
+        self.shelf_mut(kind).reached = 0;
+        self.reach(kind, newest);
     }
 
     /// Says why `kind` cannot be watched, or that it can.
     pub fn set_unavailable(&mut self, kind: Kind, cause: Option<String>) {
-        let at = self.position(kind);
-        if std::mem::replace(&mut self.shelves[at].unavailable, cause) != self.shelves[at].unavailable {
+        if self.shelf(kind).unavailable != cause {
+            self.shelf_mut(kind).unavailable = cause;
             self.changes.push(Read::access(kind.api.plural));
         }
     }
@@ -189,11 +190,17 @@ impl Store {
 
     /// Keeps the overlay `id` on `object` only until the watch shows the version `written`. With none, drops it now.
     pub fn settle(&mut self, id: u64, object: &Stored, written: Option<Version>) {
+        let mut is_unseen = false;
         self.change(object.kind(), object.identity(), |entry| {
             entry.overlays.retain(|overlay| overlay.id != id || written.is_some());
             entry.overlays.iter_mut().filter(|overlay| overlay.id == id).for_each(|overlay| overlay.written = written);
             entry.drop_overtaken_overlays();
+            is_unseen = entry.watched.is_none() && !entry.overlays.is_empty();
         });
+        if is_unseen && written.is_some() {
+            self.shelf_mut(object.kind()).unseen.push(Overlay { id, object: Arc::clone(object), written });
+            self.reach(object.kind(), 0);
+        }
     }
 
     /// Notes that one placed pod more, or one fewer, mounts a claim.
@@ -257,10 +264,35 @@ impl Store {
         &self.shelves[self.position(kind)]
     }
 
+    fn shelf_mut(&mut self, kind: Kind) -> &mut Shelf {
+        let at = self.position(kind);
+        &mut self.shelves[at]
+    }
+
     #[inline]
     fn position(&self, kind: Kind) -> usize {
         let found = self.shelves.iter().position(|shelf| shelf.kind == kind);
         found.unwrap_or_else(|| panic!("{} is not watched: name it with Plugin::watches", kind.api.kind))
+    }
+
+    fn set_watched(&mut self, object: Stored) {
+        let meta = object.identity().clone();
+        self.change(object.kind(), &meta, |entry| {
+            if entry.watched.as_ref().is_some_and(|old| old.identity().uid != meta.uid) {
+                entry.overlays.retain(|overlay| overlay.object.identity().uid.is_empty());
+            }
+            entry.watched = Some(object);
+            entry.drop_overtaken_overlays();
+        });
+    }
+
+    /// Notes that the watch has come at least as far as `version`. An object that was written before that and has not
+    /// been shown never will be: a relist missed its whole life.
+    fn reach(&mut self, kind: Kind, version: Version) {
+        let Shelf { reached, unseen, .. } = self.shelf_mut(kind);
+        *reached = version.max(*reached);
+        let passed: Vec<_> = unseen.extract_if(.., |overlay| overlay.written <= Some(*reached)).collect();
+        passed.iter().for_each(|overlay| self.settle(overlay.id, &overlay.object, None));
     }
 
     fn change(&mut self, kind: Kind, meta: &Meta, edit: impl FnOnce(&mut Entry)) {
@@ -344,6 +376,43 @@ impl Shelf {
         tags.retain(|(_, objects)| !objects.is_empty());
         if tags.is_empty() {
             self.by_tag.remove(&read);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use stowage_model::devices::ResourceClaim;
+
+    use super::*;
+
+    fn claim(name: &str, version: Version) -> Stored {
+        Arc::new(ResourceClaim { meta: Meta { name: name.into(), version, ..Meta::default() }, ..Default::default() })
+    }
+
+    #[test]
+    fn a_created_object_that_the_watch_missed_goes_once_the_watch_is_past_its_write() {
+        let (kind, ours) = (Kind::of::<ResourceClaim>(), claim("ours", 0));
+        let is_there = |store: &Store| store.shelf(kind).get("", "ours").is_some();
+        let ways: [fn(&mut Store, Stored); 3] = [
+            |store, other| store.replace(other.kind(), vec![other]),
+            Store::put,
+            |store, other| store.remove(other.kind(), other.identity()),
+        ];
+        for show in ways {
+            let mut store = Store::new(&[kind]);
+            store.assume(1, &ours);
+            store.settle(1, &ours, Some(10));
+            show(&mut store, claim("other", 9));
+            assert!(is_there(&store), "the watch may yet show it");
+            show(&mut store, claim("other", 11));
+            assert!(!is_there(&store));
+
+            store.assume(2, &ours);
+            show(&mut store, claim("other", 21));
+            assert!(is_there(&store), "its write is unanswered");
+            store.settle(2, &ours, Some(20));
+            assert!(!is_there(&store));
         }
     }
 }
