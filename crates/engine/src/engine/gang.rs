@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ahash::HashMap;
-use stowage_framework::facet::{self, Mask};
+use stowage_framework::facet::{self, Load, Mask, Room};
 use stowage_framework::host::Read;
 use stowage_framework::{Facets, Gang, Refusal};
-use stowage_model::{Amount, Condition, Pod, Reason, Resources, readable};
+use stowage_model::{Condition, Pod, Reason, Resources, readable};
 
 use super::attempt::{Failure, result_of};
 use super::flight::Barrier;
@@ -40,7 +40,8 @@ pub(super) enum Fate {
     Waits {
         seats: Vec<Seat>,
         condition: Condition,
-        /// Its victims are on their way out.
+        /// Its victims are on their way out. Its timeout does not end this: with one shorter than their grace period,
+        /// their replacements would take the room as it came free, and be evicted in turn for ever.
         keeps_nominations: bool,
         on_a_timer: bool,
     },
@@ -174,39 +175,29 @@ impl Engine {
     /// What the cluster lacks of the gang's minimum. Its own members' room counts as free, and so does that of the
     /// pods that it could evict.
     fn shortage(&self, Muster { key, gang, placed, .. }: &Muster, members: &[PodId]) -> Option<String> {
-        let lacking = |is_free: Option<&dyn Fn(&Pod) -> bool>| {
-            let (mut free, mut pods) = (Resources::default(), 0 as Amount);
-            for state in self.nodes() {
-                let mut load = state.load().clone();
-                for pod in is_free.iter().flat_map(|is_free| state.pods().iter().filter(|pod| is_free(pod))) {
-                    load.requested -= &pod.spec().requests;
-                    load.pods -= 1;
-                }
-                pods += (state.room().pods - load.pods).max(0);
-                for (resource, _) in gang.min_resources.iter() {
-                    free.add(&resource, (state.room().resources.get(&resource) - load.requested.get(&resource)).max(0));
-                }
-            }
-            let short = gang.min_resources.iter().find(|(resource, wanted)| free.get(resource) < *wanted);
-            let short = short.map(|(it, wanted)| {
-                (readable(&it, wanted).to_string(), readable(&it, free.get(&it)).to_string(), it.to_string())
-            });
-            short.or_else(|| {
-                (pods < gang.min_pods).then(|| (gang.min_pods.to_string(), pods.to_string(), "pods".to_owned()))
-            })
-        };
         if gang.min_pods == 0 && gang.min_resources == Resources::default() {
             return None;
         }
-        let as_it_is = lacking(None)?;
+        // The nodes' totals mostly settle it, without a look at each pod.
+        let as_it_is = lacking(gang, self.nodes().map(|state| (state.room(), state.load().clone())))?;
         let specs = members.iter().map(|id| self.pending[*id].pod.spec());
         let priority = specs.filter(|spec| !spec.never_preempts).map(|spec| spec.priority).max().unwrap_or(i32::MIN);
+        if *placed == 0 && !self.cache.has_pods_below(priority) {
+            return Some(as_it_is);
+        }
         let is_free = |pod: &Pod| pod.spec().priority < priority || GangKey::of(pod).as_ref() == Some(key);
-        let (wanted, free, resource) =
-            if *placed > 0 || self.cache.has_pods_below(priority) { lacking(Some(&is_free))? } else { as_it_is };
-        Some(format!("needs {wanted} {resource} for its minResources, and the cluster has {free} free"))
+        let lightened = self.nodes().map(|state| {
+            let mut load = state.load().clone();
+            for pod in state.pods().iter().filter(|pod| is_free(pod)) {
+                load.requested -= &pod.spec().requests;
+                load.pods -= 1;
+            }
+            (state.room(), load)
+        });
+        lacking(gang, lightened)
     }
 
+    /// Starts the gang, or else parks its members and evicts whoever must make room for them.
     fn settle_gang(&mut self, muster: &Muster, members: &[PodId], mut reads: Vec<Read>) -> (AttemptResult, usize) {
         let key = |reason| Key::Gang(muster.key.clone(), Some(reason));
         let class = self.queue.class_for(key(Reason::Unschedulable), Watch::Room(Mask::ALL));
@@ -225,20 +216,7 @@ impl Engine {
             }
         };
 
-        let (mut also, mut fickle) = (Mask::NONE, false);
-        for &id in members {
-            let plan = self.plan(id);
-            reads.extend(&plan.reads);
-            fickle |= plan.fickle_filter;
-            if plan.facets.meets(facet::Objects::MASK) {
-                also |= facet::Objects::MASK;
-            }
-            if !plan.filter_tallies().is_empty() {
-                also |= facet::Pods::MASK;
-            }
-        }
-        reads.sort_unstable();
-        reads.dedup();
+        let (also, fickle) = self.watch_members(members, &mut reads);
         if let Some(seats) = &nominations {
             let slots: HashMap<_, _> = seats.iter().map(|seat| (seat.id, seat.slot)).collect();
             members.iter().for_each(|id| self.nominate(*id, slots.get(id).copied()));
@@ -256,6 +234,27 @@ impl Engine {
             self.evict_for(id, Candidate { slot, victims });
         }
         (result, members.len())
+    }
+
+    /// Adds what the members' plans read to `reads`. Returns the facets whose changes may help them though no room is
+    /// freed, and whether an uncached filter has a say.
+    fn watch_members(&mut self, members: &[PodId], reads: &mut Vec<Read>) -> (Mask, bool) {
+        let (mut also, mut fickle) = (Mask::NONE, false);
+        for &id in members {
+            let plan = self.plan(id);
+            reads.extend(&plan.reads);
+            fickle |= plan.fickle_filter;
+            // Any object will do: which ones a trial reads for nodes depends on the columns, and a wake must not.
+            if plan.facets.meets(facet::Objects::MASK) {
+                also |= facet::Objects::MASK;
+            }
+            if !plan.filter_tallies().is_empty() {
+                also |= facet::Pods::MASK;
+            }
+        }
+        reads.sort_unstable();
+        reads.dedup();
+        (also, fickle)
     }
 
     fn start_gang(&mut self, muster: &Muster, seats: Vec<Seat>) -> usize {
@@ -316,4 +315,21 @@ impl Engine {
             }
         }
     }
+}
+
+/// The first of the gang's minimums that the free room of `nodes` falls short of, in words.
+fn lacking<'a>(gang: &Gang, nodes: impl Iterator<Item = (Room<'a>, Load)>) -> Option<String> {
+    let (mut free, mut pods) = (Resources::default(), 0);
+    for (room, load) in nodes {
+        pods += (room.pods - load.pods).max(0);
+        for (resource, _) in gang.min_resources.iter() {
+            free.add(&resource, (room.resources.get(&resource) - load.requested.get(&resource)).max(0));
+        }
+    }
+    let (wanted, free) = match gang.min_resources.iter().find(|(resource, wanted)| free.get(resource) < *wanted) {
+        Some((it, wanted)) => (format!("{} {it}", readable(&it, wanted)), readable(&it, free.get(&it)).to_string()),
+        None if pods < gang.min_pods => (format!("{} pods", gang.min_pods), pods.to_string()),
+        None => return None,
+    };
+    Some(format!("needs {wanted} for its minResources, and the cluster has {free} free"))
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use stowage_framework::Slot;
+use stowage_framework::{Refusal, Slot};
 use stowage_model::{Condition, Name, Pod, Reason};
 
 use super::Engine;
@@ -46,6 +46,9 @@ pub(super) struct Terms {
     pub explains: bool,
 }
 
+/// The victims that a trial has taken off their nodes, each with where it stood in its own gang.
+type Lifted = Vec<(Placed, Option<Standing>)>;
+
 impl Engine {
     /// Tries the largest members first, and if that fails, those that were left.
     pub(super) fn try_members(&mut self, members: &[PodId], terms: Terms) -> GangTrial {
@@ -76,31 +79,7 @@ impl Engine {
         let nominations: Vec<(PodId, Name)> = members.iter().filter_map(nominated).collect();
         let (mut trial, mut lifted) = (GangTrial { left: members.to_vec(), ..GangTrial::default() }, Vec::new());
         self.cache.begin_trial();
-
-        // A member may need another's company, so those left get another turn after any round that seated one.
-        let mut seated = usize::MAX;
-        while seated != trial.seats.len() && trial.seats.len() < terms.needed {
-            seated = trial.seats.len();
-            let mut stuck: Option<Rc<Plan>> = None;
-            for id in std::mem::take(&mut trial.left) {
-                let plan = (trial.seats.len() < terms.needed).then(|| self.plan(id));
-                let is_nominated = self.cache.nominations.node_of(&self.pending[id].pod.uid).is_some();
-                let is_plain = !is_nominated && self.pending[id].answer.is_none();
-                let plan =
-                    plan.filter(|plan| !is_plain || !stuck.as_ref().is_some_and(|stuck| Rc::ptr_eq(stuck, plan)));
-                match plan.as_ref().map(|plan| self.seat(id, plan, terms.evicts, &mut lifted)) {
-                    Some(Ok(Some(seat))) => {
-                        trial.seats.push(seat);
-                        stuck = None;
-                        continue;
-                    }
-                    Some(Ok(None)) => stuck = plan.filter(|_| is_plain),
-                    Some(Err(Failure(condition))) => (trial.obstacle, trial.failed) = (Some(condition), true),
-                    None => {}
-                }
-                trial.left.push(id);
-            }
-        }
+        self.seat_members(&mut trial, terms, &mut lifted);
         if trial.seats.len() < terms.needed
             && !trial.failed
             && let Some(&id) = trial.left.first()
@@ -123,13 +102,38 @@ impl Engine {
         trial
     }
 
-    fn seat(
-        &mut self,
-        id: PodId,
-        plan: &Rc<Plan>,
-        evicts: bool,
-        lifted: &mut Vec<(Placed, Option<Standing>)>,
-    ) -> Result<Option<Seat>, Failure> {
+    fn seat_members(&mut self, trial: &mut GangTrial, terms: Terms, lifted: &mut Lifted) {
+        // A member may need another's company, so those left get another turn after any round that seated one.
+        let mut seated = usize::MAX;
+        while seated != trial.seats.len() && trial.seats.len() < terms.needed {
+            seated = trial.seats.len();
+            // The plan that has just found no node. Its other pods would find none either.
+            let mut stuck: Option<Rc<Plan>> = None;
+            for id in std::mem::take(&mut trial.left) {
+                if trial.seats.len() >= terms.needed {
+                    trial.left.push(id);
+                    continue;
+                }
+                let plan = self.plan(id);
+                let is_nominated = self.cache.nominations.node_of(&self.pending[id].pod.uid).is_some();
+                let is_plain = !is_nominated && self.pending[id].answer.is_none();
+                if !is_plain || !stuck.as_ref().is_some_and(|stuck| Rc::ptr_eq(stuck, &plan)) {
+                    match self.seat(id, &plan, terms.evicts, lifted) {
+                        Ok(Some(seat)) => {
+                            trial.seats.push(seat);
+                            stuck = None;
+                            continue;
+                        }
+                        Ok(None) => stuck = is_plain.then_some(plan),
+                        Err(Failure(condition)) => (trial.obstacle, trial.failed) = (Some(condition), true),
+                    }
+                }
+                trial.left.push(id);
+            }
+        }
+    }
+
+    fn seat(&mut self, id: PodId, plan: &Rc<Plan>, evicts: bool, lifted: &mut Lifted) -> Result<Option<Seat>, Failure> {
         if plan.refusal.is_some() {
             return Ok(None);
         }
@@ -168,7 +172,7 @@ impl Engine {
         let plan = self.plan(id);
         let unschedulable = |message: &str| Condition { reason: Reason::Unschedulable, message: message.into() };
         trial.obstacle = Some(match &plan.refusal {
-            Some(stowage_framework::Refusal::Hold(why)) => Failure::error(why).0,
+            Some(Refusal::Hold(why)) => Failure::error(why).0,
             Some(refusal) => self.condition_for(refusal).unwrap_or_else(|| unschedulable("")),
             None if !explains => unschedulable(""),
             None => match self.decide(id, &plan, |decider, case| decider.diagnose(case)) {

@@ -62,12 +62,27 @@ fn a_constraint_that_is_not_implemented_is_named() {
 
 #[test]
 fn min_resources_must_be_free_in_the_cluster() {
-    for resources in [json!({"cpu": "7"}), json!({"pods": "111"})] {
+    for (resource, wanted, free) in [("cpu", "7", 4), ("pods", "111", 110)] {
+        let resources = json!({resource: wanted});
         let mut world =
             World::new([node("a"), group(json!({"minMember": 1, "minResources": resources})), member("x", 1)]);
         assert_eq!(placed(&mut world), 0);
+        let message =
+            format!("gang train needs {wanted} {resource} for its minResources, and the cluster has {free} free");
+        assert_eq!(world.messages["x"], message);
         world.put(node("b"));
         assert_eq!(placed(&mut world), 1);
+    }
+}
+
+#[test]
+fn the_room_of_members_and_of_lower_pods_counts_towards_min_resources() {
+    let lower = pod("y", 2).with("spec priority", -1);
+    for (resident, expected) in [(member("y", 2), 3), (lower, 3), (pod("y", 2), 1)] {
+        let group = group(json!({"minMember": 2, "minResources": {"cpu": "4"}}));
+        let mut world = World::new([node("a"), group, resident.with("spec nodeName", "a")]);
+        world.put_all([member("x", 1), member("z", 1)]);
+        assert_eq!(placed(&mut world), expected);
     }
 }
 
