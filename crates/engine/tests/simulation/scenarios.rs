@@ -11,7 +11,7 @@ use stowage_model::{Name, Pod};
 use stowage_plugins::NoArgs;
 
 use crate::checks::accounts;
-use crate::generate::{GROUP, HOST, object, plain_pod, volume};
+use crate::generate::{GROUP, HOST, ZONE, object, plain_pod, volume};
 use crate::server::Server;
 use crate::world::PROFILES;
 
@@ -90,6 +90,14 @@ impl Story {
         self.sync();
     }
 
+    fn victims(&self) -> Vec<&str> {
+        let victims = self.others.iter().filter_map(|command| match command {
+            Command::Evict { victim, .. } => Some(victim.name.as_str()),
+            _ => None,
+        });
+        victims.collect()
+    }
+
     fn message(&self, name: &str) -> Option<&str> {
         self.others.iter().rev().find_map(|command| match command {
             Command::Report(report) if report.pod.name == name => Some(&*report.condition.as_ref()?.message),
@@ -108,14 +116,16 @@ fn with(mut pod: Value, field: &str, value: Value) -> Value {
     pod
 }
 
-fn gang(size: usize) -> impl Iterator<Item = Value> {
-    let group = object("PodGroup", "a", "train", json!({"spec": {"minMember": size, "scheduleTimeoutSeconds": 20}}));
-    let members = (0..size).map(|n| {
-        let mut pod = plain_pod(&format!("train-{n}"), 1000);
-        pod["metadata"]["labels"][GROUP] = "train".into();
-        pod
-    });
-    [group].into_iter().chain(members)
+fn member(gang: &str, name: &str, millicores: u32) -> Value {
+    let mut pod = plain_pod(name, millicores);
+    pod["metadata"]["labels"][GROUP] = gang.into();
+    pod
+}
+
+/// A group, and then its members of one core each.
+fn gang(name: &str, size: usize) -> Vec<Value> {
+    let group = object("PodGroup", "a", name, json!({"spec": {"minMember": size, "scheduleTimeoutSeconds": 20}}));
+    [group].into_iter().chain((0..size).map(|n| member(name, &format!("{name}-{n}"), 1000))).collect()
 }
 
 /// kube-scheduler once kept the assumed copy here, and exited on the update with its cache corrupted.
@@ -238,7 +248,7 @@ fn a_collision_with_another_scheduler_is_counted() {
 #[test]
 fn a_gang_member_whose_binding_is_refused_keeps_its_node() {
     let mut story = Story::new(&["a", "b"]);
-    story.add(gang(2));
+    story.add(gang("train", 2));
     story.accept();
     let sent = story.sent();
     story.answer(BindOutcome::Refused(Setback::default()));
@@ -250,9 +260,7 @@ fn a_gang_member_whose_binding_is_refused_keeps_its_node() {
 #[test]
 fn a_surplus_member_is_placed_after_its_gang_has_started_without_it() {
     let mut story = Story::new(&["a", "b", "c"]);
-    let mut small = plain_pod("small", 100);
-    small["metadata"]["labels"][GROUP] = "train".into();
-    story.add([small].into_iter().chain(gang(2)));
+    story.add([member("train", "small", 100)].into_iter().chain(gang("train", 2)));
     assert_eq!(story.sent().len(), 3);
 }
 
@@ -262,7 +270,7 @@ fn gang_awaiting_a_volume() -> Story {
     let class = json!({"provisioner": "example.com", "volumeBindingMode": "WaitForFirstConsumer"});
     let claim = json!({"spec": {"storageClassName": "slow", "resources": {"requests": {"storage": "1Gi"}}}});
     story.add([object("StorageClass", "", "slow", class), object("PersistentVolumeClaim", "a", "data", claim)]);
-    let mut objects: Vec<_> = gang(2).collect();
+    let mut objects = gang("train", 2);
     objects[1]["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     story.add(objects);
     story
@@ -292,12 +300,12 @@ fn a_gang_whose_node_goes_bad_while_it_waits_binds_nobody() {
 #[test]
 fn the_replacement_of_a_lost_member_goes_before_older_pods() {
     let mut story = Story::new(&["a", "b"]);
-    story.add(gang(2));
+    story.add(gang("train", 2));
     story.accept();
     story.accept();
     story.server.edit("Pod", "train-0", |pod| pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into());
     story.add([plain_pod("older", 1000)]);
-    story.add(gang(3).skip(3));
+    story.add([member("train", "train-2", 1000)]);
     story.server.delete("Pod", "train-0");
     story.sync();
     assert!(matches!(&story.sent()[..], [only] if only.starts_with("train-2>")));
@@ -306,10 +314,61 @@ fn the_replacement_of_a_lost_member_goes_before_older_pods() {
 #[test]
 fn a_stuck_gang_is_not_tried_again_in_an_idle_cluster() {
     let mut story = Story::new(&["a"]);
-    story.add(gang(3));
+    story.add(gang("train", 3));
     story.attempts = 0;
     (0..5).for_each(|_| story.wait(60));
     assert_eq!((story.attempts, story.engine.stats().unschedulable), (0, 3));
+}
+
+#[test]
+fn more_than_a_few_parked_gangs_rest_before_they_are_tried_again() {
+    for (gangs, at_once) in [(8, 2), (9, 0)] {
+        let mut story = Story::new(&["a"]);
+        story.add((0..gangs).flat_map(|n| gang(&format!("job{n}"), 2)));
+        story.add([node("b")]);
+        assert_eq!(story.sent().len(), at_once, "{gangs} gangs");
+        story.wait(1);
+        assert_eq!(story.sent().len(), 2, "{gangs} gangs");
+    }
+}
+
+/// An urgent gang that spreads over zones. Each node is filled by a pod of its name, of which `a` is the least important.
+fn gang_that_must_preempt(size: usize) -> Story {
+    let mut story = Story::new(&[]);
+    for (priority, (name, zone)) in [("a", "east"), ("b", "east"), ("c", "west")].into_iter().enumerate() {
+        let mut node = node(name);
+        node["metadata"]["labels"][ZONE] = zone.into();
+        story.add([node, with(with(plain_pod(name, 1000), "nodeName", name.into()), "priority", priority.into())]);
+    }
+    let peers = json!({"matchLabels": {GROUP: "train"}});
+    let spread =
+        json!([{"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": peers}]);
+    let mut objects = gang("train", size);
+    for member in &mut objects[1..] {
+        *member = with(with(member.take(), "priority", 9.into()), "topologySpreadConstraints", spread.clone());
+    }
+    story.add(objects);
+    story
+}
+
+#[test]
+fn a_gang_preempts_on_the_cheapest_nodes_that_its_earlier_members_leave_open() {
+    assert_eq!(gang_that_must_preempt(2).victims(), ["a", "c"], "the first member closes b");
+    assert_eq!(gang_that_must_preempt(3).victims(), ["a", "c", "b"], "the second opens it again");
+    assert!(gang_that_must_preempt(4).victims().is_empty());
+}
+
+#[test]
+fn a_gang_keeps_the_room_of_its_victims_past_its_timeout() {
+    let mut story = gang_that_must_preempt(2);
+    story.server.delete("Pod", "a");
+    story.add([plain_pod("replacement", 1000)]);
+    story.wait(30);
+    assert!(story.sent().is_empty());
+    story.server.delete("Pod", "c");
+    story.sync();
+    assert_eq!(story.sent(), ["train-0>a", "train-1>c"]);
+    assert_eq!(story.victims(), ["a", "c"]);
 }
 
 #[test]
@@ -329,9 +388,7 @@ fn an_extenders_unknown_binding_lets_go_of_a_cordoned_node_in_the_end() {
 #[test]
 fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
     let mut story = gang_awaiting_a_volume();
-    let mut surplus = plain_pod("surplus", 0);
-    surplus["metadata"]["labels"][GROUP] = "train".into();
-    story.add([surplus]);
+    story.add([member("train", "surplus", 0)]);
     story.wait(19);
     assert_eq!((story.engine.stats().assumed_pods, story.sent().len()), (2, 0));
     story.wait(1);
