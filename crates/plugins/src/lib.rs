@@ -1,6 +1,6 @@
 //! Built-in plugins of the stowage scheduler.
 
-pub mod cel;
+mod cel;
 mod coscheduling;
 mod default_binder;
 mod default_preemption;

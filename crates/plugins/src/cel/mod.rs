@@ -71,8 +71,6 @@ impl fmt::Display for CompileError {
     }
 }
 
-impl std::error::Error for CompileError {}
-
 /// A compiled expression.
 #[derive(Debug)]
 pub struct Program {

@@ -36,6 +36,12 @@ fn the_libraries_give_kubernetes_answers() {
         "'a100'.matches('^a[0-9]+$') && [1, 2, 3].map(n, n * 2).filter(n, n > 2) == [4, 6] && type(1) == int",
         "cel.bind(u, url('https://[::1]:80/a?k=1&k=2'), u.getHost() == '[::1]:80' && u.getHostname() == '::1')",
         "url('/a?k=1&k=2').getQuery() == {'k': ['1', '2']} && url('http://h').getEscapedPath() == '' && !isURL('h')",
+        "' aB'.trim().upperAscii().charAt(1) == 'B' && 'abca'.substring(1, 3) == 'bc' && 'aba'.lastIndexOf('a') == 2",
+        "'%s-%d'.format(['a', 1]) == 'a-1' && strings.quote('a') == '\"a\"' && 'ab'.startsWith('a') && 'ab'.contains('b')",
+        "[[2], [1, 2]].flatten().distinct().sort().reverse().slice(0, 1) == [2] && sets.equivalent([1, 1], [1])",
+        "[5, 6].transformList(i, n, i + n) == [5, 7] && {'a': 1}.transformMap(k, n, -n) == {'a': -1}",
+        "optional.none().or(optional.of(1)).value() == 1 && [1, 2].exists_one(n, n > 1) && math.least(1, 2) == 1",
+        "cel.bind(u, url('HTTP://h:80'), u.getScheme() == 'http' && u.getPort() == '80') && isIP('::1') && !isCIDR('::1')",
         "cidr('10.0.0.0/8').containsIP(ip('10.1.2.3')) && ip('::1').family() == 6 && math.greatest(1, 2) == 2",
     ];
     for source in truths {
