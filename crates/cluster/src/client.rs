@@ -17,6 +17,7 @@ use http_body_util::Full;
 use kube::client::ConfigExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
@@ -66,9 +67,16 @@ impl Call {
     }
 
     /// A strategic merge patch, which merges lists such as a pod's conditions by their key.
-    pub(crate) fn patch(path: String, patch: &serde_json::Value) -> Self {
+    pub(crate) fn patch(path: String, patch: &Value) -> Self {
         let strategic = HeaderValue::from_static("application/strategic-merge-patch+json");
         Self::send(Method::PATCH, path, patch.to_string()).header(CONTENT_TYPE, strategic)
+    }
+
+    /// Deletes the object at `path`, if it has this UID or none is given.
+    pub(crate) fn delete(path: String, uid: &str) -> Self {
+        let preconditions = json!({"uid": Some(uid).filter(|uid| !uid.is_empty())});
+        let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
+        Self::send(Method::DELETE, path, options.to_string())
     }
 
     pub(crate) fn header(mut self, name: http::HeaderName, value: HeaderValue) -> Self {

@@ -88,11 +88,11 @@ impl Control {
         };
         self.metrics.set_leader(&lease.name, false);
         candidate.acquire(|| self.assign(Role::Standby)).await;
-        tracing::info!("leading, as {}, on the lease {}", self.identity, candidate.lease_name());
+        tracing::info!("leading, as {}, on the lease {lease}", self.identity);
         self.metrics.set_leader(&lease.name, true);
         self.assign(Role::Leader);
         let cause = candidate.hold().await;
-        Error::LeaseLost(candidate.lease_name(), cause)
+        Error::LeaseLost(lease.to_string(), cause)
     }
 
     async fn prepare(&self, serving: Serving, supervisor: &Supervisor) -> Result<(), Error> {
@@ -108,7 +108,7 @@ impl Control {
 }
 
 async fn give_up(candidate: &mut Candidate, settled: bool) {
-    let lease = candidate.lease_name();
+    let lease = candidate.lease().clone();
     if !settled {
         return tracing::warn!("leaving the lease {lease} to run out, since a write may still land");
     }

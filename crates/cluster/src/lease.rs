@@ -4,6 +4,7 @@
 //! `renew_deadline` after it *sent* its last renewal. A standby takes over `lease_duration` after it *saw* the last
 //! change. So the first always comes before the second.
 
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,9 +18,33 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::client::{Call, Client, Failure};
 use crate::paths::Resource;
-use crate::rights::Lease;
 
 const LEASES: Resource = Resource::of(&Api::v1("coordination.k8s.io", "Lease", "leases").namespaced());
+
+/// The Lease on which leaders are elected.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lease {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+}
+
+impl Lease {
+    /// The object as it is stored, or null if there is none.
+    pub(crate) async fn read(&self, client: &Client, patience: Duration) -> Result<Value, Failure> {
+        match client.json(Call::get(LEASES.object(&self.namespace, &self.name)?).within(patience)).await {
+            Err(failure) if failure.code() == Some(404) => Ok(Value::Null),
+            other => other,
+        }
+    }
+}
+
+impl fmt::Display for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
 
 /// `leaderElection`, when it is on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,8 +116,8 @@ impl Candidate {
         }
     }
 
-    pub(crate) fn lease_name(&self) -> String {
-        format!("{}/{}", self.election.lease.namespace, self.election.lease.name)
+    pub(crate) fn lease(&self) -> &Lease {
+        &self.election.lease
     }
 
     /// Waits until this replica leads. Calls `waiting` if the first try does not make it so.
@@ -105,7 +130,7 @@ impl Candidate {
                 Err(failure) => (failure.to_string(), failure.retry_after()),
             };
             if news != told {
-                tracing::info!("standing by for the lease {}: {news}", self.lease_name());
+                tracing::info!("standing by for the lease {}: {news}", self.lease());
                 told = news;
             }
             waiting();
@@ -125,7 +150,7 @@ impl Candidate {
                 Ok(Ok(true)) => cause = "it was not renewed in time".to_owned(),
                 Ok(Ok(false)) => break self.resign(format!("{:?} holds it", self.holder())),
                 Ok(Err(failure)) => {
-                    tracing::warn!("cannot renew the lease {}: {failure}", self.lease_name());
+                    tracing::warn!("cannot renew the lease {}: {failure}", self.lease());
                     cause = format!("it was not renewed in time: {failure}");
                 }
                 Err(_) => break self.resign(cause),
@@ -204,11 +229,7 @@ impl Candidate {
     }
 
     async fn read(&mut self) -> Result<(), Failure> {
-        let Lease { namespace, name } = &self.election.lease;
-        let lease = match self.call(Call::get(LEASES.object(namespace, name)?)).await {
-            Err(failure) if failure.code() == Some(404) => Value::Null,
-            other => other?,
-        };
+        let lease = self.lease().read(&self.client, self.patience()).await?;
         let since = if lease["spec"] == self.seen.0["spec"] { self.seen.1 } else { Instant::now() };
         self.seen = (lease, since);
         Ok(())
@@ -224,18 +245,19 @@ impl Candidate {
         let mut spec = self.seen.0["spec"].as_object().cloned().unwrap_or_default();
         spec.extend(fields.as_object().cloned().unwrap_or_default());
         let lease = json!({"apiVersion": LEASES.api_version(), "kind": "Lease", "metadata": metadata, "spec": spec});
-        self.seen = (self.call(Call::send(method, path, lease.to_string())).await?, Instant::now());
+        let call = Call::send(method, path, lease.to_string()).within(self.patience());
+        self.seen = (self.client.json(call).await?, Instant::now());
         Ok(())
     }
 
-    async fn call(&self, call: Call) -> Result<Value, Failure> {
-        // Short enough to leave time for a second try, on a new connection.
-        self.client.json(call.within((self.election.renew_deadline / 3).max(Duration::from_secs(1)))).await
+    /// Short enough to leave time for a second try, on a new connection.
+    fn patience(&self) -> Duration {
+        (self.election.renew_deadline / 3).max(Duration::from_secs(1))
     }
 }
 
 /// The present, as the API's `MicroTime`.
-pub(crate) fn micro_time() -> String {
+fn micro_time() -> String {
     format!("{:.6}", Timestamp::now())
 }
 

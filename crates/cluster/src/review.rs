@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::client::{Call, Client, Failure};
 
-const DEADLINE: Duration = Duration::from_secs(5);
+pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
 
 pub(crate) const TOKEN: Review = Review { group: "authentication.k8s.io", kind: "TokenReview" };
 pub(crate) const ACCESS: Review = Review { group: "authorization.k8s.io", kind: "SubjectAccessReview" };

@@ -16,21 +16,13 @@ pub use self::rival::Rival;
 pub(crate) use self::rival::refuse_rival;
 use crate::backoff::Backoff;
 use crate::client::{Client, Failure};
+use crate::lease::Lease;
 use crate::metrics::Metrics;
 use crate::review;
 use crate::serve::Health;
 
 /// The pause before asking again for rights that were missing.
 const RECHECK: Duration = Duration::from_secs(10);
-
-/// The Lease on which leaders are elected.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lease {
-    /// Its namespace.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-}
 
 /// Logs each missing right once, and keeps readiness current. Ends when none is missing.
 pub(crate) async fn verify(client: Client, lease: Option<Lease>, health: Arc<Health>, metrics: Arc<Metrics>) {

@@ -53,12 +53,6 @@ pub enum Serving {
     Secure(SecureOptions),
 }
 
-impl Default for Serving {
-    fn default() -> Self {
-        Self::Secure(SecureOptions::default())
-    }
-}
-
 /// The settings of HTTPS serving.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SecureOptions {
@@ -68,13 +62,6 @@ pub struct SecureOptions {
     pub tls: TlsOptions,
     /// Who may read the metrics.
     pub access: AccessOptions,
-}
-
-impl Default for SecureOptions {
-    fn default() -> Self {
-        let address = (Ipv4Addr::UNSPECIFIED, 10259).into();
-        Self { address, tls: TlsOptions::default(), access: AccessOptions::default() }
-    }
 }
 
 /// Why serving could not start.

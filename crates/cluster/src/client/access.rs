@@ -44,12 +44,13 @@ pub(crate) async fn scheduler_config(file: Option<&Path>, server: Option<&str>) 
 
 /// The named cluster, or the one that kubectl would use.
 pub(crate) async fn user_config(file: Option<&Path>, context: Option<&str>) -> Result<Config, Error> {
-    let config = match file {
-        Some(file) => from_file(file, context).await?,
-        None => Config::from_kubeconfig(&in_context(context)).await.or_else(|error| {
-            let in_cluster = Config::incluster().ok().filter(|_| context.is_none());
-            in_cluster.ok_or_else(|| unusable("cannot use the default kubeconfig", &error))
-        })?,
+    let what = "cannot use the default kubeconfig";
+    let config = match (file, context) {
+        (Some(file), _) => from_file(file, context).await?,
+        (None, Some(_)) => {
+            Config::from_kubeconfig(&in_context(context)).await.map_err(|error| unusable(what, &error))?
+        }
+        (None, None) => Config::infer().await.map_err(|error| unusable(what, &error))?,
     };
     Ok(without_ambient_proxy(config))
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use super::Lease;
+use crate::lease::Lease;
 
 const WATCH: &[&str] = &["list", "watch"];
 const EDIT: &[&str] = &["get", "list", "watch", "update"];
@@ -100,6 +100,6 @@ impl fmt::Display for Right {
         if !self.group.is_empty() {
             write!(f, " in {}", self.group)?;
         }
-        self.lease.iter().try_for_each(|lease| write!(f, " ({}/{})", lease.namespace, lease.name))
+        self.lease.iter().try_for_each(|lease| write!(f, " ({lease})"))
     }
 }

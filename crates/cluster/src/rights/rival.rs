@@ -4,13 +4,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Lease, until_answered};
+use super::until_answered;
 use crate::client::Client;
+use crate::lease::Lease;
 use crate::review;
 
 const DEFAULT_PROFILE: &str = "default-scheduler";
-const NAMESPACE: &str = "kube-system";
-const NAME: &str = "kube-scheduler";
 /// A lease that claims to last longer than this is taken at its word.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(500);
@@ -38,11 +37,11 @@ pub(crate) async fn refuse_rival(
     profiles: &[impl AsRef<str>],
     ours: Option<&Lease>,
 ) -> Result<(), Rival> {
-    let takes_turns = ours.is_some_and(|lease| lease.namespace == NAMESPACE && lease.name == NAME);
-    if takes_turns || !profiles.iter().any(|profile| profile.as_ref() == DEFAULT_PROFILE) {
+    let theirs = Lease { namespace: "kube-system".to_owned(), name: "kube-scheduler".to_owned() };
+    if ours == Some(&theirs) || !profiles.iter().any(|profile| profile.as_ref() == DEFAULT_PROFILE) {
         return Ok(());
     }
-    let first = read(client).await?;
+    let first = spec_of(&theirs, client).await?;
     let lasts = Duration::from_secs(first["leaseDurationSeconds"].as_u64().unwrap_or_default());
     let since = Instant::now();
     let mut spec = first.clone();
@@ -55,14 +54,13 @@ pub(crate) async fn refuse_rival(
             break;
         }
         tokio::time::sleep(POLL).await;
-        spec = read(client).await?;
+        spec = spec_of(&theirs, client).await?;
     }
     Ok(())
 }
 
-/// The lease's `spec`, or null.
-async fn read(client: &Client) -> Result<Value, Rival> {
-    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{NAME}");
-    let lease = until_answered(|| review::get(client, path.clone())).await.map_err(|_| Rival::Unknown)?;
-    Ok(lease["spec"].clone())
+/// Null if there is no such lease.
+async fn spec_of(lease: &Lease, client: &Client) -> Result<Value, Rival> {
+    let stored = until_answered(|| lease.read(client, review::DEADLINE)).await.map_err(|_| Rival::Unknown)?;
+    Ok(stored["spec"].clone())
 }

@@ -37,20 +37,6 @@ pub struct AccessOptions {
     pub denied_ttl: Duration,
 }
 
-impl Default for AccessOptions {
-    fn default() -> Self {
-        let ttl = Duration::from_secs(10);
-        Self {
-            authentication_kubeconfig: None,
-            authorization_kubeconfig: None,
-            open_paths: Vec::new(),
-            token_ttl: ttl,
-            allowed_ttl: ttl,
-            denied_ttl: ttl,
-        }
-    }
-}
-
 pub(super) struct Gate {
     options: AccessOptions,
     authenticator: Client,

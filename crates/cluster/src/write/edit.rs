@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use serde_json::{Value, json};
+use serde_json::Value;
 use stowage_engine::{Event, Ticket, WriteOutcome};
 use stowage_framework::{Action, Edit, Write};
 use stowage_model::{Api, Version};
@@ -47,12 +47,6 @@ impl Job for Edits {
         }
         writers.tools.inbox.event(Event::Written(self.ticket, outcome)).await;
     }
-}
-
-/// Deletes the object at `path`, if it has this UID or none is given.
-pub(super) fn deletion(path: String, uid: &str) -> Call {
-    let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": Some(uid).filter(|uid| !uid.is_empty())}});
-    Call::send(Method::DELETE, path, options.to_string())
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -127,7 +121,7 @@ impl Effort<'_> {
                 }
             }
             Action::Delete => {
-                return match self.send(deletion(path, &target.uid), None).await {
+                return match self.send(Call::delete(path, &target.uid), None).await {
                     Err(failure) if !matches!(failure.code(), Some(404 | 409)) => Err(failure.into()),
                     _ => Ok(0),
                 };

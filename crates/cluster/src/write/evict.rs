@@ -7,7 +7,6 @@ use stowage_engine::{Event, Ticket};
 use stowage_model::{Name, Pod};
 
 use super::Writers;
-use super::edit::deletion;
 use super::lane::Job;
 use super::report::transition_time;
 use crate::backoff::Backoff;
@@ -36,7 +35,7 @@ impl Evict {
         });
         let patch = json!({"metadata": {"uid": self.victim.uid}, "status": {"conditions": [condition]}});
         client.perform(Call::patch(format!("{path}/status"), &patch)).await?;
-        client.perform(deletion(path, &self.victim.uid)).await
+        client.perform(Call::delete(path, &self.victim.uid)).await
     }
 }
 

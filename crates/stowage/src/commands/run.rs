@@ -1,11 +1,8 @@
 //! `stowage run`: schedules the pods of a cluster.
 
-use std::hash::{BuildHasher, RandomState};
 use std::process::ExitCode;
 
-use stowage_cluster::rights::Lease;
-use stowage_cluster::serve::Serving;
-use stowage_cluster::{Election, Options, RateLimit};
+use stowage_cluster::{Election, Lease, Options, RateLimit, Serving};
 use stowage_engine::Settings;
 use stowage_framework::Registry;
 
@@ -30,7 +27,7 @@ fn schedule(config: Config, server: Option<String>, serving: Serving) -> Outcome
     let ClientConnection { kubeconfig, qps, burst } = config.client_connection.clone();
     let result = stowage_cluster::run(Options {
         // Schedulers that share nodes collide less if they break ties differently.
-        settings: Settings { seed: RandomState::new().hash_one(()), ..config.settings() },
+        settings: Settings { seed: fastrand::u64(..), ..config.settings() },
         decoder: config.decoder(),
         extenders: config.extenders.iter().map(Extender::for_calls).collect(),
         kubeconfig,

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
-use stowage_cluster::serve::{AccessOptions, KeyPair, SecureOptions, Serving, TlsOptions};
+use stowage_cluster::{AccessOptions, KeyPair, SecureOptions, Serving, TlsOptions};
 
 use super::{duration, path};
 

@@ -1,5 +1,5 @@
 use clap::error::ErrorKind;
-use stowage_cluster::serve::Serving;
+use stowage_cluster::Serving;
 
 use super::*;
 use crate::cli::Cli;
@@ -23,7 +23,8 @@ fn configure(file: &str, arguments: &str) -> Result<Config, String> {
 #[test]
 fn only_kube_scheduler_runs_with_no_argument() {
     assert_eq!(parse_line("/bin/stowage").err(), Some(ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand));
-    assert_eq!(parse_line("/bin/kube-scheduler").unwrap().serving.serving(), Ok(Serving::default()));
+    let serving = parse_line("/bin/kube-scheduler").unwrap().serving.serving();
+    assert!(matches!(serving, Ok(Serving::Secure(options)) if options.address.to_string() == "0.0.0.0:10259"));
 }
 
 #[test]
@@ -34,7 +35,7 @@ fn values_are_spelt_as_in_go() {
     for (spelling, on) in [("--leader-elect -v 2", true), ("--leader-elect=True", true), ("--leader-elect=0", false)] {
         assert_eq!(flags(spelling).election.leader_elect, Some(on), "{spelling}");
     }
-    assert_eq!(flags("--authentication-kubeconfig= --tls-cert-file=").serving.serving(), Ok(Serving::default()));
+    assert_eq!(flags("--authentication-kubeconfig= --tls-cert-file=").serving.serving(), flags("").serving.serving());
     assert_eq!(flags("--secure-port=1 --secure-port=0").serving.serving(), Ok(Serving::Off));
     assert!(parse_line("stowage run -v=1 -v=2").is_ok());
 }
