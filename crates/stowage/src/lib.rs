@@ -35,7 +35,7 @@
 
 mod cli;
 mod commands;
-pub mod config;
+mod config;
 mod flags;
 mod logging;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use stowage_framework::Registry;
 
 use super::Outcome;
-use super::offline::{print, tell};
+use super::output::{print, tell};
 use crate::config::Config;
 
 #[derive(clap::Args)]

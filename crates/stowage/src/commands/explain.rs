@@ -6,7 +6,8 @@ use stowage_framework::Registry;
 use stowage_offline::{Judgement, Progress};
 
 use super::Outcome;
-use super::offline::{Sources, print, remark};
+use super::offline::Sources;
+use super::output::{print, remark};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,6 +4,7 @@ pub mod completions;
 pub mod config;
 pub mod explain;
 mod offline;
+mod output;
 pub mod run;
 pub mod simulate;
 

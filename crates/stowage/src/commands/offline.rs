@@ -1,13 +1,13 @@
-//! What `simulate` and `explain` have in common: where the objects come from, and how the answer is printed.
+//! What `simulate` and `explain` have in common: where the objects and the settings come from.
 
 use std::error::Error;
-use std::io::{self, BufWriter, StdoutLock, Write};
 use std::path::PathBuf;
 
 use stowage_engine::Settings;
 use stowage_framework::Registry;
-use stowage_offline::{Input, Progress, Remarks, printable};
+use stowage_offline::{Input, Progress};
 
+use super::output::tell;
 use crate::config::Config;
 
 #[derive(clap::Args)]
@@ -72,24 +72,4 @@ impl Sources {
         self.files.iter().try_for_each(|path| input.read_path(path))?;
         Ok(input)
     }
-}
-
-/// Prints remarks on standard error.
-pub fn remark(remarks: &Remarks) {
-    tell("note", &remarks.notes);
-    tell("warning", &remarks.warnings);
-}
-
-pub fn tell(level: &str, lines: &[String]) {
-    // There is nobody to tell that standard error is closed.
-    lines.iter().for_each(|line| drop(writeln!(io::stderr(), "{level}: {}", printable(line))));
-}
-
-/// Prints the result. A reader that has seen enough, such as `head`, is no error.
-pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Result<()>) -> io::Result<()> {
-    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-    write(&mut out).and_then(|()| out.flush()).or_else(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(error),
-    })
 }

@@ -6,7 +6,8 @@ use stowage_framework::Registry;
 use stowage_offline::{NodeChoice, Progress, Simulation, WhatIf};
 
 use super::Outcome;
-use super::offline::{Sources, print, remark};
+use super::offline::Sources;
+use super::output::{print, remark};
 
 const SOME_PENDING: u8 = 3;
 

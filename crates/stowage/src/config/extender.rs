@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use stowage_cluster::ExtenderOptions;
-pub use stowage_cluster::ExtenderTls;
+use stowage_cluster::{ExtenderOptions, ExtenderTls};
 use stowage_model::{Name, Resource};
 
 use super::connection::{given, go_duration};

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 pub use connection::{ClientConnection, LeaderElection};
-pub use extender::{Extender, ExtenderTls, ManagedResource};
+pub use extender::Extender;
 use plugins::{Built, ProfileFile};
 use serde::Deserialize;
 use serde::de::IgnoredAny;

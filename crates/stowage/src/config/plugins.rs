@@ -37,20 +37,22 @@ enum Section {
     PodGroupPostFilter,
 }
 
-/// The work of the other sections is part of the stage that they serve.
-const POINTS: [(Section, Point); 9] = [
-    (Section::QueueSort, Point::QueueSort),
-    (Section::PreEnqueue, Point::PreEnqueue),
-    (Section::PreFilter, Point::PreFilter),
-    (Section::Filter, Point::Filter),
-    (Section::PostFilter, Point::PostFilter),
-    (Section::Score, Point::Score),
-    (Section::Reserve, Point::Reserve),
-    (Section::Permit, Point::Permit),
-    (Section::Bind, Point::Bind),
-];
-
 impl Section {
+    /// The section that lists a point's plugins. The work of the other sections is part of the stage that they serve.
+    fn of(point: Point) -> Self {
+        match point {
+            Point::QueueSort => Self::QueueSort,
+            Point::PreEnqueue => Self::PreEnqueue,
+            Point::PreFilter => Self::PreFilter,
+            Point::Filter => Self::Filter,
+            Point::PostFilter => Self::PostFilter,
+            Point::Score => Self::Score,
+            Point::Reserve => Self::Reserve,
+            Point::Permit => Self::Permit,
+            Point::Bind => Self::Bind,
+        }
+    }
+
     fn key(self) -> String {
         json!(self).as_str().unwrap_or_default().to_owned()
     }
@@ -137,10 +139,11 @@ impl ProfileFile {
         }
 
         let mut sections = json!({"multiPoint": {"disabled": [{"name": "*"}]}});
-        for (section, point) in POINTS {
-            let in_place = |cause| format!("plugins.{}: {cause}", section.key());
+        for point in Point::ALL {
+            let key = Section::of(point).key();
+            let in_place = |cause| format!("plugins.{key}: {cause}");
             let mut entries = Vec::new();
-            for (name, weight) in self.lineup(section, point, &everywhere, &made).map_err(in_place)? {
+            for (name, weight) in self.lineup(point, &everywhere, &made).map_err(in_place)? {
                 profile.enable(point, name, &made[name], weight).map_err(in_place)?;
                 entries.push(if point == Point::Score {
                     json!({"name": name, "weight": weight})
@@ -148,7 +151,7 @@ impl ProfileFile {
                     json!({"name": name})
                 });
             }
-            sections[section.key()] = json!({"enabled": entries});
+            sections[key] = json!({"enabled": entries});
         }
         let in_use = |name: &&str| profile.stages().iter().any(|stage| stage.plugin == *name);
         let plugin_config: Vec<_> = arguments
@@ -222,12 +225,11 @@ impl ProfileFile {
     /// First those that override a `multiPoint` entry, then the other `multiPoint` ones, then the section's own.
     fn lineup<'a>(
         &'a self,
-        section: Section,
         point: Point,
         everywhere: &Lineup<'a>,
         made: &BTreeMap<&str, Plugin>,
     ) -> Result<Lineup<'a>, String> {
-        let set = self.plugins.get(&section);
+        let set = self.plugins.get(&Section::of(point));
         let own = set.map(PluginSet::lineup).unwrap_or_default();
         let serves = |name: &str| made.get(name).is_some_and(|plugin| plugin.serves(point));
         let is_idle = |name: &str| made.contains_key(name) && !serves(name) && !may_be_idle(name, point);
