@@ -7,7 +7,7 @@ use http::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use http::{HeaderValue, StatusCode};
 use serde::Deserialize;
 use stowage_model::{Api, Name};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 use crate::backoff::Backoff;
@@ -49,11 +49,15 @@ struct GroupVersion {
 }
 
 impl Groups {
+    /// The versions in which a kind is served.
+    fn versions(&self, group: &str, plural: &str) -> impl Iterator<Item = &Name> {
+        let all = self.items.iter().filter(move |it| it.metadata.name == group).flat_map(|it| &it.versions);
+        all.filter(move |it| it.resources.iter().any(|resource| resource.name == plural)).map(|it| &it.version)
+    }
+
     fn find(&self, api: &'static Api) -> Option<Resource> {
-        let group = self.items.iter().find(|group| group.metadata.name == api.group)?;
-        let has_kind = |served: &&GroupVersion| served.resources.iter().any(|resource| resource.name == api.plural);
-        let serves = |version: &&&str| group.versions.iter().filter(has_kind).any(|served| served.version == **version);
-        api.versions.iter().find(serves).map(|version| Resource { api, version })
+        let is_served = |version: &&&str| self.versions(api.group, api.plural).any(|served| served == **version);
+        api.versions.iter().find(is_served).map(|version| Resource { api, version })
     }
 }
 
@@ -79,6 +83,15 @@ impl Discovery {
         if !api.optional {
             return Ok(Some(Resource::of(api)));
         }
+        Ok(self.current().await?.groups.find(api))
+    }
+
+    /// Whether the server has this kind, in any version.
+    pub(crate) async fn serves(&self, group: &str, plural: &str) -> Result<bool, Failure> {
+        Ok(group.is_empty() || self.current().await?.groups.versions(group, plural).next().is_some())
+    }
+
+    async fn current(&self) -> Result<MutexGuard<'_, Known>, Failure> {
         let mut known = self.known.lock().await;
         if Instant::now() >= known.stale_at {
             let mut call = Call::get("/apis".to_owned()).header(ACCEPT, AGGREGATED);
@@ -96,7 +109,7 @@ impl Discovery {
             }
             known.stale_at = Instant::now() + FRESH_FOR;
         }
-        Ok(known.groups.find(api))
+        Ok(known)
     }
 
     /// Waits until [`Discovery::resolve`] may have another answer.

@@ -12,6 +12,7 @@ pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
 pub(crate) const TOKEN: Review = Review { group: "authentication.k8s.io", kind: "TokenReview" };
 pub(crate) const ACCESS: Review = Review { group: "authorization.k8s.io", kind: "SubjectAccessReview" };
 pub(crate) const OWN_ACCESS: Review = Review { group: "authorization.k8s.io", kind: "SelfSubjectAccessReview" };
+pub(crate) const OWN_RULES: Review = Review { group: "authorization.k8s.io", kind: "SelfSubjectRulesReview" };
 
 /// A kind of question.
 pub(crate) struct Review {
@@ -26,13 +27,5 @@ impl Review {
         let path = format!("/apis/{}/v1/{}s", self.group, self.kind.to_lowercase());
         let mut reply: Value = client.json(Call::send(Method::POST, path, body.to_string()).within(DEADLINE)).await?;
         Ok(reply.get_mut("status").map(Value::take).unwrap_or_default())
-    }
-}
-
-/// Reads `path`, which is null if the server does not know it.
-pub(crate) async fn get(client: &Client, path: String) -> Result<Value, Failure> {
-    match client.json(Call::get(path).within(DEADLINE)).await {
-        Err(failure) if failure.code() == Some(404) => Ok(Value::Null),
-        other => other,
     }
 }

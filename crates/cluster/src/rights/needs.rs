@@ -82,6 +82,17 @@ impl Right {
         self.resource.split_once('/').unwrap_or((self.resource, ""))
     }
 
+    /// Whether `rule`, of a rules review, grants it for every object.
+    pub(super) fn follows_from(&self, rule: &Value) -> bool {
+        let lists = |field: &str, wanted: &str| {
+            rule[field].as_array().is_some_and(|listed| listed.iter().any(|it| it == wanted || it == "*"))
+        };
+        lists("verbs", self.verb)
+            && lists("apiGroups", self.group)
+            && lists("resources", self.resource)
+            && rule["resourceNames"].as_array().is_none_or(Vec::is_empty)
+    }
+
     pub(super) fn attributes(&self) -> Value {
         let (resource, subresource) = self.split();
         let namespace = self.lease.as_ref().map(|lease| &lease.namespace);
