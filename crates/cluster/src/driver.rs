@@ -30,8 +30,6 @@ const GRACE_POLL: Duration = Duration::from_millis(10);
 const AUDIT_SLICE: Duration = Duration::from_micros(500);
 const AUDIT_TICK: Duration = Duration::from_secs(1);
 const AUDIT_REST: Duration = Duration::from_secs(60);
-/// Gathering the engine's counts takes at most one part in this many of the time.
-const STATS_SHARE: u32 = 500;
 
 /// What this replica is to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +49,8 @@ pub(crate) enum Input {
     /// Whether decisions may rest on what the watch with this number has told.
     Synced(usize, bool),
     Role(Role),
+    /// Someone waits for the engine's counts.
+    Scrape,
 }
 
 /// The way to the driver.
@@ -114,13 +114,10 @@ pub(crate) struct Driver {
     has_led: bool,
     stop_at: Option<Instant>,
     audit_at: Instant,
-    /// The earliest time to publish the engine's counts again.
-    publish_at: Instant,
 }
 
 impl Driver {
     pub(crate) fn new(settings: Settings, around: Surroundings) -> Self {
-        let now = Instant::now();
         Self {
             profiles: settings.profiles.iter().map(|profile| profile.name().clone()).collect(),
             engine: Engine::new(settings),
@@ -131,8 +128,7 @@ impl Driver {
             must_list: false,
             has_led: false,
             stop_at: None,
-            audit_at: now + AUDIT_REST,
-            publish_at: now,
+            audit_at: Instant::now() + AUDIT_REST,
         }
     }
 
@@ -176,22 +172,26 @@ impl Driver {
         let health = self.around.health.clone();
         let _turn = health.turn();
         let time = self.clock.time(Instant::now());
+        let mut scraped = false;
         for input in inputs {
             match input {
                 Input::Event(event) => self.engine.handle(event, time),
                 Input::Synced(number, synced) => self.set_synced(number, synced),
                 Input::Role(role) => self.take_role(role),
+                Input::Scrape => scraped = true,
             }
         }
         let may_decide = self.role == Role::Leader && self.is_synced() && self.around.mandate.holds();
         let decide_at = if may_decide { self.decide() } else { None };
         self.audit();
-        let publish_at = self.publish();
+        if scraped {
+            self.around.metrics.engine.publish(self.engine.stats());
+        }
         if self.has_led {
             self.around.writers.carry_out(self.engine.commands());
         }
         let poll_at = self.stop_at.map(|_| Instant::now() + GRACE_POLL);
-        [decide_at, publish_at, poll_at].into_iter().flatten().fold(self.audit_at, Instant::min)
+        [decide_at, poll_at].into_iter().flatten().fold(self.audit_at, Instant::min)
     }
 
     /// Makes attempts for a while, and returns when to go on.
@@ -229,17 +229,6 @@ impl Driver {
             }
             self.audit_at = now + if finished { AUDIT_REST } else { AUDIT_TICK };
         }
-    }
-
-    /// Publishes the engine's counts, or returns when to do so.
-    fn publish(&mut self) -> Option<Instant> {
-        let now = Instant::now();
-        if now < self.publish_at {
-            return Some(self.publish_at);
-        }
-        self.around.metrics.publish(self.engine.stats());
-        self.publish_at = now + (now.elapsed() * STATS_SHARE).min(AUDIT_TICK);
-        None
     }
 
     fn is_synced(&self) -> bool {

@@ -17,7 +17,8 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 use smol_str::SmolStr;
-use stowage_engine::Stats;
+
+use self::engine::EngineCounts;
 
 /// Attempts beyond this share one series, as they do in kube-scheduler.
 const MOST_ATTEMPTS: u32 = 15;
@@ -79,7 +80,7 @@ struct ProfileSeries {
 #[derive(Debug)]
 pub(crate) struct Metrics {
     registry: Registry,
-    engine: Arc<engine::Published>,
+    pub(crate) engine: Arc<EngineCounts>,
     profiles: Vec<ProfileSeries>,
     algorithm: Histogram,
     pod_latency: Family<Labels<1>, Histogram>,
@@ -112,7 +113,7 @@ impl Metrics {
     /// Creates the series for a scheduler with these profiles.
     pub(crate) fn new(profiles: &[impl AsRef<str>]) -> Arc<Self> {
         let mut registry = Registry::default();
-        let engine = Arc::<engine::Published>::default();
+        let engine = Arc::<EngineCounts>::default();
         registry.register_collector(Box::new(engine.clone()));
         registry.register_collector(Box::new(process::Process::new()));
         registry.register("stowage_build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
@@ -149,11 +150,6 @@ impl Metrics {
             engine,
             registry,
         })
-    }
-
-    /// Replaces the engine's counts.
-    pub(crate) fn publish(&self, stats: Stats) {
-        *self.engine.0.lock() = stats;
     }
 
     /// Records the time that the engine spent on one attempt.
@@ -246,6 +242,8 @@ fn profile_series(registry: &mut Registry, profiles: &[impl AsRef<str>]) -> Vec<
 
 #[cfg(test)]
 mod tests {
+    use stowage_engine::Stats;
+
     use super::*;
 
     fn assert_lines(metrics: &Metrics, expected: &[&str]) {
@@ -275,12 +273,17 @@ mod tests {
         assert!(!metrics.render().contains("named by a pod"));
     }
 
-    #[test]
-    fn the_engines_counts_appear_as_published() {
+    #[tokio::test]
+    async fn a_scrape_gets_the_counts_that_it_asked_the_engine_for() {
         let metrics = Metrics::new(&["stowage"]);
         let mut stats = Stats { unschedulable: 7, assumed_pods: 2, unknown_bindings: 1, ..Stats::default() };
         stats.totals.collisions = 3;
-        metrics.publish(stats);
+        let engine = metrics.engine.clone();
+        tokio::spawn(async move {
+            engine.wanted().await;
+            engine.publish(stats);
+        });
+        metrics.engine.refresh().await;
         assert_lines(
             &metrics,
             &[

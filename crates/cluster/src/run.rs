@@ -82,7 +82,7 @@ pub fn run(options: Options) -> Result<(), Error> {
 
     let ((role, roles), (settle, settled)) = (watch::channel(Role::Starting), oneshot::channel());
     let client = Client::new(&config)?.counted(&metrics);
-    let control = Control { client, profiles, election, identity, mandate, metrics, health, role };
+    let control = Control { client, profiles, election, identity, mandate, metrics: metrics.clone(), health, role };
     let control_runtime = Builder::new_current_thread().enable_all().build()?;
     let control = std::thread::Builder::new().name("control".to_owned()).spawn(move || {
         let result = control_runtime.block_on(control.run(serving, settled));
@@ -92,6 +92,7 @@ pub fn run(options: Options) -> Result<(), Error> {
 
     let driver = runtime.spawn_local(async move { Driver::new(settings, around).run(inputs).await });
     let driven = runtime.block_on(async {
+        supervisor.spawn("scrape relay", pass_scrapes(metrics, inbox.clone()));
         let ending = tokio::select! {
             settled = driver => settled.map_err(|_| Error::Panic("engine")),
             name = supervisor.panic() => Err(Error::Panic(name)),
@@ -111,5 +112,12 @@ async fn pass_roles(mut roles: watch::Receiver<Role>, inbox: Inbox) {
     while roles.changed().await.is_ok() {
         let role = *roles.borrow_and_update();
         inbox.send(Input::Role(role)).await;
+    }
+}
+
+async fn pass_scrapes(metrics: Arc<Metrics>, inbox: Inbox) {
+    loop {
+        metrics.engine.wanted().await;
+        inbox.send(Input::Scrape).await;
     }
 }

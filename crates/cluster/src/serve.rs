@@ -186,6 +186,7 @@ impl Routes {
                 {
                     return refusal(status);
                 }
+                self.metrics.engine.refresh().await;
                 return (StatusCode::OK, self.metrics.render());
             }
             _ => return refusal(StatusCode::NOT_FOUND),

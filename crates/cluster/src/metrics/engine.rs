@@ -1,19 +1,45 @@
-//! The engine's own counts, as last published. The engine never touches a metric, and a scrape never waits for it.
+//! The engine's own counts. They are gathered only for a scrape, so they cost a pod nothing.
 
 use std::fmt;
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use stowage_engine::Stats;
+use tokio::sync::{Notify, watch};
 
+/// After this a scrape makes do with the counts of the one before, so that a stuck engine hides no other series.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where a scrape and the engine's thread meet.
 #[derive(Debug, Default)]
-pub(super) struct Published(pub(super) Mutex<Stats>);
+pub(crate) struct EngineCounts {
+    wanted: Notify,
+    latest: watch::Sender<Stats>,
+}
 
-impl Collector for Published {
+impl EngineCounts {
+    /// Asks for fresh counts, and waits for them.
+    pub(crate) async fn refresh(&self) {
+        let mut latest = self.latest.subscribe();
+        self.wanted.notify_one();
+        tokio::time::timeout(PATIENCE, latest.changed()).await.ok();
+    }
+
+    /// Waits until someone asks.
+    pub(crate) async fn wanted(&self) {
+        self.wanted.notified().await;
+    }
+
+    pub(crate) fn publish(&self, stats: Stats) {
+        self.latest.send_replace(stats);
+    }
+}
+
+impl Collector for EngineCounts {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let stats = self.0.lock().clone();
+        let stats = self.latest.borrow().clone();
         encode_counters(&stats, &mut encoder)?;
         encode_gauges(&stats, &mut encoder)?;
         encode_labelled_gauges(&stats, &mut encoder)
