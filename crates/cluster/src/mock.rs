@@ -58,7 +58,7 @@ impl Mock {
         self.requests.lock().push((line, body));
         match reply {
             Reply::With(code, body) => {
-                let retry_after = if code == 429 { 3 } else { 0 };
+                let retry_after = if code == 429 { 1 } else { 0 };
                 Ok(Response::builder()
                     .status(code)
                     .header("retry-after", retry_after)

@@ -29,6 +29,8 @@ pub(crate) const LONGEST_LIST_PATIENCE: Duration = Duration::from_secs(65);
 const CATCH_UP: Duration = Duration::from_millis(200);
 /// A watch that lasted this long was sound, and the failures before it are forgotten.
 const SOUND_AFTER: Duration = Duration::from_secs(1);
+/// Whatever fails this often in a row may be the fault of the version that is resumed from.
+const MOST_RESUMES: u32 = 8;
 
 /// What all watches share.
 pub(crate) struct Source {
@@ -122,16 +124,10 @@ impl Watch {
             match ending {
                 Ok(()) if began.elapsed() >= SOUND_AFTER => {}
                 Ok(()) => self.recover_from(&Failure::Broken("the watch ended at once".to_owned())).await,
-                Err(failure) if self.can_resume(&failure) => self.recover_from(&failure).await,
+                Err(failure) if can_resume(&failure, self.backoff) => self.recover_from(&failure).await,
                 Err(failure) => return failure,
             }
         }
-    }
-
-    /// A 504 is how a server says that our version is ahead of its own. And whatever keeps failing may be the version.
-    fn can_resume(&self, failure: &Failure) -> bool {
-        const MOST_RESUMES: u32 = 8;
-        failure.is_passing() && failure.code() != Some(504) && self.backoff.failures < MOST_RESUMES
     }
 
     async fn relay(&mut self, stream: &mut Stream) -> Result<(), Failure> {
@@ -179,5 +175,34 @@ impl Watch {
         let synced = state != Told::Stale || matches!(self.subject, Subject::Other(_));
         self.source.inbox.send(Input::Synced(self.number, synced)).await;
         self.told = state;
+    }
+}
+
+fn can_resume(failure: &Failure, backoff: Backoff) -> bool {
+    match failure.code() {
+        // A list would only add to the server's load.
+        Some(429) => true,
+        // This is how a server says that our version is ahead of its own.
+        Some(504) => false,
+        _ => failure.is_passing() && backoff.failures < MOST_RESUMES,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_sheds_load_is_never_asked_for_a_list() {
+        let resumes = |failures| {
+            [410, 429, 500, 504].map(|code: u16| {
+                can_resume(
+                    &Failure::from_reply(code.try_into().unwrap(), &Default::default(), ""),
+                    Backoff { failures },
+                )
+            })
+        };
+        assert_eq!(resumes(0), [false, true, true, false]);
+        assert_eq!(resumes(MOST_RESUMES), [false, true, false, false]);
     }
 }

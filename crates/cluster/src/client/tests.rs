@@ -29,7 +29,7 @@ async fn only_a_definite_refusal_leaves_no_doubt_and_nothing_is_sent_twice() {
         assert_eq!(failure.leaves_doubt(), doubts.contains(&what), "{what}: {failure}");
     }
     assert_eq!(server.requests.lock().len(), refusals.len() + doubts.len());
-    assert_eq!(client.perform(post("429")).await.unwrap_err().retry_after(), Duration::from_secs(3));
+    assert_eq!(client.perform(post("429")).await.unwrap_err().retry_after(), Duration::from_secs(1));
 }
 
 #[tokio::test]

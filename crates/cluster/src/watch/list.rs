@@ -5,10 +5,13 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::split::Items;
-use crate::client::{Call, Client, Failure};
+use crate::backoff::Backoff;
+use crate::client::{Call, Client, Failure, Response};
 use crate::paths::{Resource, escape};
 
 const PAGE: usize = 1000;
+/// How often a page is asked for again after a 429, as in client-go.
+const MOST_RETRIES: u32 = 10;
 
 #[derive(Deserialize)]
 struct Page {
@@ -32,7 +35,7 @@ pub(crate) async fn list(
 ) -> Result<String, Failure> {
     let mut query = format!("limit={PAGE}");
     loop {
-        let mut response = client.open(Call::get(format!("{}?{query}", resource.all())).within(patience)).await?;
+        let mut response = open_page(client, &format!("{}?{query}", resource.all()), patience).await?;
         let mut items = Items::default();
         while let Some(piece) = response.chunk().await? {
             items.feed(&piece, &mut each)?;
@@ -43,5 +46,49 @@ pub(crate) async fn list(
             return Ok(metadata.resource_version);
         }
         query = format!("limit={PAGE}&continue={}", escape(&metadata.r#continue));
+    }
+}
+
+/// Waits out a server that sheds load. If each 429 cost the pages so far, a long list might never end.
+async fn open_page(client: &Client, path: &str, patience: Duration) -> Result<Response, Failure> {
+    let mut backoff = Backoff::default();
+    loop {
+        match client.open(Call::get(path.to_owned()).within(patience)).await {
+            Err(failure) if failure.code() == Some(429) && backoff.failures < MOST_RETRIES => {
+                backoff.wait(failure.retry_after()).await;
+            }
+            result => return result,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use serde_json::json;
+    use stowage_model::Api;
+
+    use super::*;
+    use crate::mock::{Mock, Reply};
+
+    #[tokio::test]
+    async fn a_page_that_is_turned_away_does_not_cost_those_before_it() {
+        let page = |item: u8, next: &str| {
+            Reply::With(200, json!({"items": [{"n": item}], "metadata": {"resourceVersion": "7", "continue": next}}))
+        };
+        let is_busy = AtomicBool::new(true);
+        let server = Mock::start(move |line, _| match line.ends_with("&continue=a%2Bb") {
+            false => page(1, "a+b"),
+            true if is_busy.swap(false, SeqCst) => Reply::With(429, json!({})),
+            true => page(2, ""),
+        });
+        let (client, mut items) = (server.await.client(), String::new());
+        let keep = |json: &str| {
+            items.push_str(json);
+            Ok(())
+        };
+        assert_eq!(list(&client, Resource::of(&Api::PODS), Duration::from_secs(20), keep).await.unwrap(), "7");
+        assert_eq!(items, r#"{"n":1}{"n":2}"#);
     }
 }
