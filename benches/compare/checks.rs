@@ -35,7 +35,7 @@ pub fn verify(api: &Api, workload: Workload, size: Size, asked: usize) {
         }
         Workload::LocalDisks => assert_at_claims(api, "PersistentVolumeClaim", &placed, |claim| {
             let disk = number_in(claim["spec"]["volumeName"].as_str()?);
-            Some((disk % size.nodes, disk))
+            Some((disk, disk))
         }),
         Workload::Devices => assert_at_claims(api, "ResourceClaim", &placed, |claim| {
             let result = &claim["status"]["allocation"]["devices"]["results"][0];
@@ -44,7 +44,7 @@ pub fn verify(api: &Api, workload: Workload, size: Size, asked: usize) {
         _ => {}
     }
     let evicted = size.nodes as usize - pods.iter().filter(|pod| pod.name().starts_with("resident-")).count();
-    assert!(evicted <= if workload == Workload::Preemption { asked } else { 0 }, "{evicted} pods were evicted");
+    assert_eq!(evicted, if workload == Workload::Preemption { asked } else { 0 }, "evicted pods");
 }
 
 fn node_of(pod: &Value) -> Option<u32> {

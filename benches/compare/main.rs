@@ -24,6 +24,9 @@ struct Arguments {
     /// The workloads to run [default: all]
     #[arg(value_delimiter = ',')]
     workloads: Vec<Workload>,
+    /// Leave kube-scheduler out, and print no table
+    #[arg(long)]
+    alone: bool,
     #[command(flatten)]
     size: Size,
 }
@@ -31,7 +34,7 @@ struct Arguments {
 #[derive(Clone, Copy, clap::Args)]
 struct Size {
     /// Nodes in the cluster, each with one running pod
-    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(3..=100_000))]
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(9..=100_000))]
     nodes: u32,
     /// Pods in a backlog
     #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(1..=1_000_000))]
@@ -42,7 +45,7 @@ struct Size {
 }
 
 fn main() {
-    let Arguments { workloads, size } = Arguments::parse();
+    let Arguments { workloads, alone, size } = Arguments::parse();
     if size.pods.max(size.seconds * workloads::ARRIVALS_A_SECOND) > size.nodes * MOST_PODS_A_NODE {
         let problem = format!("--pods and --seconds may ask for at most {MOST_PODS_A_NODE} pods a node");
         Arguments::command().error(ErrorKind::ValueValidation, problem).exit();
@@ -50,12 +53,17 @@ fn main() {
     let workloads = if workloads.is_empty() { Workload::value_variants() } else { &workloads };
     let mut report = report::Report::default();
     for &workload in workloads {
-        let [peer, ours] = [Contestant::KubeScheduler, Contestant::Stowage].map(|contestant| {
+        let run = |contestant| {
             let figures = race::run(contestant, workload, size);
             eprintln!("{workload:?}, {contestant:?}: {figures:.3?}");
             figures
-        });
-        report.add(workload, &peer, &ours);
+        };
+        let ours = run(Contestant::Stowage);
+        if !alone {
+            report.add(workload, &run(Contestant::KubeScheduler), &ours);
+        }
     }
-    println!("{} nodes\n{report}", size.nodes);
+    if !alone {
+        println!("{} nodes\n{report}", size.nodes);
+    }
 }

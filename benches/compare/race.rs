@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use stowage_e2e::{Cluster, Object, Options, Process, program, stowage_binary};
+use stowage_e2e::{Cluster, Object, Process, program, stowage_binary};
 
 use crate::observer::{Observer, is_bound, is_refused};
 use crate::workloads::{ARRIVALS_A_SECOND, Workload};
@@ -30,7 +30,9 @@ pub struct Figures {
     pub cpu_ms: f64,
     pub server_cpu_ms: f64,
     pub peak_mib: f64,
-    /// Of a backlog, from its first decision to its last.
+    /// So that dropping them does not pass for thrift.
+    pub events: f64,
+    /// Of a backlog, from the start of the process to its last decision.
     pub pods_a_second: Option<f64>,
     /// Of a trickle, from creation to binding.
     pub median_ms: Option<f64>,
@@ -38,7 +40,7 @@ pub struct Figures {
 }
 
 pub fn run(contestant: Contestant, workload: Workload, size: Size) -> Figures {
-    let cluster = Cluster::start(Options { without_controllers: !workload.needs_controllers(), ..Options::default() });
+    let cluster = Cluster::start(workload.control_plane());
     let pods = workload.prepare(&cluster, size);
     let asked = pods.len();
     let figures = match workload {
@@ -48,7 +50,9 @@ pub fn run(contestant: Contestant, workload: Workload, size: Size) -> Figures {
         _ => backlog(&cluster, contestant, pods, is_bound),
     };
     checks::verify(&cluster, workload, size, asked);
-    figures
+    let is_about_ours =
+        |event: &&Value| event["involvedObject"]["name"].as_str().is_some_and(|it| it.starts_with("pod-"));
+    Figures { events: cluster.list("Event").iter().filter(is_about_ours).count() as f64, ..figures }
 }
 
 fn backlog(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, decided: fn(&Value) -> bool) -> Figures {
@@ -56,9 +60,9 @@ fn backlog(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, decided:
     cluster.create_many(pods);
     let observer = Observer::start(cluster, decided);
     let mut meter = Meter::start(cluster, contestant);
-    let mut times = Vec::from_iter(observer.times(count, || meter.scheduler.assert_alive()).into_values());
-    times.sort_unstable();
-    let pods_a_second = (count > 1).then(|| (count - 1) as f64 / (times[count - 1] - times[0]).as_secs_f64());
+    let started = Instant::now();
+    let last = observer.times(count, || meter.scheduler.assert_alive()).into_values().max();
+    let pods_a_second = last.map(|last| count as f64 / (last - started).as_secs_f64());
     Figures { pods_a_second, ..meter.finish(count) }
 }
 
@@ -76,7 +80,7 @@ fn trickle(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>) -> Figur
 
 /// Sends what kubelets do: nodes' heartbeats, and changes in their pods' status.
 fn idle(cluster: &Cluster, contestant: Contestant, size: Size) -> Figures {
-    let meter = Meter::start_warm(cluster, contestant);
+    let mut meter = Meter::start_warm(cluster, contestant);
     let updates = size.seconds * UPDATES_A_SECOND;
     for n in paced(UPDATES_A_SECOND, 0..updates) {
         let number = n / 2 % size.nodes;
@@ -85,7 +89,13 @@ fn idle(cluster: &Cluster, contestant: Contestant, size: Size) -> Figures {
         let conditions = json!([{"type": "Ready", "status": "True", "message": format!("report {n}")}]);
         cluster.patch_status(kind, &name, json!({"conditions": conditions}));
     }
-    meter.finish(updates as usize)
+    let figures = meter.finish(updates as usize);
+
+    // A scheduler whose watches had died would be cheapest of all.
+    cluster.patch("Node", &fixtures::node_name(0), json!({"metadata": {"labels": {"awake": "yes"}}}));
+    cluster.create(fixtures::pod("last", 100).with(json!({"spec": {"nodeSelector": {"awake": "yes"}}})));
+    cluster.bound("last");
+    figures
 }
 
 fn paced<T>(a_second: u32, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
@@ -146,7 +156,7 @@ impl Meter {
         used
     }
 
-    fn finish(mut self, units: usize) -> Figures {
+    fn finish(&mut self, units: usize) -> Figures {
         let each_ms = |seconds: f64| seconds * 1e3 / units as f64;
         let cpu_ms = each_ms(self.settle() - self.scheduler_before);
         self.scheduler.assert_alive();

@@ -1,8 +1,10 @@
 //! What the schedulers are given to do.
 
+use std::time::Duration;
+
 use clap::ValueEnum;
 use serde_json::{Value, json};
-use stowage_e2e::{Api, Object, until};
+use stowage_e2e::{Api, Object, Options, within};
 
 use crate::Size;
 use crate::fixtures::{self, DRIVER, HOSTNAME, ZONE, node_name, replicas, zone_name};
@@ -20,13 +22,13 @@ pub enum Workload {
     Affinity,
     /// StatefulSet replicas, each with a disk in one zone
     ZonalDisks,
-    /// Pods whose claims wait for a local disk
+    /// A hundredth as many pods, whose claims pick from a local disk on each node
     LocalDisks,
     /// Pods that are all different
     Unique,
     /// A fifth as many pods, each of which must evict another
     Preemption,
-    /// Pods that each claim a device
+    /// A fifth as many pods, which each claim a device
     Devices,
     /// Twice as many pods, none of which fits
     Unschedulable,
@@ -38,8 +40,13 @@ pub enum Workload {
 
 impl Workload {
     /// Only the binding of volumes needs a controller; the others would add replicas of their own.
-    pub fn needs_controllers(self) -> bool {
-        self == Self::LocalDisks
+    pub fn control_plane(self) -> Options {
+        Options {
+            without_controllers: self != Self::LocalDisks,
+            // The default. Going over every volume each second would set the pace.
+            controller_flags: vec!["--pvclaimbinder-sync-period=15s".into()],
+            ..Options::default()
+        }
     }
 
     /// Fills an empty cluster, and returns the pods to schedule, which are not yet created.
@@ -66,10 +73,11 @@ impl Workload {
             Self::Unique => (0..size.pods).map(unique).collect(),
             Self::Preemption => {
                 api.create(json!({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000}));
-                let spec = fixtures::pod("", 9000)["spec"].take().with(json!({"priorityClassName": "urgent"}));
+                // More than half of the largest node, so that no eviction makes room for two.
+                let spec = fixtures::pod("", 33_000)["spec"].take().with(json!({"priorityClassName": "urgent"}));
                 alike(size.pods.min(size.nodes).div_ceil(5), spec)
             }
-            Self::Devices => with_devices(api, plain("ReplicaSet", size.pods), size),
+            Self::Devices => with_devices(api, plain("ReplicaSet", size.pods.div_ceil(5)), size),
             Self::Unschedulable => alike(2 * size.pods, fixtures::pod("", 100_000)["spec"].take()),
             Self::Idle => Vec::new(),
             Self::Trickle => plain("ReplicaSet", size.seconds * ARRIVALS_A_SECOND),
@@ -116,16 +124,16 @@ fn with_zonal_disks(api: &Api, pods: Vec<Value>) -> Vec<Value> {
     })
 }
 
+/// kube-scheduler goes over every disk for every node that it tries, so a whole backlog would take it hours.
 fn with_local_disks(api: &Api, size: Size) -> Vec<Value> {
     create_storage_class(api);
-    api.create_many((0..size.pods.max(size.nodes)).map(|n| {
-        fixtures::volume(n, HOSTNAME, &node_name(n % size.nodes))
-            .with(json!({"spec": {"local": {"path": format!("/mnt/{n}")}}}))
+    api.create_many((0..size.nodes).map(|n| {
+        fixtures::volume(n, HOSTNAME, &node_name(n)).with(json!({"spec": {"local": {"path": format!("/mnt/{n}")}}}))
     }));
-    let pods = (0..size.pods).map(|n| fixtures::pod(&format!("pod-{n}"), 100)).collect();
+    let pods = (0..size.pods.div_ceil(100)).map(|n| fixtures::pod(&format!("pod-{n}"), 100)).collect();
     let pods = with_claims(api, pods, fixtures::volume_claim);
-    until("every disk to be available", || {
-        api.list("PersistentVolume").iter().all(|volume| volume["status"]["phase"] == "Available")
+    within(Duration::from_secs(600), "every disk to be available", || {
+        api.list("PersistentVolume").iter().all(|volume| volume["status"]["phase"] == "Available").then_some(())
     });
     pods
 }
@@ -133,6 +141,6 @@ fn with_local_disks(api: &Api, size: Size) -> Vec<Value> {
 fn with_devices(api: &Api, pods: Vec<Value>, size: Size) -> Vec<Value> {
     let selectors = json!([{"cel": {"expression": format!("device.driver == '{DRIVER}'")}}]);
     api.create(json!({"kind": "DeviceClass", "metadata": {"name": "gpu"}, "spec": {"selectors": selectors}}));
-    api.create_many((0..size.nodes).map(|number| fixtures::slice(number, size.pods.div_ceil(size.nodes).max(4))));
+    api.create_many((0..size.nodes).map(|number| fixtures::slice(number, size.pods.div_ceil(5 * size.nodes).max(4))));
     with_claims(api, pods, fixtures::device_claim)
 }

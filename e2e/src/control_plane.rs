@@ -21,6 +21,8 @@ const STARTUP: Duration = Duration::from_secs(180);
 pub struct Options {
     /// More flags for kube-apiserver, such as `--runtime-config`.
     pub apiserver_flags: Vec<String>,
+    /// More flags for kube-controller-manager, which override the usual ones.
+    pub controller_flags: Vec<String>,
     /// Feature gates for both servers, as in `A=true,B=true`.
     pub feature_gates: String,
     /// Leaves out kube-controller-manager.
@@ -117,7 +119,7 @@ impl ControlPlane {
             "--kube-api-burst=500",
             "--pvclaimbinder-sync-period=1s",
         ]);
-        let mut controllers = self.sandbox.spawn(&mut command).quiet();
+        let mut controllers = self.sandbox.spawn(command.args(&self.options.controller_flags)).quiet();
         within(STARTUP, "kube-controller-manager to start", || {
             controllers.assert_alive();
             controllers.log().contains("Started controller").then_some(())

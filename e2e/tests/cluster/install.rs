@@ -195,6 +195,7 @@ fn the_admission_policy_moves_a_labelled_namespaces_pods_and_no_others() {
         feature_gates: "MutatingAdmissionPolicy=true".to_owned(),
         apiserver_flags: vec!["--runtime-config=admissionregistration.k8s.io/v1beta1=true".to_owned()],
         without_controllers: true,
+        ..Options::default()
     });
     cluster.run(Command::new(program("kubectl")).args(["apply", "-f"]).arg(repository("config/admission/policy.yaml")));
     let (labelled, other) = (cluster.in_namespace("labelled"), cluster.in_namespace("other"));
