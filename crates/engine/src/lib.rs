@@ -23,6 +23,8 @@ mod settings;
 mod stats;
 mod table;
 
+// For the benchmarks of its calls.
+#[doc(hidden)]
 pub use cache::{Added, SchedulerCache};
 pub use engine::Engine;
 pub use explanation::{

@@ -24,6 +24,14 @@ pub enum Refusal {
     Hold(String),
 }
 
+impl Refusal {
+    /// Its text.
+    pub fn cause(&self) -> &str {
+        let (Self::Unschedulable(cause) | Self::Error(cause) | Self::Hold(cause)) = self;
+        cause
+    }
+}
+
 /// A pod, and the objects around it.
 ///
 /// Replicas share what is derived here, unless a plugin asks for the pod's [name](Context::name) or

@@ -45,8 +45,8 @@ impl Lanes {
     /// Like [`Lanes::of`], but usage of cpu and memory is the padded one.
     pub fn padded(&self, resource: &Resource) -> Option<&[f64]> {
         match resource {
-            Resource::Cpu if !self.padded_cpu.values.is_empty() => self.padded_cpu.values(),
-            Resource::Memory if !self.padded_memory.values.is_empty() => self.padded_memory.values(),
+            Resource::Cpu if !self.padded_cpu.buffer.is_empty() => self.padded_cpu.values(),
+            Resource::Memory if !self.padded_memory.buffer.is_empty() => self.padded_memory.values(),
             _ => self.of(resource),
         }
     }
@@ -62,26 +62,36 @@ impl Lanes {
     }
 }
 
+/// The amounts in a cache line.
+const LINE: usize = 8;
+
 /// Amounts past the limit are held as NaN, and counted.
 #[derive(Debug, Default)]
 pub(crate) struct Lane {
-    values: Vec<f64>,
+    /// The amounts are the part of it that starts at a cache line, since a load that spans two costs double.
+    buffer: Vec<f64>,
+    start: usize,
     inexact: usize,
 }
 
 impl Lane {
     fn values(&self) -> Option<&[f64]> {
-        (self.inexact == 0).then_some(&self.values)
+        (self.inexact == 0).then(|| &self.buffer[self.start..])
     }
 
     pub(crate) fn grow(&mut self, slots: usize) {
-        self.values.resize(slots, 0.0);
+        let mut buffer = Vec::<f64>::with_capacity(slots + LINE);
+        let start = buffer.as_ptr().align_offset(LINE * size_of::<f64>()).min(LINE);
+        buffer.resize(start, 0.0);
+        buffer.extend(&self.buffer[self.start..]);
+        buffer.resize(start + slots, 0.0);
+        (self.buffer, self.start) = (buffer, start);
     }
 
     #[inline]
     pub(crate) fn set(&mut self, slot: Slot, amount: Amount) {
         let exact = Lanes::exact(amount);
-        let old = std::mem::replace(&mut self.values[slot], exact.unwrap_or(f64::NAN));
+        let old = std::mem::replace(&mut self.buffer[self.start + slot], exact.unwrap_or(f64::NAN));
         self.inexact = self.inexact + usize::from(exact.is_none()) - usize::from(old.is_nan());
     }
 }

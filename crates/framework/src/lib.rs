@@ -21,12 +21,15 @@
 mod context;
 mod count;
 pub mod facet;
+#[doc(hidden)]
 pub mod host;
 mod indexes;
 mod lanes;
 mod node_set;
 mod objects;
 mod plugin;
+mod profile;
+mod registry;
 mod stages;
 mod verdict;
 mod write;
@@ -40,7 +43,9 @@ pub use lanes::Lanes;
 pub use multiversion;
 pub use node_set::{Members, NodeSet, Slot};
 pub use objects::Objects;
-pub use plugin::{Plugin, Point, Profile, Registry};
+pub use plugin::{Plugin, Point};
+pub use profile::Profile;
+pub use registry::Registry;
 pub use stages::{
     Admit, Bind, Binding, CountFilter, CountScore, Filter, Gang, GangProgress, Grouping, Groups, Input, KeyRange,
     MAX_SCORE, PostFilter, Progress, Proposal, Release, Relief, Reservation, Reserve, Score, Sort, Step, Trial,

@@ -37,7 +37,7 @@ impl NodeSet {
     }
 
     /// Makes room for at least `slots`.
-    pub fn grow(&mut self, slots: usize) {
+    pub(crate) fn grow(&mut self, slots: usize) {
         self.words.resize(self.words.len().max(slots.div_ceil(BITS)), 0);
     }
 

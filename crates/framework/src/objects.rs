@@ -51,12 +51,6 @@ impl<'a> Objects<'a> {
         self.store.shelf(Kind::of::<T>()).get(namespace, name)?.downcast_ref()
     }
 
-    /// Whether [`Objects::get`] gives what a reservation assumed, which the watch has yet to show.
-    pub fn is_assumed<T: Object>(self, namespace: &str, name: &str) -> bool {
-        self.record(|| Read::object(T::API.plural, namespace, name));
-        self.store.shelf(Kind::of::<T>()).is_assumed(namespace, name)
-    }
-
     /// The objects that have the [tag](Object::tags) made of these three, by namespace and name.
     pub fn tagged<T: Object>(
         self,
@@ -106,7 +100,7 @@ impl<'a> Objects<'a> {
         match self.reader {
             Reader::Nobody => {}
             Reader::List(reads) => reads.borrow_mut().push(read()),
-            Reader::Node(slot) => self.store.record_for_node(read(), slot),
+            Reader::Node(slot) => self.store.node_reads().record(read(), slot),
         }
     }
 }

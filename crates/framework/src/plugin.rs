@@ -1,13 +1,10 @@
-//! Plugins as bundles of stages, the registry that makes them, and the profiles that use them.
+//! Plugins as bundles of stages.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::de::DeserializeOwned;
-use serde_json::Value;
-use stowage_model::{Kind, Name, Object};
+use stowage_model::{Kind, Object};
 
-use crate::host::{Enabled, Stage};
+use crate::host::Stage;
 use crate::{Admit, Bind, CountFilter, CountScore, Filter, Grouping, PostFilter, Release, Reserve, Score, Sort};
 
 /// The extension points of a configuration at which stages run, in the order in which they do.
@@ -44,9 +41,9 @@ impl Point {
 /// Any number of stages that go by one name, and the kinds that they read.
 #[derive(Clone, Default)]
 pub struct Plugin {
-    stages: Vec<(Point, Stage)>,
-    kinds: Vec<Kind>,
-    ignores_annotations: bool,
+    pub(crate) stages: Vec<(Point, Stage)>,
+    pub(crate) kinds: Vec<Kind>,
+    pub(crate) ignores_annotations: bool,
 }
 
 impl Plugin {
@@ -134,102 +131,5 @@ impl Plugin {
     fn with(mut self, point: Point, stage: Stage) -> Self {
         self.stages.push((point, stage));
         self
-    }
-}
-
-type Factory = Box<dyn Fn(&Value) -> Result<Plugin, String> + Send + Sync>;
-
-/// The plugins that a configuration can name.
-#[derive(Default)]
-pub struct Registry {
-    factories: BTreeMap<Name, Factory>,
-}
-
-impl Registry {
-    /// Adds a plugin, or replaces the one of that name. `make` gets its `args` from `pluginConfig`, read from `{}` if
-    /// there are none, and runs once for each profile that enables it.
-    pub fn register<A: DeserializeOwned>(
-        &mut self,
-        name: &str,
-        make: impl Fn(A) -> Result<Plugin, String> + Send + Sync + 'static,
-    ) -> &mut Self {
-        let factory =
-            move |args: &Value| make(serde_path_to_error::deserialize(args).map_err(|error| error.to_string())?);
-        self.factories.insert(name.into(), Box::new(factory));
-        self
-    }
-
-    /// Makes the plugin called `name`, if there is one.
-    pub fn make(&self, name: &str, args: &Value) -> Option<Result<Plugin, String>> {
-        self.factories.get(name).map(|factory| factory(args))
-    }
-
-    /// The names, sorted.
-    pub fn names(&self) -> impl Iterator<Item = &Name> {
-        self.factories.keys()
-    }
-}
-
-/// The stages that serve one `schedulerName`.
-#[derive(Clone)]
-pub struct Profile {
-    name: Name,
-    stages: Vec<Enabled>,
-    kinds: Vec<Kind>,
-    reads_annotations: bool,
-}
-
-impl Profile {
-    /// The most that the weights of a profile may add up to.
-    pub const MAX_TOTAL_WEIGHT: i32 = i32::MAX / crate::MAX_SCORE;
-
-    /// One with no stage yet.
-    pub fn new(name: impl Into<Name>) -> Self {
-        Self { name: name.into(), stages: Vec::new(), kinds: Vec::new(), reads_annotations: false }
-    }
-
-    /// Runs the stages that `plugin` has at `point`, after those enabled there before. `weight` is for scores.
-    pub fn enable(&mut self, point: Point, name: &str, plugin: &Plugin, weight: i32) -> Result<(), String> {
-        for (_, stage) in plugin.stages.iter().filter(|(own, _)| *own == point) {
-            let weight = if point == Point::Score { weight } else { 0 };
-            let room = Self::MAX_TOTAL_WEIGHT - self.stages.iter().map(|enabled| enabled.weight).sum::<i32>();
-            if !(0..=room).contains(&weight) {
-                return Err(format!("the weight of {name} is {weight}, but must be between 0 and {room}"));
-            }
-            let at = self.stages.partition_point(|enabled| enabled.point <= point);
-            self.stages.insert(at, Enabled { plugin: name.into(), point, weight, stage: stage.clone() });
-            self.reads_annotations |= !plugin.ignores_annotations;
-            for kind in &plugin.kinds {
-                if !self.kinds.contains(kind) {
-                    self.kinds.push(*kind);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The `schedulerName`.
-    pub fn name(&self) -> &Name {
-        &self.name
-    }
-
-    /// Its stages, in the order in which they run.
-    pub fn stages(&self) -> &[Enabled] {
-        &self.stages
-    }
-
-    /// The stages at `point` and after, each with its place among all.
-    pub fn stages_from(&self, point: Point) -> impl Iterator<Item = (usize, &Enabled)> {
-        self.stages.iter().enumerate().skip(self.stages.partition_point(|enabled| enabled.point < point))
-    }
-
-    /// The kinds that its plugins read.
-    pub fn kinds(&self) -> &[Kind] {
-        &self.kinds
-    }
-
-    /// Whether the annotations of pods and nodes must be kept for it.
-    pub fn reads_annotations(&self) -> bool {
-        self.reads_annotations
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde_json::Value;
-use stowage_model::{Api, Meta, Name, Uid};
+use stowage_model::{Api, Meta};
 
 /// Changes an object's JSON in place, or says why it no longer should be changed.
 ///
@@ -53,12 +53,6 @@ impl Write {
         edit: impl Fn(&mut Value) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
         Self { api, target: target.clone(), action: Action::UpdateStatus(Arc::new(edit)) }
-    }
-
-    /// A write to an object that is known only by name.
-    pub fn named(api: &'static Api, namespace: &Name, name: &Name, action: Action) -> Self {
-        let target = Meta { namespace: namespace.clone(), name: name.clone(), uid: Uid::default(), version: 0 };
-        Self { api, target, action }
     }
 }
 

@@ -25,7 +25,7 @@ impl SchedulerCache {
 
     /// Runs `work`, which words a pod's message, and keeps what it reads for nodes as grounds to word that again.
     pub(crate) fn citing<T>(&self, work: impl FnOnce() -> T) -> T {
-        if self.in_trial() { work() } else { self.store.citing(work) }
+        if self.in_trial() { work() } else { self.store.node_reads().citing(work) }
     }
 
     /// Changes the store, and passes on what that changed.
@@ -110,25 +110,24 @@ impl SchedulerCache {
         let first = self.news.reads.len();
         self.store.take_changes(&mut self.news.reads);
         for at in first..self.news.reads.len() {
-            let (read, in_trial, readers) = (self.news.reads[at], self.in_trial(), self.store.node_readers());
+            let (read, record) = (self.news.reads[at], self.store.node_reads());
             // After a trial nobody looks at the node again, so its readers must stay on record.
-            let slots = if in_trial { readers.get(&read).cloned() } else { readers.remove(&read) };
-            self.news.touches_message |= !in_trial && self.store.cited().remove(&read);
+            let (slots, was_cited) = if self.in_trial() { (record.nodes(read), false) } else { record.take(read) };
+            self.news.touches_message |= was_cited;
             slots.iter().flat_map(|slots| slots.iter()).for_each(|slot| self.read_changed(slot));
         }
         if self.in_trial() {
             return self.news.reads.truncate(first);
         }
         self.news.facets |= facet::Objects::MASK;
-        if self.store.node_readers().len() > 65_536 + 16 * self.nodes.capacity() + 4 * self.store.len() {
+        if self.store.node_reads().count() > 65_536 + 16 * self.nodes.capacity() + 4 * self.store.len() {
             self.forget_node_reads();
         }
     }
 
     /// Drops the record of reads, in which those of absent objects pile up, and has every node read afresh.
     fn forget_node_reads(&mut self) {
-        self.store.node_readers().clear();
-        self.news.touches_message |= self.store.cited().drain().len() > 0;
+        self.news.touches_message |= self.store.node_reads().clear();
         self.nodes.live().clone().iter().for_each(|slot| self.read_changed(slot));
     }
 

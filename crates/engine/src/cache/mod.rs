@@ -116,7 +116,7 @@ impl SchedulerCache {
     }
 
     /// Forgets a node, and keeps its pods under its name.
-    pub fn remove_node(&mut self, name: &str) {
+    pub(crate) fn remove_node(&mut self, name: &str) {
         if let Some(slot) = self.live_slot(name) {
             self.change_node(slot, None);
         }

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use ahash::HashMap;
-use stowage_framework::{Outcome, Slot, Verdict};
+use stowage_framework::{NodeSet, Outcome, Verdict};
 
 use super::{Case, Decider, Judge};
 use crate::equivalence::{Plan, Rules};
@@ -54,7 +54,7 @@ pub(crate) struct Diagnosis {
     /// The stages that turned a node down.
     pub objectors: Vec<usize>,
     /// The nodes where eviction might help.
-    pub(super) curable: Vec<Slot>,
+    pub(super) curable: NodeSet,
     /// Why it helps on none, once that has been asked.
     pub(super) futility: OnceCell<String>,
 }
@@ -94,7 +94,7 @@ impl Diagnosis {
     fn of(case: Case<'_>) -> Option<Self> {
         let (judge, nodes) = (Judge::new(case), &case.cache.nodes);
         let (mut reasons, mut verdict) = (Reasons::default(), Verdict::with_reasons());
-        let (mut objectors, mut curable) = (Vec::new(), Vec::new());
+        let (mut objectors, mut curable) = (Vec::new(), NodeSet::with_capacity(nodes.capacity()));
         for slot in nodes.live().iter() {
             let Some(stage) = judge.judge(slot, &mut verdict) else {
                 let advice = case.advice?.get(&case.cache.node(slot).name);
@@ -110,9 +110,7 @@ impl Diagnosis {
             if !objectors.contains(&stage) {
                 objectors.push(stage);
             }
-            if verdict.outcome() == Outcome::Rejected {
-                curable.push(slot);
-            }
+            curable.set(slot, verdict.outcome() == Outcome::Rejected);
         }
         Some(Self { message: unavailable(nodes.len(), reasons), objectors, curable, futility: OnceCell::new() })
     }

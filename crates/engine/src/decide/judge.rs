@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use stowage_framework::host::{NodeRef, NodeState};
-use stowage_framework::{Objects, Outcome, Slot, Totals, Trial, Verdict};
+use stowage_framework::{Facets, Objects, Outcome, Slot, Totals, Trial, Verdict, facet};
 use stowage_model::Pod;
 
 use super::Case;
@@ -57,6 +57,24 @@ impl<'a> Judge<'a> {
                 }
             }
         });
+    }
+
+    /// Whether the pod would fit the node that it is assumed on, if it were not there.
+    ///
+    /// Counts are left out, since later pods were placed with this one in mind; so are filters on other objects, which
+    /// would see its own reservation.
+    pub fn still_suits(&self, slot: Slot) -> bool {
+        let Case { cache, plan, pod, .. } = self.case;
+        let (mut state, mut verdict) = (cache.nodes.states()[slot].clone(), Verdict::default());
+        cache.placed(&pod.uid).into_iter().for_each(|placed| _ = state.remove(&placed.pod));
+        for step in &plan.filters {
+            if let Check::Node(column) = plan.enter(step)
+                && !column.reads.meets(facet::Objects::MASK)
+            {
+                column.rule.check(NodeRef { state: &state, objects: cache.store.objects() }, &mut verdict);
+            }
+        }
+        verdict.fits()
     }
 
     /// The message for a node on which a filter fails.

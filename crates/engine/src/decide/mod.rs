@@ -45,7 +45,20 @@ pub(crate) struct Case<'a> {
     pub advice: Option<&'a Advised>,
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    /// One in which no extender has had a say.
+    pub fn new(
+        pod: &'a Arc<Pod>,
+        plan: &'a Rc<Plan>,
+        settings: &'a Settings,
+        cache: &'a SchedulerCache,
+        gangs: &'a Gangs,
+        doomed: &'a HashSet<Uid>,
+    ) -> Self {
+        let nominated = cache.nominations.node_of(&pod.uid).and_then(|node| cache.live_slot(node));
+        Self { pod, plan, profile: &settings.profiles[plan.profile], cache, gangs, doomed, nominated, advice: None }
+    }
+
     /// The extenders' extra score for a node, unless they have not accepted it.
     fn advised(&self, slot: Slot) -> Option<i64> {
         self.advice.map_or(Some(0), |advice| advice.get(&self.cache.node(slot).name)?.as_ref().ok().copied())
@@ -209,6 +222,10 @@ impl Decider {
                 cache.nominations.nodes().filter(|node| cache.nominations.rivals(node, pod).next().is_some());
             let mut verdict = Verdict::default();
             for slot in contested.filter_map(|node| cache.live_slot(node)) {
+                // The pod must fit without its rivals too.
+                if !fitting.contains(slot) {
+                    continue;
+                }
                 judge.judge(slot, &mut verdict);
                 if verdict.outcome() == Outcome::Failed {
                     return false;

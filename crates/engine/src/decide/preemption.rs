@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 use stowage_framework::facet::Mask;
 use stowage_framework::host::Stage;
-use stowage_framework::{Outcome, PostFilter, Proposal, Slot, Verdict};
+use stowage_framework::{NodeSet, Outcome, PostFilter, Proposal, Slot, Verdict};
 use stowage_model::Pod;
 
 use super::diagnosis::{Reasons, unavailable};
@@ -254,10 +254,10 @@ impl Decider {
     }
 }
 
-fn futility(case: Case<'_>, curable: &[Slot]) -> Option<String> {
+fn futility(case: Case<'_>, curable: &NodeSet) -> Option<String> {
     let (judge, nodes, can_preempt) = (Judge::new(case), case.cache.nodes.len(), case.can_preempt());
     let (mut reasons, mut why_not, mut tried) = (Reasons::default(), Verdict::with_reasons(), 0);
-    for &slot in curable.iter().filter(|slot| can_preempt && judge.has_lower_pods(**slot)) {
+    for slot in curable.iter().filter(|slot| can_preempt && judge.has_lower_pods(*slot)) {
         if judge.propose(slot, &mut why_not).is_some() {
             return None;
         }

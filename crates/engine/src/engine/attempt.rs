@@ -70,17 +70,10 @@ impl Engine {
         plan: &Rc<Plan>,
         work: impl FnOnce(&mut Decider, Case<'_>) -> T,
     ) -> Result<T, Failure> {
-        let (entry, cache) = (&self.pending[id], &self.cache);
-        let case = Case {
-            pod: &entry.pod,
-            plan,
-            profile: &self.settings.profiles[entry.profile],
-            cache,
-            gangs: &self.gangs,
-            doomed: &self.doomed,
-            nominated: cache.nominations.node_of(&entry.pod.uid).and_then(|node| cache.live_slot(node)),
-            advice: entry.answer.as_ref().and_then(|answer| answer.advice.as_ref()),
-        };
+        let entry = &self.pending[id];
+        let advice = entry.answer.as_ref().and_then(|answer| answer.advice.as_ref());
+        let case =
+            Case { advice, ..Case::new(&entry.pod, plan, &self.settings, &self.cache, &self.gangs, &self.doomed) };
         guard(|| work(&mut self.decider, case)).map_err(|panic| {
             self.totals.plugin_panics += 1;
             plan.drop_results(&self.decider.columns.ledger);

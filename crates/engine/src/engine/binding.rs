@@ -7,13 +7,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowage_framework::{Facets, Verdict, facet};
 use stowage_model::{Pod, Uid, Version};
 
 use super::attempt::Failure;
 use super::flight::Stage;
 use super::{Engine, Purpose};
-use crate::equivalence::Check;
+use crate::decide::Judge;
 use crate::gangs::Standing;
 use crate::queue::PodId;
 use crate::{BindOutcome, Binder, Command, Setback, Ticket};
@@ -58,34 +57,17 @@ impl Engine {
     }
 
     /// Whether the pod can still go to its node, if either has changed since it was chosen.
-    ///
-    /// Counts are left out, since later pods were placed with this one in mind; so are filters on other objects, which
-    /// would see its own reservation.
     pub(super) fn still_suits(&mut self, id: PodId) -> bool {
         let disturbances = Some(self.cache.disturbances);
         if self.flight(id).checked == disturbances {
             return true;
         }
-        let (uid, node) = (self.pending[id].pod.uid.clone(), self.flight(id).node.clone());
+        let node = self.flight(id).node.clone();
         let Some(slot) = self.cache.live_slot(&node).filter(|_| !self.pending[id].pod.terminating) else {
             return false;
         };
         let plan = self.plan(id);
-        let suits = self.decide(id, &plan, |_, case| {
-            let (mut state, mut verdict) = (case.cache.nodes.states()[slot].clone(), Verdict::default());
-            case.cache.placed(&uid).into_iter().for_each(|placed| _ = state.remove(&placed.pod));
-            let node = stowage_framework::host::NodeRef { state: &state, objects: case.cache.store.objects() };
-            for step in &plan.filters {
-                match plan.enter(step) {
-                    Check::Node(column) if !column.reads.meets(facet::Objects::MASK) => {
-                        column.rule.check(node, &mut verdict)
-                    }
-                    _ => {}
-                }
-            }
-            verdict.fits()
-        });
-        let suits = suits.unwrap_or(false);
+        let suits = self.decide(id, &plan, |_, case| Judge::new(case).still_suits(slot)).unwrap_or(false);
         self.flight(id).checked = disturbances.filter(|_| suits);
         suits
     }

@@ -65,6 +65,7 @@ impl Engine {
                 let rest = writes.into_iter().skip(outcome.versions.len() + 1).collect();
                 self.resume_after(ticket, &uid, rest, until);
             }
+            (Purpose::GangReport(key), Event::Written(..)) => _ = self.gang_reports_open.remove(&key),
             (Purpose::Tidy, Event::Written(..)) => {}
             (Purpose::Evict { victim, preemptor }, Event::Evicted(_, result)) => {
                 self.eviction_ended(&victim, &preemptor, result)
@@ -183,9 +184,12 @@ impl Engine {
         let nominated = if entry.touched { old.clone() } else { pod.nominated_node.clone() };
         if changed || nominated != old {
             entry.answer = None;
+            // What extenders are about to say is about the pod as it was.
+            let is_question = |ticket: &mut Ticket| matches!(self.tickets.get(ticket), Some(Purpose::Consult { .. }));
+            let was_asking = entry.awaits.take_if(is_question).is_some();
             self.cache.nominate(&pod, nominated.as_ref());
             self.mark_pending(id);
-            if self.queue.is_waiting(id) {
+            if was_asking || self.queue.is_waiting(id) {
                 self.requeue(id);
             }
         }

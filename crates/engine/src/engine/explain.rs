@@ -69,7 +69,7 @@ impl Engine {
             let plugin =
                 plan.running.get().map(|stage| self.settings.profiles[plan.profile].stages()[stage].plugin.clone());
             let rejection =
-                Rejection { plugin: plugin.unwrap_or_default(), reason: cause(refusal).clone(), detail: String::new() };
+                Rejection { plugin: plugin.unwrap_or_default(), reason: refusal.cause().into(), detail: String::new() };
             let refused =
                 |name| NodeExplanation { name, rejections: vec![rejection.clone()], ..NodeExplanation::default() };
             explanation.nodes = self.nodes().map(|state| refused(state.node().name.clone())).collect();
@@ -95,7 +95,7 @@ impl Engine {
     }
 
     fn message_for(&self, refusal: &Refusal) -> String {
-        self.condition_for(refusal).map_or_else(|| cause(refusal).clone(), |condition| condition.message.to_string())
+        self.condition_for(refusal).map_or_else(|| refusal.cause().into(), |condition| condition.message.to_string())
     }
 
     /// Replaces the pod's own outcome with its gang's, if it must start with one.
@@ -164,11 +164,6 @@ impl Engine {
         }
         class
     }
-}
-
-fn cause(refusal: &Refusal) -> &String {
-    let (Refusal::Hold(cause) | Refusal::Error(cause) | Refusal::Unschedulable(cause)) = refusal;
-    cause
 }
 
 /// For each filter and then each score of `ours`, whether `theirs` has an equal one.

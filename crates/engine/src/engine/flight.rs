@@ -121,7 +121,7 @@ impl Engine {
         while self.slots_in_use < self.settings.binding_slots
             && let Some(id) = self.outbox.pop_front()
         {
-            match self.pending.get_mut(id).and_then(|entry| entry.flight.as_ref()).map(|flight| flight.stage) {
+            match self.pending.get(id).and_then(|entry| entry.flight.as_ref()).map(|flight| flight.stage) {
                 Some(Stage::Unwritten) => self.send_steps(id),
                 Some(Stage::Waiting) => self.ask_conditions(id),
                 Some(Stage::Ready) => self.send_binding(id),

@@ -302,6 +302,11 @@ impl Engine {
             return;
         }
         for key in std::mem::take(&mut self.gangs.unreported) {
+            // One write at a time, so that a failing server is not sent another every second.
+            if self.gang_reports_open.contains(&key) {
+                self.report_soon(key);
+                continue;
+            }
             let Some(members) = self.gangs.get(&key) else { continue };
             let ours = self.settings.profiles.iter().find(|profile| *profile.name() == members.scheduler);
             let (progress, objects) = (members.progress(), self.cache.store.objects());
@@ -311,7 +316,8 @@ impl Engine {
                     .find_map(|it| it.report(&key.namespace, &key.group, progress, objects))
             };
             if let Ok(Some(write)) = guard(report) {
-                self.ask(Purpose::Tidy, |ticket| Command::Write { ticket, writes: vec![write] });
+                self.gang_reports_open.insert(key.clone());
+                self.ask(Purpose::GangReport(key), |ticket| Command::Write { ticket, writes: vec![write] });
             }
         }
     }

@@ -12,6 +12,7 @@ mod gang_trial;
 mod parking;
 mod pending;
 mod reservation;
+mod waking;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use stowage_model::{Kind, Name, Pod, Uid};
 
 use crate::cache::SchedulerCache;
 use crate::decide::Decider;
-use crate::gangs::Gangs;
+use crate::gangs::{GangKey, Gangs};
 use crate::queue::{PodId, Queue, Watch};
 use crate::{Attempt, Command, Settings, Stats, Ticket, Time, Totals};
 use pending::Pending;
@@ -54,6 +55,8 @@ pub struct Engine {
     doomed: HashSet<Uid>,
     lines: BTreeMap<Vec<usize>, extenders::Line>,
     gang_reports_due: Option<Time>,
+    /// The groups whose status is being written.
+    gang_reports_open: HashSet<GangKey>,
     totals: Totals,
 }
 
@@ -63,6 +66,8 @@ enum Purpose {
     Steps(reservation::Writing),
     /// With its writes, and the time before which the pod is not tried again.
     Rollback(Uid, Vec<Write>, Time),
+    /// A group's status.
+    GangReport(GangKey),
     /// Writes whose outcome changes nothing here.
     Tidy,
     Evict {
@@ -99,6 +104,7 @@ impl Engine {
             doomed: HashSet::default(),
             lines: BTreeMap::new(),
             gang_reports_due: None,
+            gang_reports_open: HashSet::default(),
             totals: Totals::default(),
         }
     }
@@ -179,7 +185,11 @@ impl Engine {
         let gated = held.map(|(_, class)| class.members().len()).sum();
         let ledger = &columns.ledger;
         let (column_hits, column_misses, column_evictions) = (ledger.hits.get(), ledger.misses.get(), ledger.evictions);
-        let own = self.flight_timers.len() + self.flight_readers.len() + self.doomed.len() + self.pending.templates();
+        let own = self.flight_timers.len()
+            + self.flight_readers.len()
+            + self.doomed.len()
+            + self.pending.templates()
+            + self.gang_reports_open.len();
         Stats {
             totals: Totals {
                 column_hits,

@@ -85,10 +85,6 @@ impl Pending {
         self.entries.get(id)
     }
 
-    pub fn get_mut(&mut self, id: PodId) -> Option<&mut Entry> {
-        self.entries.get_mut(id)
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().map(|(_, entry)| entry)
     }

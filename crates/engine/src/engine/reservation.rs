@@ -179,9 +179,7 @@ impl Engine {
 }
 
 fn reserve_failure(plugin: &Name, refusal: &Refusal) -> Failure {
-    let (reason, cause) = match refusal {
-        Refusal::Unschedulable(cause) => (Reason::Unschedulable, cause),
-        Refusal::Error(cause) | Refusal::Hold(cause) => (Reason::SchedulerError, cause),
-    };
-    Failure(Condition { reason, message: format!("running Reserve plugin \"{plugin}\": {cause}").into() })
+    let reason =
+        if matches!(refusal, Refusal::Unschedulable(_)) { Reason::Unschedulable } else { Reason::SchedulerError };
+    Failure(Condition { reason, message: format!("running Reserve plugin \"{plugin}\": {}", refusal.cause()).into() })
 }

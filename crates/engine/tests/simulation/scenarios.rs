@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_engine::{BindOutcome, Command, Engine, Event, Extender, Setback, Settings, Ticket, Time};
+use stowage_engine::{
+    Advice, BindOutcome, Command, Engine, Event, Extender, Setback, Settings, Ticket, Time, WriteOutcome,
+};
 use stowage_framework::host::NodeState;
 use stowage_framework::{Context, Filter, NodeSet, Plugin, Prepared, Table, Verdict, View, facet};
 use stowage_model::{Name, Pod};
@@ -232,6 +234,44 @@ fn a_slow_extender_holds_up_only_the_pods_that_need_it() {
     story.add([plain_pod("plain", 1)]);
     assert_eq!((story.sent().len(), story.sent().pop()), (16 + 1, Some("plain>a".to_owned())));
     assert!(matches!(&story.others[16..], [Command::Consult { pod, .. }] if pod.name == "quick-0"));
+}
+
+#[test]
+fn advice_about_a_pod_that_has_changed_since_is_not_used() {
+    let extenders = vec![Extender { advises: true, ..Extender::default() }];
+    let mut story = Story::with(Settings { extenders, ..Settings::new(PROFILES.clone()) }, &["a", "b"]);
+    story.add([plain_pod("web", 100)]);
+    story.server.edit("Pod", "web", |pod| pod["metadata"]["labels"]["tier"] = "gold".into());
+    story.sync();
+    let [Command::Consult { ticket: old, .. }, Command::Consult { ticket: new, .. }] = story.others[..] else {
+        panic!("not asked twice");
+    };
+    let only = |node: &str| Ok(Advice { accepted: vec![(node.into(), 0)], rejected: Vec::new() });
+    story.tell([Event::Advised(old, only("a"))]);
+    story.tell([Event::Advised(new, only("b"))]);
+    assert_eq!(story.sent(), ["web>b"]);
+}
+
+#[test]
+fn a_group_has_one_write_of_its_status_open_at_a_time() {
+    let writes = |story: &Story| -> Vec<Ticket> {
+        let tickets = story.others.iter().map(|command| match command {
+            Command::Write { ticket, .. } => Some(*ticket),
+            _ => None,
+        });
+        tickets.flatten().collect()
+    };
+    let mut story = Story::new(&["a", "b"]);
+    story.add(gang("train", 2));
+    for _ in 0..2 {
+        story.wait(1);
+        story.accept();
+    }
+    story.wait(1);
+    let [open] = writes(&story)[..] else { panic!("not one write") };
+    story.tell([Event::Written(open, WriteOutcome { versions: Vec::new(), error: Some("refused".into()) })]);
+    story.wait(1);
+    assert_eq!(writes(&story).len(), 2);
 }
 
 #[test]

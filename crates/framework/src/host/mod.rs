@@ -4,11 +4,10 @@
 
 mod erased;
 mod nodes;
+mod reads;
 mod store;
 
-pub use erased::{
-    AnyCountFilter, AnyCountScore, AnyFilter, AnyScore, CountFilterRule, CountScoreRule, Enabled, FilterRule, Pass,
-    Rule, ScoreRule, Stage,
-};
+pub use erased::{CountFilterRule, CountScoreRule, Enabled, FilterRule, Pass, Rule, ScoreRule, Stage};
 pub use nodes::{NodeRef, NodeState, Nodes};
-pub use store::{Read, Store};
+pub use reads::{NodeReads, Read};
+pub use store::Store;

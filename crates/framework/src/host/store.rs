@@ -1,71 +1,26 @@
-//! Watched objects, the overlays of reservations, and who read what.
+//! Watched objects, and the overlays of reservations.
 
-use std::cell::{Cell, RefCell};
 use std::collections::hash_map;
-use std::hash::Hash;
 use std::sync::Arc;
 
-use ahash::{HashMap, HashSet, RandomState};
+use ahash::{HashMap, HashSet};
 use smallvec::SmallVec;
 use stowage_model::{AnyObject, Kind, Meta, Name, Tag, Version};
 
-use crate::{Members, PlacedRule, Slot};
+use super::reads::{NodeReads, Read, Words};
+use crate::PlacedRule;
 
 type Stored = Arc<dyn AnyObject>;
 type Filed = (Tag, SmallVec<[Stored; 1]>);
-
-/// A [`Tag`], borrowed.
-type Words<'a> = (&'a str, &'a str, &'a str);
 
 fn words(Tag(index, first, second): &Tag) -> Words<'_> {
     (index, first, second)
 }
 
-/// A question that was put to the store. Only its hash is kept: a collision costs a needless retry, nothing more.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Read(u64);
-
-impl Read {
-    /// A read of whatever `subject` names.
-    pub fn of(subject: impl Hash) -> Self {
-        const HASHER: RandomState = RandomState::with_seeds(1, 2, 3, 4);
-        Self(HASHER.hash_one(subject))
-    }
-
-    /// A read of how many nodes there are, or how many hold an image.
-    pub fn nodes() -> Self {
-        Self::of(0)
-    }
-
-    pub(crate) fn object(kind: &str, namespace: &str, name: &str) -> Self {
-        Self::of((1, kind, namespace, name))
-    }
-
-    pub(crate) fn tag(kind: &str, words: Words<'_>) -> Self {
-        Self::of((2, kind, words))
-    }
-
-    pub(crate) fn kind(kind: &str) -> Self {
-        Self::of((3, kind))
-    }
-
-    pub(crate) fn mount(namespace: &str, claim: &str) -> Self {
-        Self::of((5, namespace, claim))
-    }
-
-    pub(crate) fn access(kind: &str) -> Self {
-        Self::of((4, kind))
-    }
-}
-
 /// Every object that plugins can read.
 pub struct Store {
     shelves: Vec<Shelf>,
-    /// The nodes for which each read was made, by any plugin.
-    node_readers: RefCell<HashMap<Read, Members>>,
-    /// Those of them on which some pod's message rests.
-    cited: RefCell<HashSet<Read>>,
-    citing: Cell<bool>,
+    node_reads: NodeReads,
     /// How many placed pods mount each claim, by namespace and name.
     mounts: HashMap<(Name, Name), u32>,
     changes: Vec<Read>,
@@ -122,14 +77,7 @@ impl Store {
             len: 0,
         };
         let shelves = [Kind::of::<PlacedRule>()].iter().chain(kinds).copied().map(shelf).collect();
-        Self {
-            shelves,
-            node_readers: RefCell::default(),
-            cited: RefCell::default(),
-            citing: Cell::new(false),
-            mounts: HashMap::default(),
-            changes: Vec::new(),
-        }
+        Self { shelves, node_reads: NodeReads::default(), mounts: HashMap::default(), changes: Vec::new() }
     }
 
     /// Whether it keeps objects of `kind`.
@@ -165,7 +113,8 @@ impl Store {
         let listed: HashSet<_> = objects.iter().map(|it| key(it.identity())).collect();
         let entries = self.shelf(kind).by_namespace.values().flat_map(HashMap::values);
         let watched = entries.filter_map(|entry| entry.watched.as_ref().map(|it| it.identity()));
-        let gone: Vec<_> = watched.filter(|meta| !listed.contains(&key(meta))).cloned().collect();
+        let mut gone: Vec<_> = watched.filter(|meta| !listed.contains(&key(meta))).cloned().collect();
+        gone.sort_unstable_by(|a, b| key(a).cmp(&key(b)));
         gone.iter().for_each(|meta| self.change(kind, meta, |entry| *entry = Entry::default()));
         let newest = objects.iter().map(|it| it.identity().version).max().unwrap_or(0);
         objects.into_iter().for_each(|object| self.set_watched(object));
@@ -234,29 +183,9 @@ impl Store {
         changes.append(&mut self.changes);
     }
 
-    /// The nodes for which each read was made. Whoever takes an entry out must treat its nodes as changed.
-    pub fn node_readers(&mut self) -> &mut HashMap<Read, Members> {
-        self.node_readers.get_mut()
-    }
-
-    /// Runs `work`, and keeps what it reads for nodes among the [cited](Store::cited) reads.
-    pub fn citing<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.citing.set(true);
-        let result = work();
-        self.citing.set(false);
-        result
-    }
-
-    /// The reads on which some pod's message rests.
-    pub fn cited(&mut self) -> &mut HashSet<Read> {
-        self.cited.get_mut()
-    }
-
-    pub(crate) fn record_for_node(&self, read: Read, slot: Slot) {
-        if self.citing.get() {
-            self.cited.borrow_mut().insert(read);
-        }
-        self.node_readers.borrow_mut().entry(read).or_default().insert(slot);
+    /// What has been read for which node.
+    pub fn node_reads(&self) -> &NodeReads {
+        &self.node_reads
     }
 
     #[inline]
@@ -300,9 +229,9 @@ impl Store {
         let shelf = &mut self.shelves[at];
         let names = shelf.by_namespace.entry(meta.namespace.clone()).or_default();
         let entry = names.entry(meta.name.clone()).or_default();
-        let (old, was_assumed) = (entry.visible().cloned(), !entry.overlays.is_empty());
+        let old = entry.visible().cloned();
         edit(entry);
-        let (new, is_assumed) = (entry.visible().cloned(), !entry.overlays.is_empty());
+        let new = entry.visible().cloned();
         if new.is_none() {
             names.remove(&meta.name);
             if names.is_empty() {
@@ -312,7 +241,7 @@ impl Store {
         shelf.len = shelf.len + usize::from(new.is_some()) - usize::from(old.is_some());
 
         let same = match (&old, &new) {
-            (Some(old), Some(new)) => old.equals(&**new) && was_assumed == is_assumed,
+            (Some(old), Some(new)) => old.equals(&**new),
             (old, new) => old.is_none() && new.is_none(),
         };
         let plural = kind.api.plural;
@@ -339,10 +268,6 @@ fn key(meta: &Meta) -> (&Name, &Name) {
 impl Shelf {
     pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Stored> {
         self.by_namespace.get(namespace)?.get(name)?.visible()
-    }
-
-    pub(crate) fn is_assumed(&self, namespace: &str, name: &str) -> bool {
-        self.by_namespace.get(namespace).and_then(|names| names.get(name)).is_some_and(|it| !it.overlays.is_empty())
     }
 
     pub(crate) fn tagged(&self, read: Read, wanted: Words<'_>) -> &[Stored] {
@@ -388,6 +313,19 @@ mod tests {
 
     fn claim(name: &str, version: Version) -> Stored {
         Arc::new(ResourceClaim { meta: Meta { name: name.into(), version, ..Meta::default() }, ..Default::default() })
+    }
+
+    #[test]
+    fn objects_that_a_relist_lacks_go_in_the_order_of_their_names() {
+        let (kind, names) = (Kind::of::<ResourceClaim>(), Vec::from_iter(('a'..='z').map(String::from)));
+        let (mut store, mut changes) = (Store::new(&[kind]), Vec::new());
+        store.replace(kind, names.iter().map(|name| claim(name, 1)).collect());
+        store.take_changes(&mut Vec::new());
+        store.replace(kind, Vec::new());
+        store.take_changes(&mut changes);
+        let expected = Vec::from_iter(names.iter().map(|name| Read::object(kind.api.plural, "", name)));
+        changes.retain(|read| expected.contains(read));
+        assert_eq!(changes, expected);
     }
 
     #[test]

@@ -1,0 +1,70 @@
+//! Plugins' stages, in the order in which they run for one scheduler name.
+
+use stowage_model::{Kind, Name};
+
+use crate::host::Enabled;
+use crate::{Plugin, Point};
+
+/// The stages that serve one `schedulerName`.
+#[derive(Clone)]
+pub struct Profile {
+    name: Name,
+    stages: Vec<Enabled>,
+    kinds: Vec<Kind>,
+    reads_annotations: bool,
+}
+
+impl Profile {
+    /// The most that the weights of a profile may add up to.
+    const MAX_TOTAL_WEIGHT: i32 = i32::MAX / crate::MAX_SCORE;
+
+    /// One with no stage yet.
+    pub fn new(name: impl Into<Name>) -> Self {
+        Self { name: name.into(), stages: Vec::new(), kinds: Vec::new(), reads_annotations: false }
+    }
+
+    /// Runs the stages that `plugin` has at `point`, after those enabled there before. `weight` is for scores.
+    pub fn enable(&mut self, point: Point, name: &str, plugin: &Plugin, weight: i32) -> Result<(), String> {
+        for (_, stage) in plugin.stages.iter().filter(|(own, _)| *own == point) {
+            let weight = if point == Point::Score { weight } else { 0 };
+            let room = Self::MAX_TOTAL_WEIGHT - self.stages.iter().map(|enabled| enabled.weight).sum::<i32>();
+            if !(0..=room).contains(&weight) {
+                return Err(format!("the weight of {name} is {weight}, but must be between 0 and {room}"));
+            }
+            let at = self.stages.partition_point(|enabled| enabled.point <= point);
+            self.stages.insert(at, Enabled { plugin: name.into(), point, weight, stage: stage.clone() });
+            self.reads_annotations |= !plugin.ignores_annotations;
+            for kind in &plugin.kinds {
+                if !self.kinds.contains(kind) {
+                    self.kinds.push(*kind);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The `schedulerName`.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Its stages, in the order in which they run.
+    pub fn stages(&self) -> &[Enabled] {
+        &self.stages
+    }
+
+    /// The stages at `point` and after, each with its place among all.
+    pub fn stages_from(&self, point: Point) -> impl Iterator<Item = (usize, &Enabled)> {
+        self.stages.iter().enumerate().skip(self.stages.partition_point(|enabled| enabled.point < point))
+    }
+
+    /// The kinds that its plugins read.
+    pub fn kinds(&self) -> &[Kind] {
+        &self.kinds
+    }
+
+    /// Whether the annotations of pods and nodes must be kept for it.
+    pub fn reads_annotations(&self) -> bool {
+        self.reads_annotations
+    }
+}
