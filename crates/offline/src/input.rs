@@ -191,9 +191,6 @@ impl<'a> Input<'a> {
 
     fn add_node(&mut self, json: &str) -> Result<(), Cause> {
         let node = self.decoder.node(json)?;
-        if node.name.is_empty() {
-            return Err(NAMELESS.into());
-        }
         match *self.node_places.entry(node.name.clone()).or_insert(self.nodes.len()) {
             at if at < self.nodes.len() => self.nodes[at] = node,
             _ => self.nodes.push(node),
@@ -206,19 +203,21 @@ impl<'a> Input<'a> {
         let name = name_or_generated(&identity.name, &identity.generate_name, self.count)?;
         let namespace = if api.namespaced { identity.namespace.given().unwrap_or(&self.namespace) } else { "" };
         let stored = !identity.uid.is_empty();
-        let earlier = self.records.get(api, namespace, &name).filter(|_| !stored);
+        let replaced = self.records.get(api, namespace, &name);
         // What these are bound to cannot be changed by applying them again.
         let is_binding = [&kinds::CLAIMS, &kinds::VOLUMES, &kinds::DEVICE_CLAIMS].iter().any(|it| kinds::same(it, api));
-        if is_binding && earlier.is_some_and(|earlier| earlier.stored) {
+        if is_binding && !stored && replaced.is_some_and(|replaced| replaced.stored) {
             return Ok(());
         }
-        let uid = match earlier {
-            Some(earlier) => earlier.meta.uid.clone(),
-            None if stored => identity.uid.uid(),
+        let uid = match replaced {
+            _ if stored => identity.uid.uid(),
+            Some(replaced) => replaced.meta.uid.clone(),
             None => self.uids.next(),
         };
         let meta = Meta { namespace: namespace.into(), name, uid, version: 0 };
-        let earlier = earlier.map(|earlier| earlier.earlier.clone().unwrap_or_else(|| Box::new(earlier.clone())));
+        // An export that has been edited still has its UID. A dump that follows a manifest, though, is no change to it.
+        let first = replaced.map(|replaced| replaced.earlier.as_deref().unwrap_or(replaced));
+        let earlier = first.filter(|first| first.stored || !stored).cloned().map(Box::new);
         let (json, place) = (json.into(), place.clone());
         self.records.put(Record { api, meta, stored, json, place, order: self.count, earlier });
         Ok(())
@@ -228,11 +227,9 @@ impl<'a> Input<'a> {
 /// What is wrong with an object, without its place.
 pub(crate) type Cause = Box<dyn std::error::Error>;
 
-const NAMELESS: &str = "metadata.name: every object needs a name";
-
 pub(crate) fn name_or_generated(name: &str, prefix: &str, order: usize) -> Result<Name, Cause> {
     match (name, prefix) {
-        ("", "") => Err(NAMELESS.into()),
+        ("", "") => Err("metadata.name: every object needs a name".into()),
         ("", prefix) => Ok(format!("{prefix}{order:05}").into()),
         (name, _) => Ok(name.into()),
     }

@@ -32,7 +32,7 @@ pub struct Record {
     pub place: Place,
     /// Its place in the whole input.
     pub order: usize,
-    /// The object that it was laid over.
+    /// The first of the objects that it was laid over.
     pub earlier: Option<Box<Record>>,
 }
 

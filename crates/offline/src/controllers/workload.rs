@@ -123,8 +123,12 @@ impl<'a> Workload<'a> {
 
     /// A manifest that leaves the count to an autoscaler keeps the count that there is.
     pub fn replicas(&self) -> u64 {
-        let stored = self.earlier.as_ref().filter(|earlier| earlier.record.stored);
-        self.spec.replicas.or_else(|| stored?.spec.replicas).unwrap_or(1)
+        self.spec.replicas.or_else(|| self.stored()?.spec.replicas).unwrap_or(1)
+    }
+
+    /// Itself or the one that it was laid over, whichever came from a cluster.
+    fn stored(&self) -> Option<&Self> {
+        [self].into_iter().chain(self.earlier.as_deref()).find(|it| it.record.stored)
     }
 
     pub fn first_ordinal(&self) -> u64 {
@@ -143,7 +147,7 @@ impl<'a> Workload<'a> {
 
     /// How many pods a Job runs at once, when the input shows `succeeded` of them. A changed Job starts afresh.
     pub fn at_once(&self, succeeded: u64) -> u64 {
-        let (afresh, past) = (self.has_changed(), self.earlier.as_deref().unwrap_or(self));
+        let (afresh, past) = (self.has_changed(), self.stored().or(self.earlier.as_deref()).unwrap_or(self));
         let succeeded = if afresh { 0 } else { succeeded.max(past.status.succeeded.unwrap_or(0)) };
         let parallelism = self.spec.parallelism.unwrap_or(1);
         match self.spec.completions {
@@ -186,10 +190,10 @@ impl<'a> Workload<'a> {
 
     /// Whether `pods` came from another template than the present one.
     pub fn outdates(&self, pods: &[&Pod], admission: &Admission) -> Result<bool, Error> {
-        if self.record.stored || pods.is_empty() {
+        if self.has_changed() {
+            return Ok(true);
+        } else if self.stored().is_some() || pods.is_empty() {
             return Ok(false);
-        } else if self.earlier.is_some() {
-            return Ok(self.has_changed());
         }
         // The old template is not in the input, and admission may have added to the pods, so look for what they lack.
         let blame = |cause| self.record.blame(format_args!("{}{cause}", self.template_path()));

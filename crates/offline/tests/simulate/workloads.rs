@@ -50,10 +50,21 @@ fn a_changed_template_replaces_the_pods() {
 }
 
 #[test]
+fn an_edited_export_is_a_change_though_it_has_its_uid() {
+    let export = |cpu| workload("Deployment", "web, uid: uid-web", "replicas: 2,", &needs(cpu));
+    assert_eq!(["1", "2"].map(|cpu| over(dump(), export(cpu)).places()), ["", "web-0:a web-1:-"]);
+    let manifest_first = [vec![workload("Deployment", "web", "", &needs("2"))], dump()].concat();
+    assert_eq!(simulate(&manifest_first).places(), "");
+}
+
+#[test]
 fn a_dump_of_pods_alone_is_not_doubled_either() {
     let pods = || dump()[..3].to_vec();
     assert_eq!(over(pods(), workload("Deployment", "web", "replicas: 3,", &needs("1"))).places(), "web-0:a");
-    assert_eq!(over(pods(), workload("Deployment", "web", "replicas: 2,", &needs("2"))).places(), "web-0:a web-1:-");
+    let larger = workload("Deployment", "web", "replicas: 2,", &needs("2"));
+    for times in [1, 2] {
+        assert_eq!(simulate(&[pods(), vec![larger.clone(); times]].concat()).places(), "web-0:a web-1:-");
+    }
 }
 
 #[test]
