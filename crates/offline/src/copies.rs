@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ahash::AHashSet;
 use serde_json::Value;
-use stowage_model::{AnyObject, Kind, Meta, Name, Node, Pod};
+use stowage_model::{AnyObject, Kind, Labels, Meta, Name, Node, Pod};
 
 use crate::admission::Admission;
 use crate::claims::Binder;
@@ -106,20 +106,15 @@ impl Copier {
         let old = &self.original.node;
         let mut names = (self.made.len() + 1..).map(|number| Name::from(format!("{}-copy-{number}", old.name)));
         let name = names.find(|name| self.taken.insert(name.clone())).unwrap_or_default();
-        let hostname = old.labels.get("kubernetes.io/hostname");
-        let renamed =
-            |value: &Name| if *value == old.name || Some(value) == hostname { name.clone() } else { value.clone() };
+        let renamed = |(key, value): (&Name, &Name)| {
+            (key.clone(), if names_node(key, value, old) { name.clone() } else { value.clone() })
+        };
         // The original's condition, its cordon and the images that it has pulled are its own.
         let passing = ["node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"];
         let taints = old.taints.iter().filter(|taint| !passing.iter().any(|key| taint.key.starts_with(key)));
         let node = Node {
             name: name.clone(),
-            labels: old
-                .labels
-                .iter()
-                .map(|(key, value)| (key.clone(), renamed(value)))
-                .collect::<stowage_model::Labels>()
-                .into(),
+            labels: old.labels.iter().map(renamed).collect::<Labels>().into(),
             taints: taints.cloned().collect::<Vec<_>>().into(),
             unschedulable: false,
             images: Default::default(),
@@ -160,4 +155,12 @@ impl Copier {
             .try_for_each(|record| decode(record, &self.kinds, &self.admission.decoder, &mut objects))?;
         Ok(Copy { node, objects, pods })
     }
+}
+
+/// Whether a label tells `node` from all others, as its host name and storage drivers' labels do. The value alone does
+/// not show that, since a node may be named after its pool.
+fn names_node(key: &str, value: &Name, node: &Node) -> bool {
+    let is_its_name = *value == node.name || Some(value) == node.labels.get("kubernetes.io/hostname");
+    let key = key.to_ascii_lowercase().replace(['-', '_'], "");
+    is_its_name && ["host", "hostname", "node", "nodename", "nodeid"].iter().any(|end| key.ends_with(end))
 }

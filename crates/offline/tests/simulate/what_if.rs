@@ -94,6 +94,13 @@ fn a_copy_has_its_own_host_name_and_devices_and_no_cordon() {
 }
 
 #[test]
+fn a_copy_stays_in_the_zone_or_pool_that_its_original_is_named_after() {
+    let zoned = format!("nodeSelector: {{topology.kubernetes.io/zone: a}}, {}", needs("1"));
+    let cluster = [node("a", 1), pod("first", &on("a")), pod("second", &zoned)];
+    assert_eq!(answer(&cluster, &adding("a")).places(), "second:a-copy-1");
+}
+
+#[test]
 fn nodes_are_added_rather_than_pods_evicted() {
     let cluster = [node("a", 1), pod("low", &on("a")), pod("high", &format!("priority: 9, {}", needs("1")))];
     assert_eq!(answer(&cluster, &adding("a")).places(), "high:a-copy-1");
