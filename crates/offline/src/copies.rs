@@ -7,7 +7,6 @@ use serde_json::Value;
 use stowage_model::{AnyObject, Kind, Labels, Meta, Name, Node, Pod};
 
 use crate::admission::Admission;
-use crate::claims::Binder;
 use crate::controllers::{Daemon, pinned};
 use crate::input::Entry;
 use crate::records::{Record, Records};
@@ -49,7 +48,6 @@ pub struct Copier {
     daemons: Vec<Daemon>,
     taken: AHashSet<Name>,
     admission: Admission,
-    binder: Binder,
     kinds: Vec<Kind>,
     made: Vec<Copy>,
 }
@@ -74,7 +72,6 @@ impl Copier {
         daemons: Vec<Daemon>,
         nodes: &[Node],
         admission: Admission,
-        binder: Binder,
         kinds: Vec<Kind>,
     ) -> Self {
         // A DaemonSet that is not in the input is known by its pod on the original.
@@ -86,7 +83,7 @@ impl Copier {
             *mirror || !daemons.iter().any(is_own)
         });
         let taken = nodes.iter().map(|node| node.name.clone()).collect();
-        Self { original, attached, daemons, taken, admission, binder, kinds, made: Vec::new() }
+        Self { original, attached, daemons, taken, admission, kinds, made: Vec::new() }
     }
 
     pub fn name(&self) -> &Name {
@@ -131,10 +128,9 @@ impl Copier {
         }
 
         let mut records = std::mem::take(&mut self.admission.made);
-        records
-            .iter_mut()
-            .filter(|it| kinds::same(it.api, &kinds::CLAIMS))
-            .try_for_each(|it| self.binder.classify(it))?;
+        for claim in records.iter_mut().filter(|it| kinds::same(it.api, &kinds::CLAIMS)) {
+            self.admission.claim(claim)?;
+        }
         for attached in &self.attached {
             let is_slice = kinds::same(attached.api, &kinds::SLICES);
             let own_name = if is_slice { format!("{}-{name}", attached.meta.name).into() } else { name.clone() };

@@ -5,6 +5,7 @@
 //! every pending pod, or a [`Judgement`] of one. Bad input gives an [`Error`] and no answer.
 
 mod admission;
+mod binder;
 mod claims;
 mod controllers;
 mod copies;

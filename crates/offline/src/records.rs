@@ -3,8 +3,8 @@
 use ahash::AHashMap;
 use serde::Deserialize;
 use serde_json::Value;
-use stowage_model::decode::from_json;
-use stowage_model::{Api, Meta, Name, Uid};
+use stowage_model::decode::{Metadata, from_json};
+use stowage_model::{Api, Interner, Meta, Name, Object, Uid};
 
 use crate::error::Place;
 use crate::{Error, edit, kinds};
@@ -54,6 +54,20 @@ impl Record {
         from_json(&self.json).map_err(|cause| self.blame(cause))
     }
 
+    pub fn metadata(&self) -> Result<Metadata<'_>, Error> {
+        #[derive(Deserialize)]
+        struct Wire<'a> {
+            #[serde(borrow)]
+            metadata: Option<Metadata<'a>>,
+        }
+        Ok(self.read::<Wire>()?.metadata.unwrap_or_default())
+    }
+
+    /// The object, with only as much of its identity as the JSON has.
+    pub fn decode<T: Object>(&self, interner: &Interner) -> Result<T, Error> {
+        T::decode(&self.json, interner).map_err(|cause| self.blame(cause))
+    }
+
     pub fn blame(&self, cause: impl std::fmt::Display) -> Error {
         self.place.blame(self.api.kind, &self.meta, cause)
     }
@@ -67,9 +81,9 @@ impl Record {
 }
 
 /// The records of one kind, in the order in which their names first came.
-pub struct Table {
-    pub api: &'static Api,
-    pub records: Vec<Record>,
+struct Table {
+    api: &'static Api,
+    records: Vec<Record>,
     by_name: AHashMap<(Name, Name), usize>,
 }
 
@@ -82,8 +96,11 @@ impl Records {
         self.table(api).map_or(&[], |table| &table.records)
     }
 
-    pub fn all_mut(&mut self, api: &'static Api) -> &mut [Record] {
-        &mut self.table_mut(api).records
+    /// Removes all of one kind.
+    pub fn take(&mut self, api: &'static Api) -> Vec<Record> {
+        let table = self.table_mut(api);
+        table.by_name.clear();
+        std::mem::take(&mut table.records)
     }
 
     pub fn get(&self, api: &Api, namespace: &str, name: &str) -> Option<&Record> {
@@ -96,6 +113,17 @@ impl Records {
         table.by_name.get(&(namespace.into(), name.into())).map(|at| &mut table.records[*at])
     }
 
+    /// Changes the object of this name, if there is one.
+    pub fn edit(
+        &mut self,
+        api: &'static Api,
+        namespace: &str,
+        name: &str,
+        change: impl FnOnce(&mut Value),
+    ) -> Result<(), Error> {
+        self.get_mut(api, namespace, name).map_or(Ok(()), |record| record.edit(change))
+    }
+
     /// Adds `record`, in place of any of its name.
     pub fn put(&mut self, record: Record) {
         let Table { records, by_name, .. } = self.table_mut(record.api);
@@ -105,8 +133,8 @@ impl Records {
         }
     }
 
-    pub fn into_tables(self) -> impl Iterator<Item = Table> {
-        self.0.into_iter()
+    pub fn into_all(self) -> impl Iterator<Item = Record> {
+        self.0.into_iter().flat_map(|table| table.records)
     }
 
     fn table(&self, api: &Api) -> Option<&Table> {

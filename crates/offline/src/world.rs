@@ -7,7 +7,6 @@ use stowage_engine::{Engine, Event, Settings, Time};
 use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Phase, Pod, Uid};
 
 use crate::admission::{Admission, with_spec};
-use crate::claims::{self, Binder};
 use crate::controllers::{self, Daemon, Parents, Reconciled, target_node};
 use crate::copies::Copier;
 use crate::error::Place;
@@ -15,7 +14,7 @@ use crate::input::Entry;
 use crate::records::{Record, Records, Uids};
 use crate::text::{count, some_of};
 use crate::usage::Usage;
-use crate::{Error, Input, NodeChoice, edit, kinds};
+use crate::{Error, Input, NodeChoice, binder, claims, edit, kinds};
 
 /// Changes to try on the cluster.
 #[derive(Clone, Debug, Default)]
@@ -70,20 +69,20 @@ impl World {
         let done = controllers::reconcile(&records, &nodes, &pods, &mut admission, progress)?;
         let mut world = Self { nodes, unavailable, remarks, ..Self::default() };
         let daemons = world.take_pods(pods, done, &removed, &mut records)?;
-        let binder = world.settle_claims(std::mem::take(&mut admission.made), &mut records)?;
+        world.settle_claims(&mut admission, &mut records)?;
         world.add_namespaces(&mut records, &mut admission.uids);
         world.warn_of_gaps(&records);
         let unknown = |(field, place)| format!("{place}: {field} is not a field that stowage knows, and was ignored");
         world.remarks.warnings.extend(admission.unknown_fields.iter().map(unknown));
 
         let attached = original.as_ref().map(|original| original.attached(&records)).transpose()?;
-        for record in records.into_tables().flat_map(|table| table.records) {
+        for record in records.into_all() {
             progress.tick(world.objects.len() + 1, format_args!("Decoding objects: {}", world.objects.len()));
             decode(record, &kinds, &admission.decoder, &mut world.objects)?;
         }
-        let copier = original.zip(attached).map(|(original, attached)| {
-            Copier::new(original, attached, daemons, &world.nodes, admission, binder, kinds)
-        });
+        let copier = original
+            .zip(attached)
+            .map(|(original, attached)| Copier::new(original, attached, daemons, &world.nodes, admission, kinds));
         Ok((world, copier))
     }
 
@@ -135,21 +134,30 @@ impl World {
         Ok(daemons)
     }
 
-    /// Adds what was `made` for new pods, and binds the claims that wait for none.
-    fn settle_claims(&mut self, made: Vec<Record>, records: &mut Records) -> Result<Binder, Error> {
-        for made in made {
+    /// Adds what was made for new pods, admits the new claims, and binds those that wait for no pod.
+    fn settle_claims(&mut self, admission: &mut Admission, records: &mut Records) -> Result<(), Error> {
+        for made in std::mem::take(&mut admission.made) {
             let taken = records.get(made.api, &made.meta.namespace, &made.meta.name);
             if taken.map_or(Ok(true), claims::belongs_to_a_pod)? {
                 records.put(made);
             }
         }
-        let mut binder = Binder::of_classes(records)?;
-        let unserved = binder.bind_new_claims(records)?;
+        let mut refusals = Vec::new();
+        for mut claim in records.take(&kinds::CLAIMS) {
+            match if claim.stored { None } else { admission.claim(&mut claim)? } {
+                Some(refusal) => refusals.push(refusal),
+                None => records.put(claim),
+            }
+        }
+        self.remarks.warn(!refusals.is_empty(), || {
+            format!("the API server would refuse {}: {}", count(refusals.len(), "claim"), some_of(refusals.iter(), 1))
+        });
+        let unserved = binder::bind_new_claims(records, &admission.decoder.interner)?;
         self.remarks.warn(!unserved.is_empty(), || {
             let claims = some_of(unserved.iter(), 5);
             format!("no volume in the input serves {claims}, and only a WaitForFirstConsumer class provisions one here")
         });
-        Ok(binder)
+        Ok(())
     }
 
     /// An engine that knows the nodes, the objects and the bound pods.

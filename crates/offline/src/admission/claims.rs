@@ -1,14 +1,43 @@
-//! The claims that are made from templates for one pod.
+//! New claims: what the API server does to them, and those that are made from templates for one pod.
+
+use std::cmp::Reverse;
 
 use serde_json::{Value, json};
-use stowage_model::{Api, Meta, Name};
+use stowage_model::storage::Claim;
+use stowage_model::{Api, Meta, Name, Quantity};
 
 use super::Admission;
 use crate::error::Place;
-use crate::records::Record;
-use crate::{edit, kinds};
+use crate::records::{Record, Records};
+use crate::{Error, edit, kinds};
+
+/// The StorageClass of claims that name none. Of several, the newest wins, and then the first by name.
+pub fn default_class(records: &Records) -> Result<Option<Name>, Error> {
+    let marks = ["storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class"];
+    let mut defaults = Vec::new();
+    for record in records.all(&kinds::STORAGE_CLASSES) {
+        let (metadata, blame) = (record.metadata()?, |cause| record.blame(cause));
+        let annotations = metadata.annotations().map_err(blame)?;
+        if marks.iter().any(|mark| annotations.get(mark).is_some_and(|value| &**value == "true")) {
+            let created = metadata.created().map_err(blame)?.map_or(i64::MAX, |time| time.0);
+            defaults.push((created, Reverse(&record.meta.name)));
+        }
+    }
+    Ok(defaults.into_iter().max().map(|(_, name)| name.0.clone()))
+}
 
 impl Admission {
+    /// Gives a new PersistentVolumeClaim the default class, and returns why the API server would refuse it, if so.
+    pub fn claim(&self, record: &mut Record) -> Result<Option<String>, Error> {
+        // An edit could hide a fault.
+        let bytes = record.decode::<Claim>(&self.decoder.interner)?.terms.bytes;
+        if let Some(class) = &self.default_class {
+            // The old annotation for a class overrides this field.
+            record.edit(|claim| edit::fill(claim, &["spec", "storageClassName"], class.as_str()))?;
+        }
+        Ok(self.limit_ranges.check_claim(&record.meta, Quantity::from_units(bytes)).err())
+    }
+
     /// Makes the claims of `pod`'s ephemeral volumes and devices, and names the latter in its status.
     pub(super) fn make_claims(&mut self, pod: &mut Value, place: &Place) {
         let [namespace, name, uid] =

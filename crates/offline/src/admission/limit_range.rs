@@ -1,4 +1,4 @@
-//! LimitRanges: the requests and limits that they fill in, and the pods that they refuse.
+//! LimitRanges: the requests and limits that they fill in, and the pods and claims that they refuse.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -7,7 +7,7 @@ use ahash::AHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 use stowage_model::decode::{List, or_default};
-use stowage_model::{Name, Quantity};
+use stowage_model::{Meta, Name, Quantity};
 
 use super::defaults::{containers, for_each_container};
 use crate::records::Records;
@@ -52,10 +52,20 @@ impl LimitRanges {
         Ok(Self(by_namespace))
     }
 
+    fn rules(&self, namespace: &str, wanted: &str) -> impl Iterator<Item = &Rule> {
+        self.0.get(namespace).into_iter().flatten().filter(move |rule| rule.r#type == wanted)
+    }
+
+    /// Says why a claim of this size would be refused.
+    pub fn check_claim(&self, claim: &Meta, size: Quantity) -> Result<(), String> {
+        // A claim has no limit, so its request is held to both bounds.
+        let amount = |_: &str, resource: &str| (resource == "storage").then_some(size);
+        self.rules(&claim.namespace, "PersistentVolumeClaim").try_for_each(|rule| rule.check(claim, amount))
+    }
+
     /// Fills in the defaults, and says why the pod would then be refused.
     pub fn apply(&self, namespace: &str, spec: &mut Value) -> Result<(), String> {
-        let rules = self.0.get(namespace).map_or(&[][..], Vec::as_slice);
-        let of_type = |wanted: &'static str| rules.iter().filter(move |rule| rule.r#type == wanted);
+        let of_type = |wanted| self.rules(namespace, wanted);
         for rule in of_type("Container") {
             // A range's own defaults: each of these stands in for the one before it.
             let limits = [&rule.default, &rule.max];

@@ -1,4 +1,4 @@
-//! What the API server does to a new pod, and the claims that controllers then make for it.
+//! What the API server does to new pods and claims, and the claims that controllers then make for a pod.
 
 mod claims;
 mod defaults;
@@ -28,6 +28,7 @@ pub struct Admission {
     /// Each field that Kubernetes does not have, and where it first stood.
     pub unknown_fields: BTreeMap<String, Place>,
     limit_ranges: LimitRanges,
+    default_class: Option<Name>,
     /// The default is under the empty name.
     priorities: AHashMap<Name, Priority>,
     runtimes: AHashMap<Name, Value>,
@@ -67,6 +68,7 @@ impl Admission {
             made: Vec::new(),
             unknown_fields: BTreeMap::new(),
             limit_ranges: LimitRanges::new(records)?,
+            default_class: claims::default_class(records)?,
             priorities,
             runtimes: runtimes.collect::<Result<_, Error>>()?,
             device_templates: device_templates.collect::<Result<_, Error>>()?,

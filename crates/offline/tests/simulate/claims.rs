@@ -71,6 +71,33 @@ fn immediate_claims_take_the_smallest_volumes_that_serve() {
 }
 
 #[test]
+fn a_claim_and_a_volume_that_name_each_other_must_still_agree() {
+    let place = |volume: String, spec: &str| {
+        let claim = object("v1", "PersistentVolumeClaim", "data", &format!("spec: {{{spec} {WANTED}}}"));
+        let user = format!("volumes: [{{name: v, persistentVolumeClaim: {{claimName: data}}}}], {}", needs("1"));
+        simulate(&[node("a", 8), volume, claim, pod("p", &user)]).places()
+    };
+    let named = |class, size| place(volume("a", class, size), "storageClassName: manual, volumeName: on-a,");
+    assert_eq!([named("manual", "2Gi"), named("manual", "1Gi"), named("other", "2Gi")], ["p:a", "p:-", "p:-"]);
+    let kept = |size| {
+        let reference = "claimRef: {namespace: default, name: data}, local:";
+        place(volume("a", "other", size).replace("local:", reference), "storageClassName: manual,")
+    };
+    assert_eq!([kept("2Gi"), kept("1Gi")], ["p:a", "p:-"]);
+}
+
+#[test]
+fn a_limit_range_bounds_the_size_of_new_claims() {
+    let answer = |bound| {
+        let rules = format!("spec: {{limits: [{{type: PersistentVolumeClaim, {bound}}}]}}");
+        simulate(&[node("a", 8), database(""), default_class(), object("v1", "LimitRange", "sizes", &rules)])
+    };
+    let bounds = ["max: {storage: 2Gi}", "max: {storage: 1Gi}", "min: {storage: 3Gi}"];
+    assert_eq!(bounds.map(|bound| answer(bound).counts()), [[3, 0], [0, 3], [0, 3]]);
+    answer(bounds[1]).says("would refuse 3 claims: default/data-db-0 breaks LimitRange");
+}
+
+#[test]
 fn a_stored_claim_keeps_its_volume_under_a_manifest() {
     let claim = |metadata, spec| object("v1", "PersistentVolumeClaim", metadata, &format!("spec: {{{spec} {WANTED}}}"));
     let answer = simulate(&[
