@@ -2,9 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::containers;
 use crate::edit;
-
-const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 
 pub fn apply(pod: &mut Value) {
     let labels = pod["metadata"]["labels"].clone();
@@ -30,26 +29,16 @@ pub fn apply(pod: &mut Value) {
     }
 }
 
-/// Init containers first.
-pub fn containers(spec: &Value) -> impl Iterator<Item = &Value> {
-    CONTAINER_LISTS.iter().flat_map(|list| edit::items(&spec[list]))
-}
-
-pub fn for_each_container(spec: &mut Value, mut change: impl FnMut(&mut Value)) {
-    for list in CONTAINER_LISTS {
-        spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(&mut change);
-    }
-}
-
 /// This comes before LimitRanges, whose default requests must not stand in for a container's own limits.
 fn limits_as_requests(spec: &mut Value) {
-    for_each_container(spec, |container| {
+    containers::edit_each(spec, |container| {
         for (resource, limit) in edit::entries(&container["resources"]["limits"].clone()) {
             edit::fill(container, &["resources", "requests", resource], limit.clone());
         }
     });
     for (resource, limit) in edit::entries(&spec["resources"]["limits"].clone()) {
-        let is_requested = containers(spec).any(|container| !container["resources"]["requests"][resource].is_null());
+        let is_requested =
+            containers::all(spec).any(|container| !container["resources"]["requests"][resource].is_null());
         if !is_requested || resource.starts_with("hugepages-") {
             edit::fill(spec, &["resources", "requests", resource], limit.clone());
         }

@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::defaults::containers;
+use super::containers;
 use crate::edit;
 
 pub const MOST_REPORTED: usize = 20;
@@ -35,7 +35,7 @@ pub fn unknown(spec: &Value, report: &mut dyn FnMut(String)) {
     };
     check(spec, "", SPEC);
     check(&spec["resources"], "resources.", RESOURCES);
-    for container in containers(spec) {
+    for container in containers::all(spec) {
         check(container, "containers[].", CONTAINER);
         check(&container["resources"], "containers[].resources.", RESOURCES);
     }

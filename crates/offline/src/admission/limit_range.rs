@@ -9,7 +9,7 @@ use serde_json::Value;
 use stowage_model::decode::{List, or_default};
 use stowage_model::{Meta, Name, Quantity};
 
-use super::defaults::{containers, for_each_container};
+use super::containers::{self, amount, total};
 use crate::records::Records;
 use crate::{Error, edit, kinds};
 
@@ -70,7 +70,7 @@ impl LimitRanges {
             // A range's own defaults: each of these stands in for the one before it.
             let limits = [&rule.default, &rule.max];
             let requests = [&rule.default_request, &rule.default, &rule.max, &rule.min];
-            for_each_container(spec, |container| {
+            containers::edit_each(spec, |container| {
                 for (list, sources) in [("limits", &limits[..]), ("requests", &requests[..])] {
                     for (resource, amount) in sources.iter().copied().flatten().flatten() {
                         edit::fill(container, &["resources", list, resource], amount.to_string());
@@ -78,17 +78,10 @@ impl LimitRanges {
                 }
             });
         }
-        for container in containers(spec) {
+        for container in containers::all(spec) {
             let who = format_args!("container {}", container["name"]);
-            let amount = |list: &str, resource: &str| amount(container, list, resource);
-            for (resource, _) in edit::entries(&container["resources"]["limits"]) {
-                if let (Some(request), Some(limit)) = (amount("requests", resource), amount("limits", resource))
-                    && request > limit
-                {
-                    return Err(format!("{who} requests {request} {resource}, more than its limit of {limit}"));
-                }
-            }
-            of_type("Container").try_for_each(|rule| rule.check(who, amount))?;
+            of_type("Container")
+                .try_for_each(|rule| rule.check(who, |list, resource| amount(container, list, resource)))?;
         }
         of_type("Pod").try_for_each(|rule| rule.check("the pod", |list, resource| total(spec, list, resource)))
     }
@@ -98,12 +91,15 @@ impl Rule {
     fn check(&self, who: impl Display, amount: impl Fn(&str, &str) -> Option<Quantity>) -> Result<(), String> {
         let refuse = |rule: String| Err(format!("{who} breaks LimitRange {:?}, which asks for {rule}", self.range));
         for (resource, min) in self.min.iter().flatten() {
-            if amount("requests", resource).is_none_or(|request| request < *min) {
+            let [request, limit] = ["requests", "limits"].map(|list| amount(list, resource));
+            if request.is_none() || [request, limit].iter().flatten().any(|it| it < min) {
                 return refuse(format!("a {resource} request of at least {min}"));
             }
         }
         for (resource, max) in self.max.iter().flatten() {
-            if amount("limits", resource).is_none_or(|limit| limit > *max) {
+            // A pod's limit is below its request if only some containers have one.
+            let [request, limit] = ["requests", "limits"].map(|list| amount(list, resource));
+            if limit.is_none() || request.max(limit) > Some(*max) {
                 return refuse(format!("a {resource} limit of at most {max}"));
             }
         }
@@ -116,21 +112,4 @@ impl Rule {
         }
         Ok(())
     }
-}
-
-fn amount(holder: &Value, list: &str, resource: &str) -> Option<Quantity> {
-    Quantity::deserialize(holder["resources"][list].get(resource)?).ok()
-}
-
-/// The pod's own amount, or else its containers' at their peak.
-fn total(spec: &Value, list: &str, resource: &str) -> Option<Quantity> {
-    let (mut running, mut peak) = (Quantity::ZERO, None);
-    for (place, container) in containers(spec).enumerate() {
-        let Some(amount) = amount(container, list, resource) else { continue };
-        peak = peak.max(Some(running + amount));
-        if place >= edit::items(&spec["initContainers"]).len() || container["restartPolicy"] == "Always" {
-            running += amount;
-        }
-    }
-    amount(spec, list, resource).or(peak)
 }

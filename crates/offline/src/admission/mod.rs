@@ -1,6 +1,7 @@
 //! What the API server does to new pods and claims, and the claims that controllers then make for a pod.
 
 mod claims;
+mod containers;
 mod defaults;
 mod fields;
 mod limit_range;
@@ -97,7 +98,12 @@ impl Admission {
         }
         defaults::apply(&mut object);
         let spec = edit::at(&mut object, &["spec"]);
-        let refusals = [self.limit_ranges.apply(namespace, spec), self.prioritize(spec), self.apply_runtime(spec)];
+        let refusals = [
+            self.limit_ranges.apply(namespace, spec),
+            containers::check(spec),
+            self.prioritize(spec),
+            self.apply_runtime(spec),
+        ];
         self.make_claims(&mut object, place);
         let pod = self.decoder.pod(&edit::json(&object))?;
         Ok(match refusals.into_iter().find_map(Result::err) {

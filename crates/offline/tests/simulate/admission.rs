@@ -20,11 +20,15 @@ fn a_limit_range_fills_in_new_pods_only_and_after_their_own_limits() {
 
 #[test]
 fn a_pod_that_the_api_server_would_refuse_is_pending() {
+    const LIMITED_INIT: &str = "initContainers: [{name: init, resources: {limits: {cpu: 1}}}],";
     let cases = [
         ("{type: Container, default: {cpu: 1}}", "", "requests 2 cpu, more than its limit of 1"),
         ("{type: Container, min: {cpu: 3}}", "", "a cpu request of at least 3"),
         ("{type: Pod, max: {cpu: 4}}", "", "a cpu limit of at most 4"),
         ("{type: Container, default: {cpu: 8}, maxLimitRequestRatio: {cpu: 2}}", "", "at most 2 times the request"),
+        ("{type: Pod, max: {cpu: 1}}", LIMITED_INIT, "a cpu limit of at most 1"),
+        ("", "resources: {requests: {cpu: 1}},", "requests 1 cpu, less than its containers' 2"),
+        ("", "resources: {limits: {cpu: 1}},", "the pod requests 2 cpu, more than its limit of 1"),
         ("", "priorityClassName: absent,", "no PriorityClass"),
         ("", "runtimeClassName: absent,", "no RuntimeClass"),
     ];
