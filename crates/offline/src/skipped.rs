@@ -38,6 +38,8 @@ pub struct Skipped {
     strays: Vec<Arc<str>>,
     unknown: BTreeSet<String>,
     with_pods: BTreeSet<String>,
+    /// Charts leave `replicas` out of a workload that has one.
+    has_new_autoscaler: bool,
 }
 
 impl Skipped {
@@ -51,10 +53,12 @@ impl Skipped {
             return Err(Error::at(place, format_args!("the apiVersion of this {kind:.80} is not GROUP/VERSION")));
         }
         let name = if group.contains('.') { format!("{kind:.80}.{group:.80}") } else { format!("{kind:.80}") };
+        let is_new = || !json.contains("\"uid\"");
+        self.has_new_autoscaler |= kind == "HorizontalPodAutoscaler" && is_new();
         if matches!((group, version), ("", "v1") | ("apps" | "batch", _)) && !BUILT_IN.contains(&kind) {
             self.unknown.insert(name.clone());
         } else if ["\"containers\"", "\"image\""].iter().all(|key| json.contains(key))
-            && !json.contains("\"uid\"")
+            && is_new()
             && !matches!(kind, "CustomResourceDefinition" | "PodTemplate")
         {
             self.with_pods.insert(name.clone());
@@ -74,7 +78,7 @@ impl Skipped {
     }
 
     pub fn remarks(&self) -> Remarks {
-        let Self { by_kind, strays, unknown, with_pods } = self;
+        let Self { by_kind, strays, unknown, with_pods, has_new_autoscaler } = self;
         let kinds = by_kind.iter().map(|(kind, count)| format!("{count} {kind}"));
         let mut remarks = Remarks::default();
         remarks.note(!by_kind.is_empty(), || format!("skipped, as no decision reads them: {}", some_of(kinds, 20)));
@@ -85,6 +89,7 @@ impl Skipped {
             format!("any pods of {} are left out, as their controller is not known", some_of(with_pods.iter(), 5))
         });
         remarks.warn(by_kind.contains_key("ResourceQuota"), || "ResourceQuotas are not checked".into());
+        remarks.warn(*has_new_autoscaler, || "a new HorizontalPodAutoscaler's minReplicas are not made".into());
         remarks
     }
 }

@@ -72,8 +72,7 @@ impl World {
         world.settle_claims(&mut admission, &mut records)?;
         world.add_namespaces(&mut records, &mut admission.uids);
         world.warn_of_gaps(&records);
-        let unknown = |(field, place)| format!("{place}: {field} is not a field that stowage knows, and was ignored");
-        world.remarks.warnings.extend(admission.unknown_fields.iter().map(unknown));
+        world.remarks.warnings.extend(admission.unknown_fields.warnings());
 
         let attached = original.as_ref().map(|original| original.attached(&records)).transpose()?;
         for record in records.into_all() {

@@ -2,13 +2,31 @@
 //!
 //! They are warned of rather than refused, since a newer Kubernetes may have them.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
+use stowage_model::decode::Map;
 
 use super::containers;
-use crate::edit;
+use crate::error::Place;
+use crate::records::Record;
+use crate::{Error, edit};
 
-pub const MOST_REPORTED: usize = 20;
+const MOST_REPORTED: usize = 20;
+const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
+const WORKLOAD: &str = "replicas selector template minReadySeconds ordinals paused persistentVolumeClaimRetentionPolicy \
+    podManagementPolicy progressDeadlineSeconds revisionHistoryLimit serviceName strategy updateStrategy \
+    volumeClaimTemplates";
+const JOB: &str = "template activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy \
+    manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy selector successPolicy suspend \
+    ttlSecondsAfterFinished";
+const CRON_JOB: &str = "jobTemplate schedule concurrencyPolicy failedJobsHistoryLimit startingDeadlineSeconds \
+    successfulJobsHistoryLimit suspend timeZone";
+const POD: &str = "metadata spec apiVersion kind status";
 const SPEC: &str = "containers schedulerName nodeName activeDeadlineSeconds affinity automountServiceAccountToken \
     dnsConfig dnsPolicy enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers \
     hostname hostnameOverride imagePullSecrets initContainers nodeSelector os overhead preemptionPolicy priority \
@@ -18,6 +36,7 @@ const SPEC: &str = "containers schedulerName nodeName activeDeadlineSeconds affi
 const CONTAINER: &str = "name image resources args command env envFrom imagePullPolicy lifecycle livenessProbe ports \
     readinessProbe resizePolicy restartPolicy restartPolicyRules securityContext startupProbe stdin stdinOnce \
     terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir";
+const PORT: &str = "containerPort name protocol hostPort hostIP";
 const RESOURCES: &str = "requests limits claims";
 const AFFINITY: &str = "nodeAffinity podAffinity podAntiAffinity";
 const RULES: &str = "preferredDuringSchedulingIgnoredDuringExecution requiredDuringSchedulingIgnoredDuringExecution";
@@ -27,31 +46,74 @@ const SPREAD: &str = "labelSelector matchLabelKeys maxSkew minDomains nodeAffini
 const SELECTOR: &str = "matchExpressions matchLabels";
 const TOLERATION: &str = "effect key operator tolerationSeconds value";
 
-/// Reports the path, below `spec`, of each unknown field.
-pub fn unknown(spec: &Value, report: &mut dyn FnMut(String)) {
-    let mut check = |value: &Value, path: &str, known: &str| {
-        let unknown = edit::entries(value).filter(|(key, _)| !known.split(' ').any(|field| field == *key));
-        unknown.for_each(|(key, _)| report(format!("{path}{key:.80}")));
-    };
-    check(spec, "", SPEC);
-    check(&spec["resources"], "resources.", RESOURCES);
-    for container in containers::all(spec) {
-        check(container, "containers[].", CONTAINER);
-        check(&container["resources"], "containers[].resources.", RESOURCES);
-    }
-    check(&spec["affinity"], "affinity.", AFFINITY);
-    for (name, rules) in edit::entries(&spec["affinity"]) {
-        let path = format!("affinity.{name:.80}.");
-        check(rules, &path, RULES);
-        for term in edit::items(&rules["requiredDuringSchedulingIgnoredDuringExecution"]) {
-            let path = format!("{path}requiredDuringSchedulingIgnoredDuringExecution[].");
-            check(term, &path, TERM);
-            check(&term["labelSelector"], &format!("{path}labelSelector."), SELECTOR);
+/// Each field that Kubernetes does not have, and where it first stood.
+#[derive(Default)]
+pub struct UnknownFields(BTreeMap<String, Place>);
+
+impl UnknownFields {
+    /// Looks through a pod or a template, to which `path` leads.
+    pub fn find_in_pod(&mut self, pod: &Value, path: &str, place: &Place) {
+        let mut check = |value: &Value, within: fmt::Arguments<'_>, known| {
+            self.check(edit::entries(value).map(|(key, _)| &**key), format_args!("{path}{within}"), known, place);
+        };
+        let spec = &pod["spec"];
+        check(pod, format_args!(""), POD);
+        check(spec, format_args!("spec."), SPEC);
+        check(&spec["resources"], format_args!("spec.resources."), RESOURCES);
+        for container in containers::all(spec) {
+            check(container, format_args!("spec.containers[]."), CONTAINER);
+            check(&container["resources"], format_args!("spec.containers[].resources."), RESOURCES);
+            for port in edit::items(&container["ports"]) {
+                check(port, format_args!("spec.containers[].ports[]."), PORT);
+            }
+        }
+        check(&spec["affinity"], format_args!("spec.affinity."), AFFINITY);
+        for (name, rules) in edit::entries(&spec["affinity"]) {
+            check(rules, format_args!("spec.affinity.{name:.80}."), RULES);
+            for term in edit::items(&rules[REQUIRED]) {
+                let within = format_args!("spec.affinity.{name:.80}.{REQUIRED}[].");
+                check(term, within, TERM);
+                check(&term["labelSelector"], format_args!("{within}labelSelector."), SELECTOR);
+            }
+        }
+        for constraint in edit::items(&spec["topologySpreadConstraints"]) {
+            let within = format_args!("spec.topologySpreadConstraints[].");
+            check(constraint, within, SPREAD);
+            check(&constraint["labelSelector"], format_args!("{within}labelSelector."), SELECTOR);
+        }
+        for toleration in edit::items(&spec["tolerations"]) {
+            check(toleration, format_args!("spec.tolerations[]."), TOLERATION);
         }
     }
-    for constraint in edit::items(&spec["topologySpreadConstraints"]) {
-        check(constraint, "topologySpreadConstraints[].", SPREAD);
-        check(&constraint["labelSelector"], "topologySpreadConstraints[].labelSelector.", SELECTOR);
+
+    /// Looks at the fields beside a workload's template.
+    pub fn find_in_workload(&mut self, record: &Record) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Wire<'a> {
+            #[serde(default, borrow)]
+            spec: Map<'a, IgnoredAny>,
+        }
+        let known = match record.api.kind {
+            "CronJob" => CRON_JOB,
+            "Job" => JOB,
+            _ => WORKLOAD,
+        };
+        let Wire { spec } = record.read()?;
+        self.check(spec.iter().map(|(key, _)| key), format_args!("spec."), known, &record.place);
+        Ok(())
     }
-    edit::items(&spec["tolerations"]).iter().for_each(|toleration| check(toleration, "tolerations[].", TOLERATION));
+
+    fn check<'a>(&mut self, keys: impl Iterator<Item = &'a str>, path: fmt::Arguments<'_>, known: &str, place: &Place) {
+        for key in keys.filter(|key| !known.split(' ').any(|field| field == *key)) {
+            if self.0.len() < MOST_REPORTED {
+                self.0.entry(format!("{path}{key:.80}")).or_insert_with(|| place.clone());
+            }
+        }
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.0
+            .iter()
+            .map(|(field, place)| format!("{place}: {field} is not a field that stowage knows, and was ignored"))
+    }
 }

@@ -6,9 +6,8 @@ mod defaults;
 mod fields;
 mod limit_range;
 
-use std::collections::BTreeMap;
-
 use ahash::AHashMap;
+use fields::UnknownFields;
 use limit_range::LimitRanges;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -26,8 +25,7 @@ pub struct Admission {
     pub uids: Uids,
     /// The claims and other objects made so far.
     pub made: Vec<Record>,
-    /// Each field that Kubernetes does not have, and where it first stood.
-    pub unknown_fields: BTreeMap<String, Place>,
+    pub unknown_fields: UnknownFields,
     limit_ranges: LimitRanges,
     default_class: Option<Name>,
     /// The default is under the empty name.
@@ -67,7 +65,7 @@ impl Admission {
             decoder,
             uids,
             made: Vec::new(),
-            unknown_fields: BTreeMap::new(),
+            unknown_fields: UnknownFields::default(),
             limit_ranges: LimitRanges::new(records)?,
             default_class: claims::default_class(records)?,
             priorities,
@@ -82,11 +80,7 @@ impl Admission {
         if edit::items(&object["spec"]["containers"]).is_empty() {
             return Err(format!("{path}spec.containers: a pod needs at least one container").into());
         }
-        fields::unknown(&object["spec"], &mut |field| {
-            if self.unknown_fields.len() < fields::MOST_REPORTED {
-                self.unknown_fields.entry(format!("{path}spec.{field}")).or_insert_with(|| place.clone());
-            }
-        });
+        self.unknown_fields.find_in_pod(object, path, place);
         Ok(())
     }
 

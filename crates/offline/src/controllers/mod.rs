@@ -69,7 +69,10 @@ pub fn reconcile(
     let running_cron_jobs: AHashSet<_> = workloads.iter().filter_map(Workload::running_for_cron_job).collect();
     let (mut plans, mut total) = (Vec::new(), 0_u64);
     for workload in workloads {
-        let Record { api, meta, .. } = workload.record;
+        let Record { api, meta, stored, .. } = workload.record;
+        if !stored {
+            admission.unknown_fields.find_in_workload(workload.record)?;
+        }
         if families.is_managed(workload.record) || workload.terminating {
             continue;
         }

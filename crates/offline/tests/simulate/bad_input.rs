@@ -61,9 +61,15 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
             vec![pod("p", "containers: [{name: a, resources: {request: {cpu: 9}}}]")],
             "in.yaml:1: spec.containers[].resources.request is not",
         ),
+        (
+            vec![workload("Deployment", "d", "nodeSelector: {a: b},", &needs("1"))],
+            "in.yaml:1: spec.nodeSelector is not",
+        ),
+        (vec![workload("Job", "j", "replicas: 9,", &needs("1"))], "in.yaml:1: spec.replicas is not"),
         (vec![workload("Job", "j", "", &format!("nodeName: a, {}", needs("1")))], "names the node of 1 new pod"),
         (vec![object("apps/v1", "Deploymnet", "d", "")], "no kind Deploymnet"),
         (vec![object("example.com/v1", "Rollout", "r", &template)], "pods of Rollout.example.com are left out"),
+        (vec![object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "")], "minReplicas"),
         (vec![object("v1", "ResourceQuota", "q", "")], "ResourceQuotas are not checked"),
     ];
     for (documents, words) in cases {
