@@ -4,6 +4,7 @@ use ahash::{AHashMap, AHashSet};
 use stowage_model::{Name, Owner, Pod};
 
 use super::TEMPLATE_HASH;
+use super::orphans::Orphans;
 use super::workload::Workload;
 use crate::input::Entry;
 use crate::kinds;
@@ -26,21 +27,21 @@ pub struct Parents {
 
 impl Parents {
     pub(super) fn new(workloads: &[Workload<'_>]) -> Self {
-        let mut deployments = AHashMap::<_, Vec<_>>::new();
-        for workload in workloads.iter().filter(|workload| workload.record.api.kind == "Deployment") {
-            deployments.entry(&workload.record.meta.namespace).or_default().push(workload);
+        let of_kind = |kind| workloads.iter().enumerate().filter(move |(_, it)| it.record.api.kind == kind);
+        let mut orphans = Orphans::default();
+        for (at, set) in of_kind("ReplicaSet").filter(|(_, set)| set.parent.is_none()) {
+            orphans.insert(at, &set.record.meta.namespace, &set.labels);
+        }
+        let mut adopters = AHashMap::new();
+        for (_, Workload { record, selector, .. }) in of_kind("Deployment") {
+            for at in orphans.adopt(&record.meta.namespace, selector, |_| true) {
+                adopters.insert(at, ("Deployment".into(), record.meta.name.clone()));
+            }
         }
         let mut parents = Self::default();
-        for child in workloads.iter().filter(|workload| matches!(workload.record.api.kind, "ReplicaSet" | "Job")) {
+        for (at, child) in of_kind("ReplicaSet").chain(of_kind("Job")) {
             let (namespace, kind, name) = key(child.record);
-            let adopter = || {
-                let selects = |it: &&&Workload<'_>| {
-                    it.selector.as_ref().is_some_and(|it| !it.is_empty() && it.matches(&child.labels))
-                };
-                let deployment = deployments.get(&namespace).filter(|_| kind == "ReplicaSet")?.iter().find(selects)?;
-                Some(("Deployment".into(), deployment.record.meta.name.clone()))
-            };
-            let parent = child.parent.clone().or_else(adopter).unwrap_or_else(|| (kind.clone(), name.clone()));
+            let parent = child.parent.clone().or(adopters.remove(&at)).unwrap_or_else(|| (kind.clone(), name.clone()));
             parents
                 .children
                 .entry((namespace.clone(), parent.0.clone(), parent.1.clone()))
@@ -78,9 +79,7 @@ pub struct Families<'a> {
     pods: &'a [Entry],
     by_workload: AHashMap<Key<Name>, Vec<usize>>,
     managed: AHashSet<Key<Name>>,
-    /// The pods without a controller, by namespace, label and value.
-    orphans: AHashMap<Key<&'a str>, Vec<usize>>,
-    adopted: AHashSet<usize>,
+    orphans: Orphans<'a>,
 }
 
 impl<'a> Families<'a> {
@@ -88,15 +87,11 @@ impl<'a> Families<'a> {
         let is_present = |namespace: &str, kind: &str, name: &str| {
             kind == "Deployment" && records.get(&kinds::DEPLOYMENTS, namespace, name).is_some()
         };
-        let [mut by_owner, mut orphans] = <[AHashMap<Key<&str>, Vec<usize>>; 2]>::default();
+        let (mut by_owner, mut orphans) = (AHashMap::<Key<&str>, Vec<usize>>::new(), Orphans::default());
         for (at, Entry { pod, .. }) in pods.iter().enumerate() {
             match &pod.template.owner {
                 Some(owner) => by_owner.entry((pod.namespace(), &owner.kind, &owner.name)).or_default().push(at),
-                None => pod
-                    .template
-                    .labels
-                    .iter()
-                    .for_each(|(key, value)| orphans.entry((pod.namespace(), key, value)).or_default().push(at)),
+                None => orphans.insert(at, pod.namespace(), &pod.template.labels),
             }
         }
         let mut by_workload = AHashMap::<_, Vec<usize>>::new();
@@ -108,7 +103,7 @@ impl<'a> Families<'a> {
         let managed =
             parents.by_child.iter().filter(|((namespace, ..), (kind, name))| is_present(namespace, kind, name));
         let managed = managed.map(|(child, _)| child.clone()).collect();
-        Self { pods, by_workload, managed, orphans, adopted: AHashSet::new() }
+        Self { pods, by_workload, managed, orphans }
     }
 
     /// Whether it is a ReplicaSet whose Deployment is in the input, and answers for its pods.
@@ -118,30 +113,15 @@ impl<'a> Families<'a> {
 
     /// The pods that `workload` controls or would adopt, in input order.
     pub fn take(&mut self, workload: &Workload<'_>) -> Vec<usize> {
-        let mut members = self.by_workload.remove(&key(workload.record)).unwrap_or_default();
-        members.extend(self.adopt(workload).unwrap_or_default());
-        members.sort_unstable();
-        members
-    }
-
-    fn adopt(&mut self, workload: &Workload<'_>) -> Option<Vec<usize>> {
-        let (selector, Record { api, meta, .. }) = (workload.selector.as_ref()?, workload.record);
-        let (key, values) = selector.anchors().next()?;
-        let is_own = |pod: &Pod| match api.kind {
-            "Deployment" => pod.template.labels.get(TEMPLATE_HASH).is_some(),
-            "StatefulSet" => pod.name.rsplit_once('-').is_some_and(|(set, _)| set == meta.name),
+        let Record { api, meta, .. } = workload.record;
+        let may_adopt = |at: usize| match (api.kind, &self.pods[at].pod) {
+            ("Deployment", pod) => pod.template.labels.get(TEMPLATE_HASH).is_some(),
+            ("StatefulSet", pod) => pod.name.rsplit_once('-').is_some_and(|(set, _)| set == meta.name),
             _ => true,
         };
-        let mut adopted = Vec::new();
-        for value in values {
-            for &at in self.orphans.get(&(meta.namespace.as_str(), key.as_str(), value.as_str())).into_iter().flatten()
-            {
-                let pod = &self.pods[at].pod;
-                if is_own(pod) && selector.matches(&pod.template.labels) && self.adopted.insert(at) {
-                    adopted.push(at);
-                }
-            }
-        }
-        Some(adopted)
+        let mut members = self.by_workload.remove(&key(workload.record)).unwrap_or_default();
+        members.extend(self.orphans.adopt(&meta.namespace, &workload.selector, may_adopt));
+        members.sort_unstable();
+        members
     }
 }

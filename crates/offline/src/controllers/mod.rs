@@ -3,6 +3,7 @@
 mod families;
 mod maker;
 mod mould;
+mod orphans;
 mod template;
 mod workload;
 

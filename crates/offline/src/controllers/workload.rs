@@ -56,8 +56,8 @@ pub struct Workload<'a> {
     /// The kind and name of its controller.
     pub parent: Option<(Name, Name)>,
     pub labels: Labels,
-    /// None for a Job, which adopts no pod.
-    pub selector: Option<Selector>,
+    /// Empty for a Job, which adopts no pod.
+    pub selector: Selector,
     /// For a CronJob, its Job's.
     spec: Spec<'a>,
     status: Status<'a>,
@@ -73,9 +73,9 @@ impl<'a> Workload<'a> {
         }
         let json = spec.selector.map_or("null", RawValue::get);
         let selector = match record.api.kind {
-            "Job" | "CronJob" => Ok(None),
-            "ReplicationController" => from_json::<Map>(json).map(|labels| Some(labels.requirements().collect())),
-            _ => from_json(json),
+            "Job" | "CronJob" => Ok(Selector::default()),
+            "ReplicationController" => from_json::<Map>(json).map(|labels| labels.requirements().collect()),
+            _ => from_json::<Option<Selector>>(json).map(Option::unwrap_or_default),
         };
         let controller = metadata.owner_references.iter().find(|owner| owner.controller == Some(true));
         Ok(Self {

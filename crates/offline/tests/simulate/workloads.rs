@@ -81,6 +81,22 @@ fn a_replica_set_adopts_orphans_and_replaces_pods_that_are_leaving() {
 }
 
 #[test]
+fn an_orphan_goes_to_the_first_workload_that_selects_it_in_any_way() {
+    let orphan = |name, labels| pod(&format!("{name}, labels: {{{labels}}}"), &format!("nodeName: a, {}", needs("1")));
+    let any_app = "matchExpressions: [{key: app, operator: Exists}]";
+    let answer = simulate(&[
+        node("a", 8),
+        orphan("p", "app: web"),
+        orphan("q", "app: all"),
+        workload("ReplicaSet", "web", "", &needs("1")),
+        workload("ReplicaSet", "all", "replicas: 2,", &needs("1")).replace("matchLabels: {app: all}", any_app),
+    ]);
+    assert_eq!(answer.places(), "all-0:a");
+    let adopted = workload("ReplicaSet", "web-old, labels: {app: web}", "replicas: 5,", &needs("1"));
+    assert_eq!(simulate(&[node("a", 8), adopted, workload("Deployment", "web", "", &needs("1"))]).counts(), [1, 0]);
+}
+
+#[test]
 fn replicas_of_a_new_deployment_are_spread_by_default() {
     let answer = simulate(&[node("a", 64), node("b", 8), workload("Deployment", "web", "replicas: 2,", &needs("1"))]);
     assert_eq!(answer.places(), "web-0:a web-1:b");
