@@ -21,6 +21,11 @@ impl Decoder {
         Ok(pod)
     }
 
+    /// Checks only that each field of a Pod has its type, which is much less work than reading it.
+    pub fn check_pod(json: &str) -> Result<(), DecodeError> {
+        from_json::<WirePod<'_>>(json).map(drop)
+    }
+
     pub(super) fn assemble(&self, wire: &WirePod<'_>, spec: Spec) -> Result<Pod, DecodeError> {
         let (WirePod { metadata, status, .. }, interner) = (wire, &self.interner);
         let shared_name = |text: &Text<'_>| text.given().map(|text| interner.name(text));

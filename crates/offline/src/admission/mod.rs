@@ -76,7 +76,7 @@ impl Admission {
 
     /// Checks a pod or a template as it was written, before edits could hide a fault. `path` leads to it.
     pub fn review(&mut self, json: &str, object: &Value, path: &str, place: &Place) -> Result<(), Cause> {
-        self.decoder.pod(json).map_err(|cause| format!("{path}{cause}"))?;
+        Decoder::check_pod(json).map_err(|cause| format!("{path}{cause}"))?;
         if edit::items(&object["spec"]["containers"]).is_empty() {
             return Err(format!("{path}spec.containers: a pod needs at least one container").into());
         }
