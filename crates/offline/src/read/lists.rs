@@ -32,6 +32,7 @@ pub struct Unpacker<'a> {
     skips_strays: bool,
     /// The document's fields so far, but for its items, each after a comma.
     fields: String,
+    has_kind: bool,
     is_list: bool,
     /// What a typed list's items are, once that is known.
     item_type: Option<(String, String)>,
@@ -41,10 +42,22 @@ pub struct Unpacker<'a> {
 
 impl<'a> Unpacker<'a> {
     pub fn new(sink: &'a mut dyn Sink, skips_strays: bool) -> Self {
-        Self { sink, skips_strays, fields: String::new(), is_list: false, item_type: None, untyped: Vec::new() }
+        Self {
+            sink,
+            skips_strays,
+            fields: String::new(),
+            has_kind: false,
+            is_list: false,
+            item_type: None,
+            untyped: Vec::new(),
+        }
     }
 
     pub fn field(&mut self, key: &str, json: &str, document: &Place) -> Result<(), Error> {
+        // The later object's fields would otherwise hide the earlier one's.
+        if key == "kind" && std::mem::replace(&mut self.has_kind, true) {
+            return Err(Error::at(document, "kind is given twice: is a `---` missing between two objects?"));
+        }
         self.fields.extend([",", &json!(key).to_string(), ":", json]);
         if self.fields.len() > limits::OBJECT_BYTES { Err(Error::at(document, limits::too_large())) } else { Ok(()) }
     }
@@ -72,7 +85,7 @@ impl<'a> Unpacker<'a> {
     pub fn end(&mut self, place: &Place) -> Result<(), Error> {
         let (document, is_list) = (self.document(), std::mem::take(&mut self.is_list));
         self.fields.clear();
-        self.item_type = None;
+        (self.has_kind, self.item_type) = (false, None);
         let own = Type::of(&document).unwrap_or_default();
         if !is_list && own.is_whole() {
             return self.object(&own.api_version, &own.kind, &document, place);

@@ -70,6 +70,7 @@ fn streaming_finds_the_objects_that_were_written() {
             format!("{a}{b:#}\n---\n{c}\n"),
             json!(objects).to_string(),
             format!("# So this is YAML\n{list:#}"),
+            format!("--- {a}\n...\n# Next\n{b}\n...\r\n# Last\n{c}\n..."),
             format!("---\n{a:#}\n--- {b}\n...\n---\n---\n{c}"),
         ];
         for text in texts {
@@ -129,6 +130,7 @@ fn bad_text_is_refused_with_its_place() {
         ("{\"items\": [\n{\"apiVersion\": \"v1\", \"kind\": \"A", "in:2:", "EOF"),
         ("\n\napiVersion: v1\nmetadata: {name: a}", "in:3:", "it has no kind"),
         ("{\"a\": 1,\n}", "in:2:", "a comma too many"),
+        ("apiVersion: v1\nkind: A\napiVersion: v1\nkind: B", "in:1:", "is a `---` missing"),
         ("kind: Pod", "in:1:", "this Pod has no apiVersion"),
         ("NAME READY STATUS", "in:1:", "NAME READY STATUS"),
     ];

@@ -37,7 +37,7 @@ impl Allowance {
     }
 }
 
-/// Reads up to the next `---`. The document begins on `line` with `start`, which is already out of `source`.
+/// Reads up to the next `---`, or through `...`. The document begins on `line` with `start`, which is already out of `source`.
 pub fn document(
     start: &[u8],
     line: u64,
@@ -130,7 +130,7 @@ impl Lines<'_, '_> {
         if self.at_start && str::from_utf8(&next[..length]).is_err_and(|error| error.error_len().is_some()) {
             return Err(Error::at(&self.source.place, NOT_UTF_8));
         }
-        self.ended = length == 0;
+        self.ended = length == 0 || (self.at_start && next[..length].trim_ascii_end() == b"...");
         self.source.take(length, &mut self.text);
         self.at_start = matches!(self.text.last(), Some(b'\n' | b'\r'));
         self.allowance.read.update(|read| read + length);
