@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ahash::{AHashMap, AHashSet};
 use stowage_engine::{Engine, Event, Settings, Time};
-use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Phase, Pod, Uid};
+use stowage_model::{AnyObject, Api, Decoder, Effect, Kind, Meta, Name, Node, Phase, Pod, Uid};
 
 use crate::admission::{Admission, with_spec};
 use crate::controllers::{self, Daemon, Parents, Reconciled, target_node};
@@ -200,6 +200,12 @@ impl World {
         });
         remarks.warn(!records.all(&kinds::CLAIMS).is_empty() && records.all(&kinds::VOLUMES).is_empty(), || {
             "the input has claims but no volumes: add `kubectl get pv,storageclass -o json` to it".into()
+        });
+        let has_odd_taint = |node: &&Node| node.taints.iter().any(|taint| taint.effect == Effect::Other);
+        let odd: Vec<_> = self.nodes.iter().filter(has_odd_taint).map(|node| &node.name).collect();
+        remarks.warn(!odd.is_empty(), || {
+            let nodes = some_of(odd.iter(), 5);
+            format!("a taint of {nodes} was ignored, as its effect is not NoSchedule, PreferNoSchedule or NoExecute")
         });
         let names: AHashSet<&Name> = self.nodes.iter().map(|node| &node.name).collect();
         let astray =

@@ -54,7 +54,9 @@ impl UnknownFields {
     /// Looks through a pod or a template, to which `path` leads.
     pub fn find_in_pod(&mut self, pod: &Value, path: &str, place: &Place) {
         let mut check = |value: &Value, within: fmt::Arguments<'_>, known| {
-            self.check(edit::entries(value).map(|(key, _)| &**key), format_args!("{path}{within}"), known, place);
+            // serde takes a list for a struct's fields in order, so a stray dash is no error.
+            let keys = edit::entries(value).map(|(key, _)| &**key).chain(value.get(0).map(|_| "[0]"));
+            self.check(keys, format_args!("{path}{within}"), known, place);
         };
         let spec = &pod["spec"];
         check(pod, format_args!(""), POD);

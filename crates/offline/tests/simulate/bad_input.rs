@@ -65,6 +65,8 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
             vec![workload("Deployment", "d", "nodeSelector: {a: b},", &needs("1"))],
             "in.yaml:1: spec.nodeSelector is not",
         ),
+        (vec![pod("p", &format!("affinity: [{{podAffinity: {{}}}}], {}", needs("1")))], "spec.affinity.[0] is not"),
+        (vec![node_with("a", 1, "spec: {taints: [{key: k, effect: noschedule}]},")], "a taint of a was ignored"),
         (vec![workload("Job", "j", "replicas: 9,", &needs("1"))], "in.yaml:1: spec.replicas is not"),
         (vec![workload("Job", "j", "", &format!("nodeName: a, {}", needs("1")))], "names the node of 1 new pod"),
         (vec![object("apps/v1", "Deploymnet", "d", "")], "no kind Deploymnet"),
