@@ -37,7 +37,7 @@ impl Quantity {
     }
 
     /// So many billionths.
-    pub fn from_nanos(nanos: i128) -> Self {
+    pub(crate) fn from_nanos(nanos: i128) -> Self {
         Self(nanos.clamp(-Self::MAX.0, Self::MAX.0))
     }
 

@@ -53,7 +53,7 @@ impl<'a> Metadata<'a> {
     }
 
     /// The namespace, or `default`.
-    pub fn namespace_or_default(&self) -> &str {
+    pub(super) fn namespace_or_default(&self) -> &str {
         self.namespace.given().unwrap_or("default")
     }
 

@@ -16,7 +16,12 @@ wire! {
 
     struct WireSpec<'a> { taints: List<Mark<'a>>, unschedulable: Option<bool> }
 
-    struct Status<'a> { allocatable: Option<ResourceList<'a>>, capacity: ResourceList<'a>, images: List<WireImage<'a>>, declared_features: List<Text<'a>> }
+    struct Status<'a> {
+        allocatable: Option<ResourceList<'a>>,
+        capacity: ResourceList<'a>,
+        images: List<WireImage<'a>>,
+        declared_features: List<Text<'a>>,
+    }
 
     struct WireImage<'a> { names: List<Text<'a>>, size_bytes: Option<i64> }
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{NOT_UTF_8, Source, Unpacker, excerpt};
+use super::{NOT_UTF_8, Source, Unpacker, excerpt, json_cause};
 use crate::error::Place;
 use crate::{Error, limits};
 
@@ -35,8 +35,7 @@ pub fn document(bracket: u8, opened: &Place, source: &mut Source<'_>, to: &mut U
 /// Reads `json`, which begins at `place`, and gives an error its line in the file.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a str, place: &Place) -> Result<T, Error> {
     serde_json::from_str(json).map_err(|error| {
-        let text = error.to_string();
-        let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
+        let cause = json_cause(&error);
         let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
         let place = place.on_line(place.line + error.line().saturating_sub(1) as u64);
         Error::at(place, format_args!("not valid JSON: {cause}{}", excerpt(line, error.column())))

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use stowage_model::decode::{List, Map, Text, from_json};
 
+use super::json_cause;
 use crate::error::Place;
 use crate::{Error, limits};
 
@@ -150,10 +151,7 @@ impl<'a> Type<'a> {
     fn of(json: &'a str) -> Result<Self, String> {
         let mut found = Self::default();
         match serde_json::Deserializer::from_str(json).deserialize_map(&mut found) {
-            Err(error) if !found.is_whole() => {
-                let text = error.to_string();
-                Err(text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause).into())
-            }
+            Err(error) if !found.is_whole() => Err(json_cause(&error)),
             _ => Ok(found),
         }
     }

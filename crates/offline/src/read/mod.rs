@@ -84,6 +84,13 @@ fn documents(source: &mut Source<'_>, unpacker: &mut Unpacker<'_>) -> Result<(),
     }
 }
 
+/// What serde_json says, without a position that counts from the start of one value.
+fn json_cause(error: &serde_json::Error) -> String {
+    let mut text = error.to_string();
+    text.truncate(text.rfind(" at line ").unwrap_or(text.len()));
+    text
+}
+
 /// The part of `line` around a byte, for the end of a message, with whatever is invisible spelt out.
 fn excerpt(line: &str, byte: usize) -> String {
     let near = &line[line.floor_char_boundary(byte.saturating_sub(40))..];
