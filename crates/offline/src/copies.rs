@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use ahash::AHashSet;
 use serde_json::Value;
-use stowage_model::{AnyObject, Kind, Meta, Name, Node, Pod};
+use stowage_model::{AnyObject, Kind, Labels, Meta, Name, Node, Pod};
 
 use crate::admission::Admission;
-use crate::claims::Binder;
 use crate::controllers::{Daemon, pinned};
 use crate::input::Entry;
 use crate::records::{Record, Records};
@@ -49,7 +48,6 @@ pub struct Copier {
     daemons: Vec<Daemon>,
     taken: AHashSet<Name>,
     admission: Admission,
-    binder: Binder,
     kinds: Vec<Kind>,
     made: Vec<Copy>,
 }
@@ -74,7 +72,6 @@ impl Copier {
         daemons: Vec<Daemon>,
         nodes: &[Node],
         admission: Admission,
-        binder: Binder,
         kinds: Vec<Kind>,
     ) -> Self {
         // A DaemonSet that is not in the input is known by its pod on the original.
@@ -86,7 +83,7 @@ impl Copier {
             *mirror || !daemons.iter().any(is_own)
         });
         let taken = nodes.iter().map(|node| node.name.clone()).collect();
-        Self { original, attached, daemons, taken, admission, binder, kinds, made: Vec::new() }
+        Self { original, attached, daemons, taken, admission, kinds, made: Vec::new() }
     }
 
     pub fn name(&self) -> &Name {
@@ -106,20 +103,15 @@ impl Copier {
         let old = &self.original.node;
         let mut names = (self.made.len() + 1..).map(|number| Name::from(format!("{}-copy-{number}", old.name)));
         let name = names.find(|name| self.taken.insert(name.clone())).unwrap_or_default();
-        let hostname = old.labels.get("kubernetes.io/hostname");
-        let renamed =
-            |value: &Name| if *value == old.name || Some(value) == hostname { name.clone() } else { value.clone() };
+        let renamed = |(key, value): (&Name, &Name)| {
+            (key.clone(), if names_node(key, value, old) { name.clone() } else { value.clone() })
+        };
         // The original's condition, its cordon and the images that it has pulled are its own.
         let passing = ["node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler", "DeletionCandidateOfClusterAutoscaler"];
         let taints = old.taints.iter().filter(|taint| !passing.iter().any(|key| taint.key.starts_with(key)));
         let node = Node {
             name: name.clone(),
-            labels: old
-                .labels
-                .iter()
-                .map(|(key, value)| (key.clone(), renamed(value)))
-                .collect::<stowage_model::Labels>()
-                .into(),
+            labels: old.labels.iter().map(renamed).collect::<Labels>().into(),
             taints: taints.cloned().collect::<Vec<_>>().into(),
             unschedulable: false,
             images: Default::default(),
@@ -136,10 +128,9 @@ impl Copier {
         }
 
         let mut records = std::mem::take(&mut self.admission.made);
-        records
-            .iter_mut()
-            .filter(|it| kinds::same(it.api, &kinds::CLAIMS))
-            .try_for_each(|it| self.binder.classify(it))?;
+        for claim in records.iter_mut().filter(|it| kinds::same(it.api, &kinds::CLAIMS)) {
+            self.admission.claim(claim)?;
+        }
         for attached in &self.attached {
             let is_slice = kinds::same(attached.api, &kinds::SLICES);
             let own_name = if is_slice { format!("{}-{name}", attached.meta.name).into() } else { name.clone() };
@@ -160,4 +151,12 @@ impl Copier {
             .try_for_each(|record| decode(record, &self.kinds, &self.admission.decoder, &mut objects))?;
         Ok(Copy { node, objects, pods })
     }
+}
+
+/// Whether a label tells `node` from all others, as its host name and storage drivers' labels do. The value alone does
+/// not show that, since a node may be named after its pool.
+fn names_node(key: &str, value: &Name, node: &Node) -> bool {
+    let is_its_name = *value == node.name || Some(value) == node.labels.get("kubernetes.io/hostname");
+    let key = key.to_ascii_lowercase().replace(['-', '_'], "");
+    is_its_name && ["host", "hostname", "node", "nodename", "nodeid"].iter().any(|end| key.ends_with(end))
 }

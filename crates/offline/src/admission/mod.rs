@@ -1,13 +1,13 @@
-//! What the API server does to a new pod, and the claims that controllers then make for it.
+//! What the API server does to new pods and claims, and the claims that controllers then make for a pod.
 
 mod claims;
+mod containers;
 mod defaults;
 mod fields;
 mod limit_range;
 
-use std::collections::BTreeMap;
-
 use ahash::AHashMap;
+use fields::UnknownFields;
 use limit_range::LimitRanges;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,9 +25,9 @@ pub struct Admission {
     pub uids: Uids,
     /// The claims and other objects made so far.
     pub made: Vec<Record>,
-    /// Each field that Kubernetes does not have, and where it first stood.
-    pub unknown_fields: BTreeMap<String, Place>,
+    pub unknown_fields: UnknownFields,
     limit_ranges: LimitRanges,
+    default_class: Option<Name>,
     /// The default is under the empty name.
     priorities: AHashMap<Name, Priority>,
     runtimes: AHashMap<Name, Value>,
@@ -65,8 +65,9 @@ impl Admission {
             decoder,
             uids,
             made: Vec::new(),
-            unknown_fields: BTreeMap::new(),
+            unknown_fields: UnknownFields::default(),
             limit_ranges: LimitRanges::new(records)?,
+            default_class: claims::default_class(records)?,
             priorities,
             runtimes: runtimes.collect::<Result<_, Error>>()?,
             device_templates: device_templates.collect::<Result<_, Error>>()?,
@@ -75,15 +76,11 @@ impl Admission {
 
     /// Checks a pod or a template as it was written, before edits could hide a fault. `path` leads to it.
     pub fn review(&mut self, json: &str, object: &Value, path: &str, place: &Place) -> Result<(), Cause> {
-        self.decoder.pod(json).map_err(|cause| format!("{path}{cause}"))?;
+        Decoder::check_pod(json).map_err(|cause| format!("{path}{cause}"))?;
         if edit::items(&object["spec"]["containers"]).is_empty() {
             return Err(format!("{path}spec.containers: a pod needs at least one container").into());
         }
-        fields::unknown(&object["spec"], &mut |field| {
-            if self.unknown_fields.len() < fields::MOST_REPORTED {
-                self.unknown_fields.entry(format!("{path}spec.{field}")).or_insert_with(|| place.clone());
-            }
-        });
+        self.unknown_fields.find_in_pod(object, path, place);
         Ok(())
     }
 
@@ -95,7 +92,12 @@ impl Admission {
         }
         defaults::apply(&mut object);
         let spec = edit::at(&mut object, &["spec"]);
-        let refusals = [self.limit_ranges.apply(namespace, spec), self.prioritize(spec), self.apply_runtime(spec)];
+        let refusals = [
+            self.limit_ranges.apply(namespace, spec),
+            containers::check(spec),
+            self.prioritize(spec),
+            self.apply_runtime(spec),
+        ];
         self.make_claims(&mut object, place);
         let pod = self.decoder.pod(&edit::json(&object))?;
         Ok(match refusals.into_iter().find_map(Result::err) {
