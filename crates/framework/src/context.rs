@@ -104,15 +104,18 @@ impl<'a> Context<'a> {
         self.nodes.images().get(image).iter().map(|(_, holders)| holders.len()).sum()
     }
 
-    /// Each distinct affinity rule of the placed pods whose selector matches this pod's labels. Whether the rule
-    /// also covers the pod's namespace is left to the caller.
+    /// Each distinct affinity rule of the placed pods that may be about this pod. Its selector matches the pod's
+    /// labels, but the caller must check that it covers the pod's namespace.
     pub fn placed_rules(&self) -> impl Iterator<Item = &'a Shared<PodAffinityRule>> + use<'a> {
-        let (labels, objects) = (&self.pod.template.labels, self.objects);
-        static NO_LABEL: Name = Name::new_inline("");
+        let (Template { labels, namespace, .. }, objects) = (self.pod(), self.objects);
+        let filed_under = move |(key, value): (&'a Name, &'a Name)| {
+            let filed = [namespace, &ANY].map(|namespace| objects.tagged(PlacedRule::INDEX, namespace, value));
+            filed.into_iter().flatten().filter(move |placed: &&PlacedRule| placed.anchor().0 == key)
+        };
         labels
             .iter()
-            .chain([(&NO_LABEL, &NO_LABEL)])
-            .flat_map(move |(key, value)| objects.tagged::<PlacedRule>(PlacedRule::INDEX, key, value))
+            .chain([(&ANY, &ANY)])
+            .flat_map(filed_under)
             .map(|placed| &placed.rule)
             .filter(|rule| rule.term.selector.matches(labels))
     }
@@ -126,12 +129,21 @@ pub struct PlacedRule {
     rule: Shared<PodAffinityRule>,
 }
 
+/// Stands for any namespace or label in the index of placed rules.
+static ANY: Name = Name::new_inline("");
+
 impl PlacedRule {
+    /// By namespace and by a label value that the selector asks for. Many namespaces may use the same labels.
     const INDEX: &str = "selects";
 
     /// It is named by its content, so that the order of rules, and with it a class, does not depend on their history.
     pub fn new(rule: Shared<PodAffinityRule>) -> Arc<Self> {
         Arc::new(Self { meta: Meta { name: format!("{rule:?}").into(), ..Meta::default() }, rule })
+    }
+
+    /// The label that it is filed under: a key, and the values that a pod may have there.
+    fn anchor(&self) -> (&Name, &[Name]) {
+        self.rule.term.selector.anchors().last().unwrap_or((&ANY, std::slice::from_ref(&ANY)))
     }
 }
 
@@ -147,10 +159,10 @@ impl Object for PlacedRule {
     }
 
     fn tags(&self) -> Vec<Tag> {
-        let tag = |key: &Name, value: &Name| Tag(Self::INDEX, key.clone(), value.clone());
-        match self.rule.term.selector.anchors().last() {
-            Some((key, values)) => values.iter().map(|value| tag(key, value)).collect(),
-            None => vec![tag(&Name::default(), &Name::default())],
-        }
+        let namespace = match (&*self.rule.term.namespaces, &self.rule.term.namespace_selector) {
+            ([only], None) => only,
+            _ => &ANY,
+        };
+        self.anchor().1.iter().map(|value| Tag(Self::INDEX, namespace.clone(), value.clone())).collect()
     }
 }

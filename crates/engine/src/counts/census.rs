@@ -9,7 +9,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use stowage_framework::host::{Nodes, Store};
 use stowage_framework::{Count, PlacedRule, PodQuery, Slot};
-use stowage_model::{Kind, Meta, Name, Object, Pod, PodAffinityRule, Shared, Template};
+use stowage_model::{Kind, Meta, Object, Pod, PodAffinityRule, Shared, Template};
 
 use super::layout::{Layout, Layouts};
 use super::tags::{self, Tag};
@@ -49,19 +49,19 @@ impl Cohort {
 struct Cohorts {
     all: Slab<Cohort>,
     by_template: HashMap<(Shared<Template>, bool), usize>,
-    /// Filed within their namespaces.
-    by_tag: BTreeSet<(Tag, u32)>,
-    per_namespace: HashMap<Name, usize>,
+    /// By a tag that they have, and then by their namespace.
+    by_tag: BTreeSet<(Tag, Tag, u32)>,
 }
 
 impl Cohorts {
     /// The cohorts with one of `tags` in the namespaces of `query`, some perhaps twice.
     fn candidates<'a>(&'a self, query: &'a PodQuery, tags: &'a [Tag]) -> impl Iterator<Item = usize> + 'a {
         let named = tags::namespaces(query);
-        let namespaces =
-            named.into_iter().flatten().chain(self.per_namespace.keys().take_while(move |_| named.is_none()));
-        let tags = namespaces.flat_map(move |namespace| tags.iter().map(|tag| tag.within(namespace)));
-        tags.flat_map(|tag| self.by_tag.range((tag, 0)..=(tag, u32::MAX))).map(|(_, id)| *id as usize)
+        let spans = named.into_iter().flatten().map(Tag::everything_in).map(|namespace| (namespace, namespace));
+        let spans = spans.chain(named.is_none().then_some(Tag::SPAN));
+        let ranges =
+            spans.flat_map(|(first, last)| tags.iter().map(move |tag| (*tag, first, 0)..=(*tag, last, u32::MAX)));
+        ranges.flat_map(|range| self.by_tag.range(range)).map(|(.., id)| *id as usize)
     }
 
     fn distinct_candidates(&self, tally: &Tally) -> Vec<usize> {
@@ -212,8 +212,8 @@ impl Census {
     }
 
     pub fn entries(&self) -> usize {
-        let Cohorts { all, by_template, by_tag, per_namespace } = &self.cohorts;
-        let cohorts = all.len() + by_template.len() + by_tag.len() + per_namespace.len();
+        let Cohorts { all, by_template, by_tag } = &self.cohorts;
+        let cohorts = all.len() + by_template.len() + by_tag.len();
         cohorts + self.tallies.len() + self.tallies_by_tag.len() + self.layouts.len() + self.rules.len()
     }
 
@@ -249,12 +249,11 @@ impl Census {
             Cohort { template: template.clone(), terminating: key.1, slots: SmallVec::new(), tallies: SmallVec::new() };
         let namespace = Tag::everything_in(&template.namespace);
         for tag in Tag::of_pod(template) {
-            self.cohorts.by_tag.insert((tag.mixed(namespace), id as u32));
+            self.cohorts.by_tag.insert((tag, namespace, id as u32));
             let candidates = [tag, tag.mixed(namespace)].into_iter().filter_map(|tag| self.tallies_by_tag.get(&tag));
             candidates.flatten().filter_map(Weak::upgrade).for_each(|tally| cohort.join(&tally));
         }
         self.count_rules(template, true, store);
-        *self.cohorts.per_namespace.entry(template.namespace.clone()).or_default() += 1;
         self.cohorts.by_template.insert(key, id);
         self.cohorts.all.insert(cohort)
     }
@@ -262,12 +261,8 @@ impl Census {
     fn disband_cohort(&mut self, id: usize, store: &mut Store) {
         let Cohort { template, terminating, .. } = self.cohorts.all.remove(id);
         let namespace = Tag::everything_in(&template.namespace);
-        Tag::of_pod(&template).for_each(|tag| _ = self.cohorts.by_tag.remove(&(tag.mixed(namespace), id as u32)));
+        Tag::of_pod(&template).for_each(|tag| _ = self.cohorts.by_tag.remove(&(tag, namespace, id as u32)));
         self.count_rules(&template, false, store);
-        match self.cohorts.per_namespace.get_mut(&template.namespace) {
-            Some(cohorts) if *cohorts > 1 => *cohorts -= 1,
-            _ => _ = self.cohorts.per_namespace.remove(&template.namespace),
-        }
         self.cohorts.by_template.remove(&(template, terminating));
     }
 }

@@ -19,6 +19,9 @@ impl Tag {
     /// What every pod has.
     const ANY: Self = Self(0);
 
+    /// The least and the greatest.
+    pub const SPAN: (Self, Self) = (Self(0), Self(u64::MAX));
+
     /// The same thing, in `namespace` only.
     pub fn within(self, namespace: &Name) -> Self {
         self.mixed(Self(hash(namespace)))
