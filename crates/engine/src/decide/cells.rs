@@ -10,7 +10,7 @@ use stowage_framework::NodeSet;
 
 use super::Case;
 use super::scoring::Scratch;
-use crate::equivalence::{Keys, Ledger, Rating, ScoreColumn};
+use crate::equivalence::{Keys, Ledger, Rating};
 
 /// Scoring one node by itself costs about as much as combining this many words of two sets.
 const WORDS_A_NODE: usize = 64;
@@ -43,7 +43,7 @@ impl Cells {
         self.cold_keys.resize_with(self.cold_keys.len().max(plan.scores.len()), Keys::default);
         let mut kept = SmallVec::<[Option<Ref<'_, Keys>>; 8]>::new();
         for (step, cold) in plan.scores.iter().zip(&mut self.cold_keys) {
-            kept.push(relative(plan.enter(step)).and_then(|column| {
+            kept.push(plan.enter(step).relative().and_then(|column| {
                 column.keys(cache, ledger).or_else(|| {
                     column.fill(cache, fitting, cold);
                     None
@@ -66,7 +66,7 @@ impl Cells {
             Rating::Counts(_, tallies) => plan.tallies[tallies.clone()]
                 .iter()
                 .all(|tally| splitter.split(tally.figures().classes().map(|(_, nodes)| nodes))),
-            rating if relative(rating).is_none() => true,
+            rating if rating.relative().is_none() => true,
             Rating::Node(_) => keys(place)
                 .levels
                 .as_ref()
@@ -86,13 +86,6 @@ impl Cells {
         } else {
             scratch.take_best(|slot| sums.by_slot[slot].into(), winners);
         }
-    }
-}
-
-fn relative(rating: &Rating) -> Option<&ScoreColumn> {
-    match rating {
-        Rating::Node(column) if column.rule.normalize().is_some() => Some(column),
-        _ => None,
     }
 }
 

@@ -7,6 +7,7 @@ mod cells;
 mod diagnosis;
 mod judge;
 mod preemption;
+mod ranking;
 mod scoring;
 
 use std::rc::Rc;

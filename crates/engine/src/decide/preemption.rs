@@ -1,18 +1,16 @@
 //! Finds the cheapest victims, keeping each node's proposal for the next like pod.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
-use stowage_framework::facet::Mask;
 use stowage_framework::host::Stage;
 use stowage_framework::{NodeSet, Outcome, PostFilter, Proposal, Slot, Verdict};
 use stowage_model::Pod;
 
 use super::diagnosis::{Reasons, unavailable};
+use super::ranking::Ranking;
 use super::{Case, Decider, Diagnosis, Judge};
-use crate::cache::Cursor;
 use crate::equivalence::{Plan, Rules};
 
 /// The most classes whose proposals are kept.
@@ -42,67 +40,8 @@ pub(crate) enum Room {
     Found(Vec<Candidate>),
 }
 
-type Cost = Rc<[i64]>;
-
-/// Every node's proposal for one set of rules.
-#[derive(Default)]
-struct Ranking {
-    by_cost: BTreeMap<(Cost, Slot), Vec<Arc<Pod>>>,
-    costs: HashMap<Slot, Cost>,
-    cursor: Cursor,
-    /// The sum of its tallies' revisions, none before the first use. A count that moves can change every node.
-    revision: Option<u64>,
-    last_used: u64,
-}
-
 #[derive(Default)]
 pub(super) struct Rankings(HashMap<Rules, (Rc<Plan>, Ranking)>);
-
-impl Ranking {
-    fn refresh(&mut self, judge: &Judge<'_>) {
-        let Case { cache, plan, .. } = judge.case;
-        let revision = Some(plan.filter_tallies().iter().map(|tally| tally.revision.get()).sum());
-        let changed = cache.log.since(self.cursor, Mask::ALL, usize::MAX).filter(|_| self.revision == revision);
-        let mut slots: Vec<Slot> = changed.map_or_else(|| (0..cache.nodes.states().len()).collect(), Iterator::collect);
-        slots.sort_unstable();
-        slots.dedup();
-        // Left unset meanwhile, so that a plugin's panic leaves nothing that looks current.
-        self.revision = None;
-        slots.into_iter().for_each(|slot| self.update(slot, judge));
-        (self.cursor, self.revision) = (cache.log.end(), revision);
-    }
-
-    fn update(&mut self, slot: Slot, judge: &Judge<'_>) {
-        if let Some(cost) = self.costs.remove(&slot) {
-            self.by_cost.remove(&(cost, slot));
-        }
-        if let Some(Proposal { victims, cost }) = judge.proposal(slot) {
-            let cost = Rc::from(cost);
-            self.by_cost.insert((Rc::clone(&cost), slot), victims);
-            self.costs.insert(slot, cost);
-        }
-    }
-
-    /// The first entry that is still first once it has been proposed afresh.
-    fn confirmed_best(&mut self, judge: &Judge<'_>) -> Option<Candidate> {
-        let mut fresh = HashSet::default();
-        loop {
-            let (_, slot) = *self.by_cost.first_key_value()?.0;
-            if !fresh.insert(slot) {
-                return self.best(1).pop();
-            }
-            self.update(slot, judge);
-        }
-    }
-
-    fn best(&self, most: usize) -> Vec<Candidate> {
-        self.by_cost
-            .iter()
-            .take(most)
-            .map(|((_, slot), victims)| Candidate { slot: *slot, victims: victims.clone() })
-            .collect()
-    }
-}
 
 impl<'a> Case<'a> {
     fn post_filters(self) -> impl Iterator<Item = &'a dyn PostFilter> {
@@ -149,6 +88,12 @@ impl Judge<'_> {
         (verdict.outcome() == Outcome::Rejected).then(|| self.propose(slot, &mut verdict))?
     }
 
+    /// The least that a proposal for one node could cost, if there could be one.
+    pub(super) fn least_cost(&self, slot: Slot) -> Option<Vec<i64>> {
+        let pods = self.has_lower_pods(slot).then(|| self.case.cache.nodes.states()[slot].pods())?;
+        self.case.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
+    }
+
     fn has_lower_pods(&self, slot: Slot) -> bool {
         let priority = self.case.pod.spec().priority;
         self.case.cache.nodes.states()[slot].pods().iter().any(|pod| pod.spec().priority < priority)
@@ -187,7 +132,7 @@ impl Decider {
         let judge = Judge::new(case);
         let is_nominated = case.cache.nominations.node_of(&case.pod.uid).is_some();
         if self.cached && !is_nominated && !case.plan.fickle_filter {
-            let found = self.kept_ranking(&judge).best(most);
+            let found = self.kept_ranking(&judge).best(most, &judge);
             let uids = |victims: &[Arc<Pod>]| victims.iter().map(|victim| victim.uid.clone()).collect::<HashSet<_>>();
             let holds = |best: &Candidate| {
                 judge.proposal(best.slot).is_some_and(|fresh| uids(&fresh.victims) == uids(&best.victims))
@@ -197,9 +142,7 @@ impl Decider {
             }
             self.disagree(case, "chose other victims than the plain path");
         }
-        let mut ranking = Ranking::default();
-        ranking.refresh(&judge);
-        ranking.best(most)
+        Ranking::of_every_node(&judge).best(most, &judge)
     }
 
     /// The node for a gang's next member to preempt on. Where each member moves a count, and so may change every
@@ -211,9 +154,8 @@ impl Decider {
         let (judge, rules) = (Judge::new(case), Rules::of(case.pod, case.plan));
         let (_, ranking) = self.hints.0.entry(rules).or_insert_with(|| (Rc::clone(case.plan), Ranking::default()));
         ranking.confirmed_best(&judge).or_else(|| {
-            *ranking = Ranking::default();
-            ranking.refresh(&judge);
-            ranking.best(1).pop()
+            *ranking = Ranking::of_every_node(&judge);
+            ranking.best(1, &judge).pop()
         })
     }
 
@@ -241,7 +183,7 @@ impl Decider {
         Some(format!("preemption: {why}"))
     }
 
-    fn kept_ranking(&mut self, judge: &Judge<'_>) -> &Ranking {
+    fn kept_ranking(&mut self, judge: &Judge<'_>) -> &mut Ranking {
         let (rankings, rules) = (&mut self.rankings.0, Rules::of(judge.case.pod, judge.case.plan));
         if rankings.len() >= MOST_RANKINGS && !rankings.contains_key(&rules) {
             let oldest = rankings.values().map(|(_, ranking)| ranking.last_used).min();
@@ -249,7 +191,7 @@ impl Decider {
         }
         let (_, ranking) = rankings.entry(rules).or_insert_with(|| (Rc::clone(judge.case.plan), Ranking::default()));
         ranking.last_used = self.columns.ledger.decisions;
-        ranking.refresh(judge);
+        ranking.catch_up(judge);
         ranking
     }
 }

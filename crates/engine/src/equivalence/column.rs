@@ -8,12 +8,8 @@ use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::{FilterRule, Pass, ScoreRule};
 use stowage_framework::{Facets, MAX_SCORE, NodeSet, Outcome, Slot, Verdict};
 
-use super::{Ledger, dense};
+use super::{Keys, Ledger, dense};
 use crate::cache::{Cursor, SchedulerCache};
-use crate::levels::Levels;
-
-/// A column with more distinct values than this has no levels.
-const MOST_LEVELS: usize = 256;
 
 /// An input earns results on this use.
 const EARNING_USE: u32 = 2;
@@ -72,6 +68,10 @@ impl<R, D> Held for Column<R, D> {
 
 /// What a column holds.
 pub(crate) trait Results {
+    type Value: Copy;
+
+    /// Gives `slot` a value, or none if its node is gone.
+    fn set(&mut self, slot: Slot, value: Option<Self::Value>);
     fn capacity(&self) -> usize;
     fn bytes(&self) -> usize;
 }
@@ -98,13 +98,13 @@ impl<R, D: Results> Column<R, D> {
             || (self.usage.uses.get() >= EARNING_USE && ledger.bytes.get() + bytes <= ledger.budget)
     }
 
-    /// The results, brought up to date node by node with `update`, or else made whole with `build`.
+    /// The results, brought up to date by calling `judge` on each changed node, or else made whole with `build`.
     #[inline]
     fn refresh(
         &self,
         cache: &SchedulerCache,
         ledger: &Ledger,
-        mut update: impl FnMut(&mut D, Slot),
+        judge: impl Fn(Slot) -> D::Value,
         build: impl FnOnce(Option<D>) -> (D, Pass),
     ) -> Ref<'_, D> {
         let (cursor, slots) = (self.usage.cursor.get(), cache.nodes.capacity());
@@ -116,7 +116,10 @@ impl<R, D: Results> Column<R, D> {
             let most = if self.usage.builds_quickly.get() { 16 + slots / 32 } else { slots / 2 };
             let results = match (self.results.take(), cache.log.since(cursor, self.reads, most)) {
                 (Some(mut results), Some(changed)) if usable => {
-                    changed.for_each(|slot| update(&mut results, slot));
+                    // Judged first and stored after, so that the stores' cache misses overlap.
+                    let judged = changed.map(|slot| (slot, cache.nodes.live().contains(slot).then(|| judge(slot))));
+                    let judged: SmallVec<[_; 64]> = judged.collect();
+                    judged.iter().for_each(|(slot, value)| results.set(*slot, *value));
                     ledger.hits.update(|hits| hits + 1);
                     results
                 }
@@ -143,6 +146,14 @@ pub(crate) struct Passes {
 }
 
 impl Results for Passes {
+    type Value = Outcome;
+
+    #[inline]
+    fn set(&mut self, slot: Slot, outcome: Option<Outcome>) {
+        self.nodes.set(slot, outcome == Some(Outcome::Fits));
+        self.failed |= outcome == Some(Outcome::Failed);
+    }
+
     fn capacity(&self) -> usize {
         self.nodes.capacity()
     }
@@ -155,13 +166,10 @@ impl Results for Passes {
 impl FilterColumn {
     /// The nodes that pass, unless the column has not earned results.
     pub fn passes(&self, cache: &SchedulerCache, ledger: &Ledger) -> Option<Ref<'_, Passes>> {
-        let update = |passes: &mut Passes, slot| {
-            let (live, mut verdict) = (cache.nodes.live().contains(slot), Verdict::default());
-            if live {
-                self.rule.check(cache.nodes.node_ref(slot, &cache.store), &mut verdict);
-            }
-            passes.nodes.set(slot, live && verdict.fits());
-            passes.failed |= verdict.outcome() == Outcome::Failed;
+        let judge = |slot| {
+            let mut verdict = Verdict::default();
+            self.rule.check(cache.nodes.node_ref(slot, &cache.store), &mut verdict);
+            verdict.outcome()
         };
         let build = |_| {
             let mut nodes = cache.nodes.live().clone();
@@ -169,86 +177,20 @@ impl FilterColumn {
             (Passes { nodes, failed: pass == Pass::Failed }, pass)
         };
         (self.earns(ledger, cache.nodes.capacity() / 8) && self.rule.cached())
-            .then(|| self.refresh(cache, ledger, update, build))
-    }
-}
-
-/// A key for each slot, and perhaps the same by level.
-#[derive(Default)]
-pub(crate) struct Keys {
-    pub by_slot: Vec<i32>,
-    pub levels: Option<Levels>,
-}
-
-impl Results for Keys {
-    fn capacity(&self) -> usize {
-        self.by_slot.len()
-    }
-
-    fn bytes(&self) -> usize {
-        size_of_val(&*self.by_slot) + self.levels.as_ref().map_or(0, Levels::bytes)
-    }
-}
-
-impl Keys {
-    /// Gives `slot` a key, or none if its node is gone.
-    #[inline]
-    fn set(&mut self, slot: Slot, key: Option<i32>) {
-        let old = std::mem::replace(&mut self.by_slot[slot], key.unwrap_or(0));
-        let Some(levels) = &mut self.levels else { return };
-        // A slot without a node is in no level, and holds 0.
-        if key == Some(old) && old != 0 {
-            return;
-        }
-        levels.leave(old, |nodes| {
-            let was_there = nodes.contains(slot);
-            nodes.set(slot, false);
-            was_there
-        });
-        if let Some(key) = key {
-            levels.enter(key).set(slot, true);
-        }
-        if levels.as_slice().len() > MOST_LEVELS {
-            self.levels = None;
-        }
-    }
-
-    fn sort_into_levels(&mut self, cache: &SchedulerCache) {
-        let live = cache.nodes.live();
-        live.complement().iter().for_each(|slot| self.by_slot[slot] = 0);
-        self.levels = Levels::of_keys(live, &self.by_slot, MOST_LEVELS);
-    }
-
-    /// The greatest key in `nodes`, unless it is below `floor`. Only for sums.
-    pub fn best(&self, nodes: &NodeSet, floor: i64) -> Option<i32> {
-        let reaches = |value: i32| i64::from(value) >= floor;
-        let Some(levels) = &self.levels else {
-            return Some(dense::greatest(&self.by_slot, nodes)).filter(|best| reaches(*best));
-        };
-        let mut from_the_top = levels.as_slice().iter().rev().take_while(|level| reaches(level.value));
-        from_the_top.find(|level| level.nodes.first_common(nodes).is_some()).map(|level| level.value)
-    }
-
-    /// Adds those of `nodes` whose key is `value` to `found`.
-    pub fn collect(&self, nodes: &NodeSet, value: i32, found: &mut NodeSet) {
-        match self.levels.as_ref().and_then(|levels| levels.get(value)) {
-            Some(level) => found.unite_common(level, nodes),
-            None => dense::collect(&self.by_slot, nodes, value, found),
-        }
+            .then(|| self.refresh(cache, ledger, judge, build))
     }
 }
 
 impl ScoreColumn {
     /// The keys, unless the column has not earned results. Those of a relative score come with levels.
     pub fn keys(&self, cache: &SchedulerCache, ledger: &Ledger) -> Option<Ref<'_, Keys>> {
-        let update =
-            |keys: &mut Keys, slot| keys.set(slot, cache.nodes.live().contains(slot).then(|| self.key(cache, slot)));
         let build = |old: Option<Keys>| {
             let mut keys = old.unwrap_or_default();
             let pass = self.fill(cache, cache.nodes.live(), &mut keys);
             (keys, pass)
         };
-        self.earns(ledger, cache.nodes.capacity() * 5).then(|| self.refresh(cache, ledger, update, build))
+        self.earns(ledger, cache.nodes.capacity() * 5)
+            .then(|| self.refresh(cache, ledger, |slot| self.key(cache, slot), build))
     }
 
     /// Works out the keys of `wanted` into scratch space.
@@ -285,20 +227,20 @@ impl SumColumn {
             sums.sort_into_levels(cache);
             self.charge(sums.bytes() + size_of::<Self>(), ledger);
         }
-        let update = |sums: &mut Keys, slot| {
+        let judge = |slot| {
             let score = |(weight, part): &(i32, Rc<ScoreColumn>)| {
                 let key =
                     part.part_keys(cache, ledger).map_or_else(|| part.key(cache, slot), |keys| keys.by_slot[slot]);
                 key.clamp(0, MAX_SCORE) * weight
             };
-            sums.set(slot, cache.nodes.live().contains(slot).then(|| self.rule.iter().map(score).sum()));
+            self.rule.iter().map(score).sum()
         };
         let build = |old: Option<Keys>| {
             let mut sums = old.unwrap_or_default();
             let pass = self.fill(cache, ledger, cache.nodes.live(), scratch, &mut sums);
             (sums, pass)
         };
-        Some(self.refresh(cache, ledger, update, build))
+        Some(self.refresh(cache, ledger, judge, build))
     }
 
     /// Works out the sums of `wanted` into scratch space.

@@ -7,6 +7,7 @@
 mod class;
 mod column;
 mod dense;
+mod keys;
 mod plan;
 
 use std::cell::Cell;
@@ -18,7 +19,8 @@ use stowage_framework::host::{CountFilterRule, FilterRule, Rule, ScoreRule};
 
 pub(crate) use class::{ClassKey, Rules};
 use column::Column;
-pub(crate) use column::{FilterColumn, Held, Keys, ScoreColumn, SumColumn};
+pub(crate) use column::{FilterColumn, Held, ScoreColumn, SumColumn};
+pub(crate) use keys::Keys;
 pub(crate) use plan::{Check, Plan, Rating, Step};
 
 use crate::table::Table;

@@ -36,6 +36,16 @@ pub(crate) enum Rating {
     Counts(Box<dyn CountScoreRule>, Range<usize>),
 }
 
+impl Rating {
+    /// Its column, if it has one whose keys must be normalised.
+    pub fn relative(&self) -> Option<&ScoreColumn> {
+        match self {
+            Self::Node(column) if column.rule.normalize().is_some() => Some(column),
+            _ => None,
+        }
+    }
+}
+
 /// A pod's plugin inputs, each joined to its column or its counts. Replicas share one for as long as nothing that was
 /// read for it changes.
 #[derive(Default)]

@@ -32,6 +32,12 @@ pub trait PostFilter: Send + Sync + 'static {
 
     /// Finds victims on one node, or tells `why_not` why there are none.
     fn propose(&self, trial: &mut dyn Trial<'_>, why_not: &mut Verdict) -> Option<Proposal>;
+
+    /// A cost that no proposal can beat on a node with these `pods`. Nodes that cannot win
+    /// are then not tried. The default, which is empty, rules none out.
+    fn least_cost(&self, _pods: &[Arc<Pod>]) -> Vec<i64> {
+        Vec::new()
+    }
 }
 
 /// Victims on one node.

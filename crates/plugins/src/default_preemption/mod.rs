@@ -45,7 +45,7 @@ impl PostFilter for DefaultPreemption {
             .then(|| "not eligible due to a terminating pod on the nominated node.".into())
     }
 
-    fn propose(&self, trial: &mut dyn Trial<'_>, why_not: &mut Verdict) -> Option<Proposal> {
+    fn propose<'a>(&self, trial: &mut dyn Trial<'a>, why_not: &mut Verdict) -> Option<Proposal> {
         let objects = trial.objects();
         if let Some(cause) = objects.unavailable::<DisruptionBudget>() {
             why_not.rule_out(format_args!("poddisruptionbudgets cannot be read: {cause}"));
@@ -57,11 +57,14 @@ impl PostFilter for DefaultPreemption {
             return None;
         }
 
-        lower.sort_unstable_by_key(|pod| (importance(pod), pod.namespace(), &pod.name));
+        lower.sort_by_cached_key(|&pod| (importance(pod), pod.namespace().as_bytes(), pod.name.as_bytes()));
         let (mut budgets, mut gangs) = (Tally::default(), Tally::default());
-        let candidate = |pod| Candidate {
+        let mut namespaces: SmallVec<[_; 8]> = lower.iter().map(|pod| pod.namespace()).collect();
+        namespaces.dedup();
+        let has_budgets = namespaces.iter().any(|namespace| budgets_in(namespace, objects).next().is_some());
+        let candidate = |pod: &'a Arc<Pod>| Candidate {
             pod,
-            breaks_budget: charge_budgets(pod, objects, &mut budgets),
+            breaks_budget: has_budgets && charge_budgets(pod, objects, &mut budgets),
             breaks_gang: charge_gang(pod, trial, &mut gangs).is_some_and(|left| left < 0),
         };
         let mut candidates: Vec<_> = lower.into_iter().map(candidate).collect();
@@ -75,8 +78,17 @@ impl PostFilter for DefaultPreemption {
             must_go
         });
         candidates.sort_by_key(|victim| importance(victim.pod));
-        let cost = cost(&candidates, trial)?;
-        Some(Proposal { victims: candidates.iter().map(|victim| Arc::clone(victim.pod)).collect(), cost })
+        let mut gangs = Tally::default();
+        let broken_budgets = candidates.iter().filter(|victim| victim.breaks_budget).count();
+        let broken_gangs = candidates.iter().filter(|it| charge_gang(it.pod, trial, &mut gangs) == Some(-1)).count();
+        let victims: Vec<_> = candidates.iter().map(|victim| Arc::clone(victim.pod)).collect();
+        Some(Proposal { cost: cost(&victims, broken_budgets, broken_gangs)?, victims })
+    }
+
+    /// At best the least important pod goes alone, and breaks nothing.
+    fn least_cost(&self, pods: &[Arc<Pod>]) -> Vec<i64> {
+        let least = pods.iter().max_by_key(|pod| importance(pod));
+        least.and_then(|pod| cost(std::slice::from_ref(pod), 0, 0)).unwrap_or_default()
     }
 }
 
@@ -86,24 +98,26 @@ fn importance(pod: &Pod) -> (Reverse<i32>, i64) {
 }
 
 /// What it costs to evict `victims`, of whom the most important is the first. None if there are none.
-fn cost(victims: &[Candidate<'_>], trial: &dyn Trial<'_>) -> Option<Vec<i64>> {
-    let (Reverse(highest), started) = importance(victims.first()?.pod);
-    let mut gangs = Tally::default();
+fn cost(victims: &[Arc<Pod>], broken_budgets: usize, broken_gangs: usize) -> Option<Vec<i64>> {
+    let (Reverse(highest), started) = importance(victims.first()?);
     Some(vec![
-        victims.iter().filter(|victim| victim.breaks_budget).count() as i64,
-        victims.iter().filter(|victim| charge_gang(victim.pod, trial, &mut gangs) == Some(-1)).count() as i64,
+        broken_budgets as i64,
+        broken_gangs as i64,
         highest.into(),
         // The offset makes each victim add to the sum, even one of negative priority.
-        victims.iter().map(|victim| i64::from(victim.pod.spec().priority) - i64::from(i32::MIN)).sum(),
+        victims.iter().map(|victim| i64::from(victim.spec().priority) - i64::from(i32::MIN)).sum(),
         victims.len() as i64,
         -started,
     ])
 }
 
+fn budgets_in<'a>(namespace: &Name, objects: Objects<'a>) -> impl Iterator<Item = &'a DisruptionBudget> + use<'a> {
+    objects.tagged(DisruptionBudget::IN_NAMESPACE, namespace, &Name::default())
+}
+
 /// Takes `pod` from every budget that selects it, and returns whether that overdraws one.
 fn charge_budgets<'a>(pod: &Pod, objects: Objects<'a>, left: &mut Tally<(&'a Name, &'a Name)>) -> bool {
-    objects
-        .tagged::<DisruptionBudget>(DisruptionBudget::IN_NAMESPACE, pod.namespace(), &Name::default())
+    budgets_in(pod.namespace(), objects)
         .filter(|budget| budget.charges(pod))
         .map(|budget| left.take((&budget.meta.namespace, &budget.meta.name), budget.allowed.into()))
         .min()

@@ -1,0 +1,87 @@
+//! The nodes in the order of what preempting there costs, for one set of rules.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ahash::{HashMap, HashSet};
+use stowage_framework::facet::Mask;
+use stowage_framework::{Proposal, Slot};
+use stowage_model::Pod;
+
+use super::{Candidate, Case, Judge};
+use crate::cache::Cursor;
+
+type Cost = Rc<[i64]>;
+
+/// A node's victims; or none, if it has not been tried and stands at the least that it could cost.
+type Victims = Option<Vec<Arc<Pod>>>;
+
+#[derive(Default)]
+pub(super) struct Ranking {
+    by_cost: BTreeMap<(Cost, Slot), Victims>,
+    costs: HashMap<Slot, Cost>,
+    cursor: Cursor,
+    /// The sum of its tallies' revisions, none before the first use. A count that moves can change every node.
+    revision: Option<u64>,
+    pub last_used: u64,
+}
+
+impl Ranking {
+    /// The plain way: every node is tried.
+    pub fn of_every_node(judge: &Judge<'_>) -> Self {
+        let mut ranking = Self::default();
+        judge.case.cache.nodes.live().iter().for_each(|slot| ranking.try_node(slot, judge));
+        ranking
+    }
+
+    /// Puts each node that has changed back at the least that it could cost.
+    pub fn catch_up(&mut self, judge: &Judge<'_>) {
+        let Case { cache, plan, .. } = judge.case;
+        let revision = Some(plan.filter_tallies().iter().map(|tally| tally.revision.get()).sum());
+        let changed = cache.log.since(self.cursor, Mask::ALL, usize::MAX).filter(|_| self.revision == revision);
+        let mut slots: Vec<Slot> = changed.map_or_else(|| (0..cache.nodes.states().len()).collect(), Iterator::collect);
+        slots.sort_unstable();
+        slots.dedup();
+        // Left unset meanwhile, so that a plugin's panic leaves nothing that looks current.
+        self.revision = None;
+        slots.into_iter().for_each(|slot| self.set(slot, judge.least_cost(slot).map(|cost| (cost, None))));
+        (self.cursor, self.revision) = (cache.log.end(), revision);
+    }
+
+    /// The `most` cheapest nodes, cheapest first. Only nodes that could be among them are tried.
+    pub fn best(&mut self, most: usize, judge: &Judge<'_>) -> Vec<Candidate> {
+        while let Some((&(_, slot), _)) = self.by_cost.iter().take(most).find(|(_, victims)| victims.is_none()) {
+            self.try_node(slot, judge);
+        }
+        let leaders = self.by_cost.iter().take(most);
+        leaders.filter_map(|((_, slot), victims)| Some(Candidate { slot: *slot, victims: victims.clone()? })).collect()
+    }
+
+    /// The first entry that is still first once it has been tried afresh.
+    pub fn confirmed_best(&mut self, judge: &Judge<'_>) -> Option<Candidate> {
+        let mut fresh = HashSet::default();
+        loop {
+            let (_, slot) = *self.by_cost.first_key_value()?.0;
+            if !fresh.insert(slot) {
+                return self.best(1, judge).pop();
+            }
+            self.try_node(slot, judge);
+        }
+    }
+
+    fn try_node(&mut self, slot: Slot, judge: &Judge<'_>) {
+        self.set(slot, judge.proposal(slot).map(|Proposal { victims, cost }| (cost, Some(victims))));
+    }
+
+    fn set(&mut self, slot: Slot, entry: Option<(Vec<i64>, Victims)>) {
+        if let Some(cost) = self.costs.remove(&slot) {
+            self.by_cost.remove(&(cost, slot));
+        }
+        if let Some((cost, victims)) = entry {
+            let cost = Rc::from(cost);
+            self.by_cost.insert((Rc::clone(&cost), slot), victims);
+            self.costs.insert(slot, cost);
+        }
+    }
+}
