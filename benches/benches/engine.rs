@@ -5,23 +5,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
+use serde_json::json;
+use stowage_benches::Cluster;
 use stowage_benches::workloads::{self, Workload};
 use stowage_engine::SchedulerCache;
 use stowage_model::{Phase, Pod};
 
-const SIZES: [usize; 5] = [100, 1_000, 5_000, 20_000, 100_000];
+const SIZES: [u32; 5] = [100, 1_000, 5_000, 20_000, 100_000];
+
+type Named = (&'static str, Workload);
 
 /// Times whole backlogs, each on a new engine, and reports the time of one pod.
-fn backlog(
-    criterion: &mut Criterion,
-    group: &str,
-    (name, workload): (&str, Workload),
-    nodes: usize,
-    pods: usize,
-    cached: bool,
-) {
+fn backlog(criterion: &mut Criterion, group: &str, (name, workload): Named, nodes: u32, pods: u32, cached: bool) {
     let cluster = LazyCell::new(|| {
-        let mut cluster = workload(nodes, pods);
+        let mut cluster = Cluster::new(workload, nodes, pods, &json!({}));
         cluster.settings.cached = cached;
         cluster
     });
@@ -30,17 +27,17 @@ fn backlog(
 }
 
 /// Criterion asks for many calls at a time. A batch is the unit here, so one batch's mean stands for all of them.
-fn measure(criterion: &mut Criterion, group: &str, id: BenchmarkId, calls: usize, mut batch: impl FnMut() -> Duration) {
+fn measure(criterion: &mut Criterion, group: &str, id: BenchmarkId, calls: u32, mut batch: impl FnMut() -> Duration) {
     let mut group = criterion.benchmark_group(group);
     group.sampling_mode(SamplingMode::Flat).sample_size(10);
     group.warm_up_time(Duration::from_millis(200)).measurement_time(Duration::from_secs(1));
     group.bench_function(id, |bencher| {
-        bencher.iter_custom(|iterations| (0..iterations).map(|_| batch()).sum::<Duration>() / calls as u32);
+        bencher.iter_custom(|iterations| (0..iterations).map(|_| batch()).sum::<Duration>() / calls);
     });
 }
 
 fn decisions(criterion: &mut Criterion) {
-    let main: [(&str, Workload); 5] = [
+    let main: [Named; 5] = [
         ("basic", workloads::basic),
         ("spread", workloads::spread),
         ("affinity", workloads::affinity),
@@ -56,18 +53,25 @@ fn decisions(criterion: &mut Criterion) {
 
 fn features(criterion: &mut Criterion) {
     let mut time = |workload, nodes, pods, cached| backlog(criterion, "feature", workload, nodes, pods, cached);
-    time(("basic", workloads::basic as Workload), 5_000, 5_000, true);
-    time(("interleaved", workloads::interleaved), 5_000, 5_000, true);
-    time(("expressions", workloads::expressions), 5_000, 5_000, true);
-    time(("devices", workloads::devices), 5_000, 5_000, true);
+    time(("devices", workloads::devices as Workload), 5_000, 5_000, true);
     time(("small_sets", workloads::small_sets), 5_000, 5_000, true);
+    time(("namespaces", workloads::namespaces), 5_000, 5_000, true);
     time(("many_zones", workloads::many_zones), 5_000, 5_000, true);
     time(("local_disks", workloads::local_disks), 500, 1_000, true);
     time(("local_disks", workloads::local_disks), 5_000, 1_000, true);
-    time(("preemption", workloads::preemption), 5_000, 1_000, true);
-    time(("preemption", workloads::preemption), 5_000, 10, false);
+    time(("like_preemptors", workloads::like_preemptors), 5_000, 1_000, true);
+    time(("like_preemptors", workloads::like_preemptors), 5_000, 10, false);
+    time(("unlike_preemptors", workloads::unlike_preemptors), 5_000, 100, true);
     time(("singles", workloads::singles), 5_000, 1_000, true);
     time(("gang", workloads::gang), 5_000, 1_000, true);
+
+    let filter = "node.metadata.labels['kubernetes.io/os'] == 'linux' && pod.spec.priority >= 0";
+    let args = json!({"Expressions": {
+        "filters": [{"expression": filter, "reason": "is not Linux"}],
+        "scores": [{"expression": "100 - int(node.metadata.labels['price'])", "weight": 1}],
+    }});
+    let cluster = LazyCell::new(|| Cluster::new(workloads::basic, 5_000, 5_000, &args));
+    measure(criterion, "feature", BenchmarkId::new("expressions/cached", 5_000), 5_000, || cluster.time_backlog());
 }
 
 /// A call of the cache, given a pod as it is pending, bound and running.
@@ -90,13 +94,14 @@ fn cache_calls(criterion: &mut Criterion) {
         ("expire", &[assume, accept], |cache, _| assert!(cache.expire(Duration::from_secs(60)).is_some())),
     ];
     for nodes in SIZES {
-        let cluster = LazyCell::new(|| workloads::basic(nodes, 1_000));
+        let cluster = LazyCell::new(|| Cluster::new(workloads::basic, nodes, 1_000, &json!({})));
         for (name, before, call) in calls {
             measure(criterion, "cache", BenchmarkId::new(name, nodes), 1_000, || {
                 let mut cache = SchedulerCache::new(&[]);
                 cluster.nodes.iter().for_each(|node| cache.set_node(node.clone()));
                 let stages = |(n, pod): (usize, &Arc<Pod>)| {
-                    let bound = Pod { node: Some(cluster.nodes[n * 7919 % nodes].name.clone()), ..Pod::clone(pod) };
+                    let bound =
+                        Pod { node: Some(cluster.nodes[n * 7919 % nodes as usize].name.clone()), ..Pod::clone(pod) };
                     [Arc::clone(pod), Arc::new(bound.clone()), Arc::new(Pod { phase: Phase::Running, ..bound })]
                 };
                 let pods: Vec<_> = cluster.backlog.iter().enumerate().map(stages).collect();

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
+use stowage_benches::fixtures::{ZONES, cores};
 use stowage_e2e::{Api, Object};
 
 use crate::Size;
-use crate::fixtures::{ZONES, cores, number_in};
 use crate::workloads::Workload;
 
 /// A pod of the workload: its number, its set, and its node's number.
@@ -35,16 +35,22 @@ pub fn verify(api: &Api, workload: Workload, size: Size, asked: usize) {
         }
         Workload::LocalDisks => assert_at_claims(api, "PersistentVolumeClaim", &placed, |claim| {
             let disk = number_in(claim["spec"]["volumeName"].as_str()?);
-            Some((disk, disk))
+            Some((disk % size.nodes, disk))
         }),
         Workload::Devices => assert_at_claims(api, "ResourceClaim", &placed, |claim| {
             let result = &claim["status"]["allocation"]["devices"]["results"][0];
-            Some((number_in(result["pool"].as_str()?), number_in(result["device"].as_str()?)))
+            let held = (number_in(result["pool"].as_str()?), number_in(result["device"].as_str()?));
+            // The selector asks for a large device, which has an odd number.
+            (held.1 % 2 == 1).then_some(held)
         }),
         _ => {}
     }
     let evicted = size.nodes as usize - pods.iter().filter(|pod| pod.name().starts_with("resident-")).count();
     assert_eq!(evicted, if workload == Workload::Preemption { asked } else { 0 }, "evicted pods");
+}
+
+fn number_in(name: &str) -> u32 {
+    name.rsplit('-').next().and_then(|digits| digits.parse().ok()).expect("a numbered name")
 }
 
 fn node_of(pod: &Value) -> Option<u32> {
@@ -94,7 +100,7 @@ fn assert_at_claims(api: &Api, kind: &str, placed: &[Placement], held: impl Fn(&
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::resident;
+    use stowage_benches::fixtures::resident;
 
     fn on_nodes(nodes: &[u32]) -> Vec<Placement<'static>> {
         (0..).zip(nodes).map(|(pod, &node)| Placement { pod, set: "web", node }).collect()
@@ -103,7 +109,7 @@ mod tests {
     #[test]
     #[should_panic(expected = "node-0 is over-committed")]
     fn a_millicore_too_many_is_found() {
-        assert_within_room(&[resident(0, 16_000), resident(0, 1)]);
+        assert_within_room(&[resident(0, 0, 8_000), resident(1, 0, 1)]);
     }
 
     #[test]

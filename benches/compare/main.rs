@@ -3,7 +3,6 @@
 //! Both are measured as whole processes, through Linux's `/proc`. Run it on an otherwise idle machine.
 
 mod checks;
-mod fixtures;
 mod observer;
 mod race;
 mod report;

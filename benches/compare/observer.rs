@@ -1,4 +1,4 @@
-//! Notes when each pod is decided, through one watch, which costs the API server the same for every contestant.
+//! Notes when each pod is created and decided, through one watch, which costs the API server the same for every contestant.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -15,7 +15,15 @@ use tokio::task::JoinHandle;
 
 const DEADLINE: Duration = Duration::from_secs(3600);
 
-type Times = Arc<Mutex<HashMap<String, Instant>>>;
+type Times = Arc<Mutex<HashMap<String, Seen>>>;
+
+/// When the watch showed a decided pod's steps.
+#[derive(Clone, Copy)]
+pub struct Seen {
+    /// None if it is older than the watch.
+    pub created: Option<Instant>,
+    pub decided: Instant,
+}
 
 pub struct Observer {
     times: Times,
@@ -35,7 +43,8 @@ impl Observer {
     pub fn start(api: &Api, decided: fn(&Value) -> bool) -> Self {
         let (path, client, times) = (api.path("Pod", ""), api.endpoint().client(), Times::default());
         let list = api.call("GET", &format!("{path}?limit=1"), &Value::Null).expect("a list of pods");
-        let mut watch = Watch { version: version_of(&list), path, client, decided, times: times.clone() };
+        let mut watch =
+            Watch { version: version_of(&list), path, client, decided, created: HashMap::new(), times: times.clone() };
         let task = runtime().spawn(async move {
             loop {
                 watch.follow().await.expect("an unbroken watch of pods");
@@ -45,7 +54,7 @@ impl Observer {
     }
 
     /// Waits until `count` pods are decided, and says when each was. `meanwhile` may panic to give up.
-    pub fn times(&self, count: usize, mut meanwhile: impl FnMut()) -> HashMap<String, Instant> {
+    pub fn times(&self, count: usize, mut meanwhile: impl FnMut()) -> HashMap<String, Seen> {
         within(DEADLINE, &format!("{count} decisions"), || {
             meanwhile();
             assert!(!self.task.is_finished(), "the watch of pods ended");
@@ -65,6 +74,7 @@ struct Watch {
     path: String,
     version: String,
     decided: fn(&Value) -> bool,
+    created: HashMap<String, Instant>,
     times: Times,
 }
 
@@ -79,8 +89,11 @@ impl Watch {
             }
             let pod = &event["object"];
             self.version = version_of(pod);
-            if pod.name().starts_with("pod-") && (self.decided)(pod) {
-                self.times.lock().entry(pod.name().to_owned()).or_insert(now);
+            if event["type"] == "ADDED" {
+                self.created.insert(pod.name().to_owned(), now);
+            } else if pod.name().starts_with("pod-") && (self.decided)(pod) {
+                let seen = Seen { created: self.created.remove(pod.name()), decided: now };
+                self.times.lock().entry(pod.name().to_owned()).or_insert(seen);
             }
         }
         Ok(())

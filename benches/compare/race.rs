@@ -6,11 +6,12 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use stowage_benches::fixtures;
 use stowage_e2e::{Cluster, Object, Process, program, stowage_binary};
 
 use crate::observer::{Observer, is_bound, is_refused};
 use crate::workloads::{ARRIVALS_A_SECOND, Workload};
-use crate::{Size, checks, fixtures};
+use crate::{Size, checks};
 
 const UPDATES_A_SECOND: u32 = 100;
 /// A scheduler that uses less of a core than this has no work left over.
@@ -34,9 +35,25 @@ pub struct Figures {
     pub events: f64,
     /// Of a backlog, from the start of the process to its last decision.
     pub pods_a_second: Option<f64>,
-    /// Of a trickle, from creation to binding.
-    pub median_ms: Option<f64>,
-    pub p99_ms: Option<f64>,
+    /// Of a trickle, from creation to binding as the watch shows them.
+    pub wait: Option<Percentiles>,
+    /// The same with the request that creates the pod, on which a scheduler has no influence.
+    pub wait_from_request: Option<Percentiles>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Percentiles {
+    pub median_ms: f64,
+    pub p99_ms: f64,
+}
+
+impl Percentiles {
+    fn of(waits: impl Iterator<Item = Duration>) -> Self {
+        let mut waits = Vec::from_iter(waits);
+        waits.sort_unstable();
+        let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3;
+        Self { median_ms: percentile(50), p99_ms: percentile(99) }
+    }
 }
 
 pub fn run(contestant: Contestant, workload: Workload, size: Size) -> Figures {
@@ -61,7 +78,7 @@ fn backlog(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, decided:
     let observer = Observer::start(cluster, decided);
     let mut meter = Meter::start(cluster, contestant);
     let started = Instant::now();
-    let last = observer.times(count, || meter.scheduler.assert_alive()).into_values().max();
+    let last = observer.times(count, || meter.scheduler.assert_alive()).into_values().map(|seen| seen.decided).max();
     let pods_a_second = last.map(|last| count as f64 / (last - started).as_secs_f64());
     Figures { pods_a_second, ..meter.finish(count) }
 }
@@ -72,10 +89,9 @@ fn trickle(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>) -> Figur
     let mut meter = Meter::start_warm(cluster, contestant);
     let created = Vec::from_iter(paced(ARRIVALS_A_SECOND, pods).map(|pod| (Instant::now(), cluster.create(pod))));
     let bound = observer.times(count, || meter.scheduler.assert_alive());
-    let mut waits = Vec::from_iter(created.iter().map(|(sent, pod)| bound[pod.name()] - *sent));
-    waits.sort_unstable();
-    let percentile = |percent: usize| Some(waits[(count * percent).div_ceil(100) - 1].as_secs_f64() * 1e3);
-    Figures { median_ms: percentile(50), p99_ms: percentile(99), ..meter.finish(count) }
+    let wait = Percentiles::of(bound.values().map(|seen| seen.decided - seen.created.expect("a new pod")));
+    let from_request = Percentiles::of(created.iter().map(|(sent, pod)| bound[pod.name()].decided - *sent));
+    Figures { wait: Some(wait), wait_from_request: Some(from_request), ..meter.finish(count) }
 }
 
 /// Sends what kubelets do: nodes' heartbeats, and changes in their pods' status.

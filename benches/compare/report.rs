@@ -23,8 +23,10 @@ impl Report {
         };
         row(&format!("CPU ms {unit}"), false, |figures| Some(figures.cpu_ms));
         row("pods a second", true, |figures| figures.pods_a_second);
-        row("median ms to bind", false, |figures| figures.median_ms);
-        row("99th percentile ms to bind", false, |figures| figures.p99_ms);
+        row("median ms from creation", false, |figures| Some(figures.wait?.median_ms));
+        row("99th percentile ms from creation", false, |figures| Some(figures.wait?.p99_ms));
+        row("median ms from the request", false, |figures| Some(figures.wait_from_request?.median_ms));
+        row("99th percentile ms from the request", false, |figures| Some(figures.wait_from_request?.p99_ms));
         row("events", true, |figures| Some(figures.events).filter(|events| *events > 0.0));
         row("peak MiB", false, |figures| Some(figures.peak_mib));
         row(&format!("API server's CPU ms {unit}"), false, |figures| Some(figures.server_cpu_ms));

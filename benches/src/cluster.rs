@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 use stowage_engine::{Command, Engine, Event, Settings, Time};
 use stowage_model::{Decoder, Kind, Node, Pod};
 
+use crate::workloads::Workload;
+
 /// Nodes, objects and running pods, and the pods to place.
 pub struct Cluster {
     /// How its engines are set up.
@@ -22,44 +24,31 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// An empty one, whose default plugins get `args`, by plugin name.
-    pub fn new(args: &Value) -> Self {
+    /// One with what `workload` makes, whose default plugins get `args`, by plugin name.
+    pub fn new(workload: Workload, nodes: u32, pods: u32, args: &Value) -> Self {
         let profile =
             stowage_plugins::default_profile("stowage", &stowage_plugins::registry(), args).expect("valid arguments");
         let decoder = Decoder { annotations: profile.reads_annotations(), ..Decoder::default() };
         let settings = Settings { offline: true, ..Settings::new(vec![profile]) };
-        Self {
-            kinds: settings.kinds(),
-            settings,
-            nodes: Vec::new(),
-            backlog: Vec::new(),
-            state: Vec::new(),
-            decoder,
-            made: 0,
-        }
-    }
-
-    /// Adds an object. An unbound pod joins the backlog.
-    pub fn add(&mut self, kind: &str, name: &str, object: Value) {
-        match self.decode(kind, name, object) {
-            Event::Node(node) => self.nodes.push(*node),
-            Event::Pod(pod) if pod.node.is_none() => self.backlog.push(pod),
-            event => self.state.push(event),
-        }
+        let (kinds, state, backlog) = (settings.kinds(), Vec::new(), Vec::new());
+        let mut cluster = Self { settings, nodes: Vec::new(), backlog, state, kinds, decoder, made: 0 };
+        workload(nodes, pods, &mut |object| match cluster.decode(object) {
+            Event::Node(node) => cluster.nodes.push(*node),
+            Event::Pod(pod) if pod.node.is_none() => cluster.backlog.push(pod),
+            event => cluster.state.push(event),
+        });
+        cluster
     }
 
     /// The event that a watch would give for a new object.
-    pub fn decode(&mut self, kind: &str, name: &str, mut object: Value) -> Event {
+    pub fn decode(&mut self, mut object: Value) -> Event {
         self.made += 1;
-        object["metadata"]["name"] = json!(name);
-        if object["metadata"]["uid"].is_null() {
-            object["metadata"]["uid"] = json!(format!("00000000-0000-4000-8000-{:012x}", self.made));
-        }
+        object["metadata"]["uid"] = json!(format!("00000000-0000-4000-8000-{:012x}", self.made));
         let json = object.to_string();
-        match kind {
+        match object["kind"].as_str().expect("a kind") {
             "Pod" => Event::Pod(Arc::new(self.decoder.pod(&json).expect("a valid pod"))),
             "Node" => Event::Node(Box::new(self.decoder.node(&json).expect("a valid node"))),
-            _ => {
+            kind => {
                 let kind =
                     self.kinds.iter().find(|known| known.api.kind == kind && known.api.group != "scheduling.k8s.io");
                 Event::Object(

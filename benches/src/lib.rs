@@ -1,6 +1,7 @@
 //! Clusters and backlogs for the benchmarks.
 
 mod cluster;
+pub mod fixtures;
 pub mod workloads;
 
 pub use cluster::Cluster;

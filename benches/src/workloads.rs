@@ -1,254 +1,196 @@
-//! Each workload takes a number of nodes and of pods to place.
+//! Clusters with backlogs, for the engine alone and for a real control plane. The pods to place are called `pod-N`.
 
 use serde_json::{Value, json};
+use stowage_e2e::Object;
 
-use crate::Cluster;
-
-const HOST: &str = "kubernetes.io/hostname";
-const ZONE: &str = "topology.kubernetes.io/zone";
-const DRIVER: &str = "example.com";
+use crate::fixtures::{self, HOSTNAME, ZONE, cores, node_name, resident};
 
 /// The size of a set of replicas, unless a workload says otherwise.
-const REPLICAS: usize = 250;
+const SET_SIZE: u32 = 250;
 
-/// A workload.
-pub type Workload = fn(usize, usize) -> Cluster;
+/// Takes each object of a workload.
+pub type Add<'a> = &'a mut dyn FnMut(Value);
 
-/// A pod with one container.
-pub fn pod(labels: &Value, millicores: usize, mebibytes: usize) -> Value {
-    let requests = json!({"cpu": format!("{millicores}m"), "memory": format!("{mebibytes}Mi")});
-    let container = json!({"name": "main", "image": "example.com/app:1", "resources": {"requests": requests}});
-    json!({"metadata": {"namespace": "default", "labels": labels}, "spec": {"schedulerName": "stowage", "containers": [container]}})
+/// Makes the objects for a number of nodes, and of pods to place.
+pub type Workload = fn(u32, u32, Add<'_>);
+
+/// Nodes with one small pod each.
+fn cloud(nodes: u32, add: Add<'_>) {
+    (0..nodes).map(fixtures::node).chain((0..nodes).map(|n| resident(n, n, 100))).for_each(add);
 }
 
-/// Nodes of three sizes in `zones` zones, with one small pod running on each.
-fn cloud(args: &Value, nodes: usize, zones: usize) -> Cluster {
-    let mut cluster = Cluster::new(args);
-    for n in 0..nodes {
-        let (name, cores) = (format!("node-{n}"), 8 << (n / 3 % 3));
-        let labels = json!({HOST: name, ZONE: format!("zone-{}", n % zones), "kubernetes.io/os": "linux", "price": (n % 90).to_string()});
-        let images: Vec<_> = (n % 5..n % 5 + 10)
-            .map(|k| json!({"names": [format!("example.com/base-{k}:1")], "sizeBytes": 50 << 20}))
-            .collect();
-        let allocatable = json!({"cpu": cores, "memory": format!("{}Gi", 4 * cores), "pods": 110});
-        cluster.add(
-            "Node",
-            &name,
-            json!({"metadata": {"labels": labels}, "status": {"allocatable": allocatable, "images": images}}),
-        );
-        let mut running = pod(&json!({"app": format!("old-{}", n % 50)}), 100, 128);
-        running["spec"]["nodeName"] = name.into();
-        cluster.add("Pod", &format!("old-{n}"), running);
-    }
-    cluster
+/// Nodes with 20 pods each, of five priorities, that take `percent` of their CPU.
+fn crowded(nodes: u32, percent: u32, add: Add<'_>) {
+    let resident = |n: u32| {
+        let started = format!("2030-01-01T{:02}:{:02}:00Z", n % 23, n % 59);
+        resident(n, n / 20, cores(n / 20) * percent / 2)
+            .with(json!({"spec": {"priority": n % 5}, "status": {"startTime": started}}))
+    };
+    (0..nodes).map(fixtures::node).chain((0..20 * nodes).map(resident)).for_each(add);
 }
 
-/// Adds `pods` replicas in sets of `size`, set after set. `adapt` gets each pod, with its set's selector,
-/// its name and its number in the set.
-fn replicas(
-    mut cluster: Cluster,
-    pods: usize,
-    size: usize,
-    adapt: impl Fn(&mut Cluster, &mut Value, &Value, &str, usize),
-) -> Cluster {
-    for n in 0..pods {
-        let (set, number) = (n / size, n % size);
-        let (app, name) = (format!("app-{set}"), format!("app-{set}-{number}"));
-        let selector = json!({"matchLabels": {"app": app}});
-        if number == 0 {
-            cluster.add(
-                "ReplicaSet",
-                &app,
-                json!({"metadata": {"namespace": "default", "uid": app}, "spec": {"selector": selector}}),
-            );
-        }
-        let mut pod = pod(&selector["matchLabels"], 100 + 50 * (set % 5), 128 * (1 + set % 4));
-        pod["metadata"]["ownerReferences"] =
-            json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": app, "uid": app, "controller": true}]);
-        adapt(&mut cluster, &mut pod, &selector, &name, number);
-        cluster.add("Pod", &name, pod);
-    }
-    cluster
+fn numbered(number: u32, pod: Value) -> Value {
+    pod.with(json!({"metadata": {"name": format!("pod-{number}")}}))
 }
 
-fn three_zones(nodes: usize) -> Cluster {
-    cloud(&json!({}), nodes, 3)
+/// Adds owners of `kind` for sets of at most `size`, and returns `count` of their pods, the sets taking turns.
+/// `template` gets a set's number and a plain pod.
+fn sets<T: Fn(u32, Value) -> Value>(
+    kind: &str,
+    (count, size): (u32, u32),
+    add: Add<'_>,
+    template: T,
+) -> impl Iterator<Item = Value> + use<T> {
+    let template = |set: u32| {
+        let plain = fixtures::pod(&format!("set-{set}"), 100 + 10 * (set % 20));
+        let [owner, pod] = fixtures::owned(kind, template(set, plain), size);
+        add(owner);
+        pod
+    };
+    let templates = Vec::from_iter((0..count.div_ceil(size)).map(template));
+    (0..count).map(move |n| numbered(n, templates[n as usize % templates.len()].clone()))
+}
+
+fn replica_sets(count: u32, size: u32, add: Add<'_>, template: impl Fn(u32, Value) -> Value) {
+    sets("ReplicaSet", (count, size), add, template).for_each(add);
+}
+
+/// Adds `pods`, each with the claim that `claim` makes for its number.
+fn with_claims(pods: impl Iterator<Item = Value>, add: Add<'_>, claim: impl Fn(u32) -> [Value; 2]) {
+    (0..).map(claim).zip(pods).flat_map(|([claim, uses], pod)| [claim, pod.with(uses)]).for_each(add);
 }
 
 /// Replicas with requests only, which the default constraints spread.
-pub fn basic(nodes: usize, pods: usize) -> Cluster {
-    replicas(three_zones(nodes), pods, REPLICAS, |_, _, _, _, _| {})
+pub fn basic(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    replica_sets(pods, SET_SIZE, add, |_, pod| pod);
 }
 
-/// The same, with the sets taking turns, so that each column has many placements to catch up on.
-pub fn interleaved(nodes: usize, pods: usize) -> Cluster {
-    let mut cluster = basic(nodes, pods);
-    cluster.backlog.sort_by_key(|pod| pod.name.rsplit('-').next().and_then(|number| number.parse::<usize>().ok()));
-    cluster
-}
-
-fn spread_out(_: &mut Cluster, pod: &mut Value, selector: &Value, _: &str, _: usize) {
-    let rule =
-        |key, when| json!({"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": when, "labelSelector": selector});
-    pod["spec"]["topologySpreadConstraints"] = json!([rule(ZONE, "DoNotSchedule"), rule(HOST, "ScheduleAnyway")]);
-}
-
-/// Replicas spread strictly over zones and loosely over hosts.
-pub fn spread(nodes: usize, pods: usize) -> Cluster {
-    replicas(three_zones(nodes), pods, REPLICAS, spread_out)
+/// Replicas spread strictly over zones, and loosely over hosts.
+pub fn spread(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    replica_sets(pods, SET_SIZE, add, |_, pod| pod.clone().with(fixtures::spread_out(pod.name())));
 }
 
 /// The same over 100 zones.
-pub fn many_zones(nodes: usize, pods: usize) -> Cluster {
-    replicas(cloud(&json!({}), nodes, 100), pods, REPLICAS, spread_out)
-}
-
-fn keep_apart(_: &mut Cluster, pod: &mut Value, selector: &Value, _: &str, _: usize) {
-    let term = |key| json!({"topologyKey": key, "labelSelector": selector});
-    pod["spec"]["affinity"] = json!({
-        "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term(HOST)]},
-        "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 50, "podAffinityTerm": term(ZONE)}]},
+pub fn many_zones(nodes: u32, pods: u32, add: Add<'_>) {
+    let mut zones = (0..100).cycle();
+    spread(nodes, pods, &mut |mut object| {
+        if object["kind"] == "Node" {
+            object["metadata"]["labels"][ZONE] = zones.next().map(|zone| format!("zone-{zone}")).into();
+        }
+        add(object);
     });
 }
 
-/// Replicas that refuse to share a host and prefer to share a zone.
-pub fn affinity(nodes: usize, pods: usize) -> Cluster {
-    replicas(three_zones(nodes), pods, REPLICAS.min(nodes), keep_apart)
+fn keep_apart(pod: Value) -> Value {
+    pod.clone().with(fixtures::keep_apart(pod.name()))
+}
+
+/// Replicas that refuse to share a host, and prefer to share a zone.
+pub fn affinity(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    replica_sets(pods, SET_SIZE.min(nodes / 2), add, |_, pod| keep_apart(pod));
 }
 
 /// The same in sets of three, of 200 different sizes.
-pub fn small_sets(nodes: usize, pods: usize) -> Cluster {
-    replicas(three_zones(nodes), pods, 3, |cluster, pod, selector, name, number| {
-        keep_apart(cluster, pod, selector, name, number);
-        let set: usize = name.split('-').nth(1).and_then(|set| set.parse().ok()).expect("a set's number");
-        pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] = format!("{}m", 50 + set % 200).into();
-    })
+pub fn small_sets(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    replica_sets(pods, 3, add, |set, pod| keep_apart(fixtures::pod(pod.name(), 50 + set % 200)));
 }
 
-fn volume(class: &str, handle: &str, key: &str, value: &str) -> Value {
-    let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
-    json!({"spec": {
-        "storageClassName": class, "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
-        "csi": {"driver": DRIVER, "volumeHandle": handle}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
-    }})
+/// Sets of three that keep apart, with the same labels, each in a namespace of its own.
+pub fn namespaces(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    let [owner, pod] = fixtures::owned("ReplicaSet", keep_apart(fixtures::pod("web", 100)), 3);
+    let within = |set: u32, object: Value| object.with(json!({"metadata": {"namespace": format!("team-{set}")}}));
+    let owners = (0..pods.div_ceil(3)).map(|set| within(set, owner.clone()));
+    owners.chain((0..pods).map(|n| within(n / 3, numbered(n, pod.clone())))).for_each(add);
 }
 
-/// Has `pod` mount a claim called `name`, and returns that claim.
-fn mount(pod: &mut Value, name: &str, class: &str) -> Value {
-    pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": name}}]);
-    let spec = json!({"storageClassName": class, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}});
-    json!({"metadata": {"namespace": "default"}, "spec": spec})
-}
-
-/// Replicas that each have their own claim, bound to a disk in one zone.
-pub fn stateful(nodes: usize, pods: usize) -> Cluster {
-    replicas(three_zones(nodes), pods, REPLICAS, |cluster, pod, _, name, number| {
-        let (mut claim, mut volume) = (mount(pod, name, ""), volume("", name, ZONE, &format!("zone-{}", number % 3)));
-        claim["spec"]["volumeName"] = name.into();
-        claim["metadata"]["annotations"] = json!({"pv.kubernetes.io/bind-completed": "yes"});
-        volume["spec"]["claimRef"] = json!({"namespace": "default", "name": name});
-        cluster.add("PersistentVolumeClaim", name, claim);
-        cluster.add("PersistentVolume", name, volume);
-    })
-}
-
-/// Replicas whose unbound claims choose among four local disks on each node.
-pub fn local_disks(nodes: usize, pods: usize) -> Cluster {
-    let mut cluster = three_zones(nodes);
-    cluster.add(
-        "StorageClass",
-        "local",
-        json!({"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"}),
-    );
-    for n in 0..4 * nodes {
-        let name = format!("disk-{n}");
-        cluster.add("PersistentVolume", &name, volume("local", &name, HOST, &format!("node-{}", n / 4)));
+/// StatefulSet replicas that each have their own claim, bound to a disk in one zone.
+pub fn stateful(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    add(fixtures::storage_class());
+    for n in 0..pods {
+        let claim = json!({"namespace": "default", "name": format!("data-{n}")});
+        add(fixtures::volume(n, ZONE, &fixtures::zone_name(n)).with(json!({"spec": {"claimRef": claim}})));
     }
-    replicas(cluster, pods, REPLICAS, |cluster, pod, _, name, _| {
-        cluster.add("PersistentVolumeClaim", name, mount(pod, name, "local"))
-    })
+    with_claims(sets("StatefulSet", (pods, SET_SIZE), add, |_, pod| pod), add, |n| {
+        let [claim, uses] = fixtures::volume_claim(n);
+        let bound = json!({
+            "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+            "spec": {"volumeName": format!("disk-{n}")},
+        });
+        [claim.with(bound), uses]
+    });
 }
 
-/// Replicas that each claim, by a selector, one of the eight devices on a node.
-pub fn devices(nodes: usize, pods: usize) -> Cluster {
-    let mut cluster = three_zones(nodes);
-    cluster.add("DeviceClass", "gpu", json!({"spec": {}}));
-    let device = |n: usize| json!({"name": format!("gpu-{n}"), "attributes": {"model": {"string": if n < 4 { "small" } else { "large" }}}});
-    for name in (0..nodes).map(|n| format!("node-{n}")) {
-        let (pool, devices) =
-            (json!({"name": name, "generation": 1, "resourceSliceCount": 1}), Vec::from_iter((0..8).map(device)));
-        cluster.add(
-            "ResourceSlice",
-            &name,
-            json!({"spec": {"driver": DRIVER, "nodeName": name, "pool": pool, "devices": devices}}),
-        );
-    }
-    replicas(cluster, pods, REPLICAS, |cluster, pod, _, name, _| {
-        let selector = json!({"cel": {"expression": format!("device.attributes['{DRIVER}'].model == 'large'")}});
-        let request = json!({"name": "gpu", "exactly": {"deviceClassName": "gpu", "selectors": [selector]}});
-        cluster.add(
-            "ResourceClaim",
-            name,
-            json!({"metadata": {"namespace": "default"}, "spec": {"devices": {"requests": [request]}}}),
-        );
-        pod["spec"]["resourceClaims"] = json!([{"name": "gpu", "resourceClaimName": name}]);
-    })
+/// Like pods whose unbound claims choose among local disks: one on each node, or more if they need more.
+pub fn local_disks(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    add(fixtures::storage_class());
+    (0..nodes.max(2 * pods)).for_each(|n| add(fixtures::volume(n, HOSTNAME, &node_name(n % nodes))));
+    with_claims((0..pods).map(|n| numbered(n, fixtures::pod("", 100))), add, fixtures::volume_claim);
 }
 
-/// [`basic`] with a filter and a score in CEL.
-pub fn expressions(nodes: usize, pods: usize) -> Cluster {
-    let filter = json!({"expression": "node.metadata.labels['kubernetes.io/os'] == 'linux' && pod.spec.priority >= 0", "reason": "is not Linux"});
-    let score = json!({"expression": "100 - int(node.metadata.labels['price'])", "weight": 1});
-    let cluster = cloud(&json!({"Expressions": {"filters": [filter], "scores": [score]}}), nodes, 3);
-    replicas(cluster, pods, REPLICAS, |_, _, _, _, _| {})
+/// Replicas that each claim, by a selector, one of a node's eight or more devices.
+pub fn devices(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    add(json!({"kind": "DeviceClass", "metadata": {"name": "gpu"}, "spec": {}}));
+    (0..nodes).for_each(|n| add(fixtures::slice(n, 2 * pods.div_ceil(nodes).max(4))));
+    with_claims(sets("ReplicaSet", (pods, SET_SIZE), add, |_, pod| pod), add, fixtures::device_claim);
 }
 
 /// Ownerless pods, no two alike.
-pub fn unique(nodes: usize, pods: usize) -> Cluster {
-    let mut cluster = three_zones(nodes);
-    (0..pods).for_each(|n| {
-        cluster.add("Pod", &format!("task-{n}"), pod(&json!({"task": n.to_string()}), 100 + n % 400, 128 + n / 400))
-    });
-    cluster
+pub fn unique(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    for n in 0..pods {
+        let mut pod = numbered(n, fixtures::pod("", 100 + n % 97));
+        pod["spec"]["containers"][0]["resources"]["requests"]["memory"] = format!("{}Ki", 100_000 + n % 99_991).into();
+        add(pod.with(json!({"metadata": {"labels": {"job": n.to_string()}}})));
+    }
 }
 
-/// Nodes that are full of 20 pods each, and like pods that must evict two of those.
-pub fn preemption(nodes: usize, pods: usize) -> Cluster {
-    let mut cluster = Cluster::new(&json!({}));
-    for name in (0..nodes).map(|n| format!("node-{n}")) {
-        cluster.add("Node", &name, json!({"status": {"allocatable": {"cpu": 20, "memory": "80Gi", "pods": 110}}}));
-        for n in 0..20 {
-            let mut running = pod(&json!({"app": "batch"}), 1000, 128);
-            (running["spec"]["nodeName"], running["spec"]["priority"]) = (json!(name), json!(n % 5));
-            cluster.add("Pod", &format!("{name}-{n}"), running);
-        }
-    }
-    let mut urgent = pod(&json!({"app": "urgent"}), 2000, 128);
-    urgent["spec"]["priority"] = 100.into();
-    (0..pods).for_each(|n| cluster.add("Pod", &format!("urgent-{n}"), urgent.clone()));
-    cluster
+/// Replicas that are larger than any node.
+pub fn unschedulable(nodes: u32, pods: u32, add: Add<'_>) {
+    cloud(nodes, add);
+    replica_sets(pods, SET_SIZE, add, |_, pod| fixtures::pod(pod.name(), 100_000));
+}
+
+fn urgent(name: &str, millicores: u32) -> Value {
+    fixtures::pod(name, millicores).with(json!({"spec": {"priorityClassName": "urgent", "priority": 1000}}))
+}
+
+/// Nodes that one pod fills, and replicas so large that each must evict one.
+pub fn preemption(nodes: u32, pods: u32, add: Add<'_>) {
+    (0..nodes).flat_map(|n| [fixtures::node(n), resident(n, n, 1000 * cores(n) - 500)]).for_each(&mut *add);
+    add(json!({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000}));
+    replica_sets(pods, SET_SIZE, add, |_, pod| urgent(pod.name(), 17_000));
+}
+
+/// Nodes that 20 pods fill, and like pods that must evict at least two of those.
+pub fn like_preemptors(nodes: u32, pods: u32, add: Add<'_>) {
+    crowded(nodes, 100, add);
+    (0..pods).for_each(|n| add(numbered(n, urgent("", 3000))));
+}
+
+/// The same nodes, and pods that are all different and must evict at least one.
+pub fn unlike_preemptors(nodes: u32, pods: u32, add: Add<'_>) {
+    crowded(nodes, 100, add);
+    (0..pods).for_each(|n| add(numbered(n, urgent("", 1000 + n % 500))));
 }
 
 /// Nodes with 20 pods each and room to spare, and one set of replicas.
-pub fn singles(nodes: usize, pods: usize) -> Cluster {
-    replicas(crowded(nodes), pods, pods, |_, _, _, _, _| {})
+pub fn singles(nodes: u32, pods: u32, add: Add<'_>) {
+    crowded(nodes, 50, add);
+    replica_sets(pods, pods, add, |_, pod| pod);
 }
 
 /// The same replicas as one gang.
-pub fn gang(nodes: usize, pods: usize) -> Cluster {
-    let mut cluster = crowded(nodes);
-    cluster.add("PodGroup", "train", json!({"metadata": {"namespace": "default"}, "spec": {"minMember": pods}}));
-    replicas(cluster, pods, pods, |_, pod, _, _, _| {
-        pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = "train".into()
-    })
-}
-
-fn crowded(nodes: usize) -> Cluster {
-    let mut cluster = three_zones(nodes);
-    for n in 0..19 * nodes {
-        let mut running = pod(&json!({"app": "batch"}), 300, 128);
-        running["spec"]["nodeName"] = format!("node-{}", n % nodes).into();
-        cluster.add("Pod", &format!("batch-{n}"), running);
-    }
-    cluster
+pub fn gang(nodes: u32, pods: u32, add: Add<'_>) {
+    crowded(nodes, 50, add);
+    add(json!({"kind": "PodGroup", "metadata": {"name": "train"}, "spec": {"minMember": pods}}));
+    let member = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "train"}}});
+    replica_sets(pods, pods, add, |_, pod| pod.with(member.clone()));
 }

@@ -25,6 +25,7 @@ mod programs;
 mod proxy;
 mod reset;
 mod scheduler;
+mod server;
 mod wait;
 
 pub use api::Api;
@@ -35,6 +36,7 @@ pub use kubelet::Kubelet;
 pub use objects::{Object, deployment, documents, node, pod, repository};
 pub use process::{Process, free_port};
 pub use programs::program;
-pub use proxy::{Fault, Proxy, Server};
+pub use proxy::{Fault, Proxy};
 pub use scheduler::{Stowage, stowage_binary};
+pub use server::Server;
 pub use wait::{stays, until, until_some, within};

@@ -1,74 +1,19 @@
-//! Servers that a test scripts: a proxy that spoils requests on their way to the API server, and a JSON service.
+//! A proxy that spoils requests on their way to the API server.
 
-use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, future};
+use futures::StreamExt;
+use http::Request;
 use http::header::{AUTHORIZATION, HOST};
-use http::{Request, Response};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, BodyStream, Full, StreamBody};
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use serde_json::json;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 
-use crate::{Cluster, runtime};
-
-type Failure = Box<dyn Error + Send + Sync>;
-type Reply = Response<UnsyncBoxBody<Bytes, Failure>>;
-
-/// A plain HTTP server on loopback, which stops when it is dropped.
-pub struct Server {
-    /// Its address.
-    pub url: String,
-    _task: JoinSet<()>,
-}
-
-impl Server {
-    /// One that answers with what `answer` makes of a request's path and body, which may block.
-    pub fn json(answer: impl Fn(&str, Value) -> Value + Send + Sync + 'static) -> Self {
-        let answer = Arc::new(answer);
-        Self::start(move |request| {
-            let reply = tokio::task::block_in_place(|| {
-                answer(request.uri().path(), serde_json::from_slice(request.body()).unwrap_or_default())
-            });
-            future::ready(whole(200, &reply))
-        })
-    }
-
-    /// An error from `handle` closes the connection with no reply.
-    fn start<F>(handle: impl Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Result<Reply, Failure>> + Send + 'static,
-    {
-        let listener = runtime().block_on(TcpListener::bind("127.0.0.1:0")).expect("a port on loopback");
-        let url = format!("http://{}", listener.local_addr().expect("the listener's address"));
-        let service = hyper::service::service_fn(move |request: Request<hyper::body::Incoming>| {
-            let (handle, (head, body)) = (handle.clone(), request.into_parts());
-            async move { handle(Request::from_parts(head, body.collect().await?.to_bytes())).await }
-        });
-        let accept = async move {
-            let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
-                stream.set_nodelay(true).ok();
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service.clone()));
-            }
-        };
-        let mut task = JoinSet::new();
-        task.spawn_on(accept, runtime().handle());
-        Self { url, _task: task }
-    }
-}
-
-fn whole(code: u16, body: &Value) -> Result<Reply, Failure> {
-    Ok(Response::builder().status(code).body(Full::from(body.to_string()).map_err(Failure::from).boxed_unsync())?)
-}
+use crate::Cluster;
+use crate::server::{Failure, Reply, Server, whole};
 
 /// What a [`Proxy`] does to a request.
 #[derive(Clone, Copy, Debug)]

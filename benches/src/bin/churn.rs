@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
-use stowage_benches::workloads;
+use stowage_benches::{Cluster, fixtures, workloads};
+use stowage_e2e::Object;
 use stowage_engine::{BindOutcome, Command, Event};
 use stowage_model::Pod;
 
@@ -21,31 +22,27 @@ fn resident_kib() -> usize {
 }
 
 fn main() -> ExitCode {
-    let mut cluster = workloads::basic(1_000, 0);
+    let mut cluster = Cluster::new(workloads::basic, 1_000, 0, &json!({}));
     cluster.settings.offline = false;
     let (mut engine, mut alive, mut sizes) = (cluster.engine(), VecDeque::new(), Vec::new());
     let (mut bound, mut refused) = (0, 0);
     for n in 1..=1_000_000_usize {
         let (now, set) = (Duration::from_millis(10 * n as u64), n / 4);
         let app = format!("a-rather-long-name-for-the-set-{set}");
-        let mut pod =
-            workloads::pod(&json!({"app": app, format!("example.com/key-{set}"): n.to_string()}), 10 + set % 997, 64);
+        let mut pod = fixtures::pod(&format!("{app}-{n}"), 10 + set as u32 % 997);
+        pod["metadata"]["labels"] = json!({"app": app, format!("example.com/key-{set}"): n.to_string()});
         pod["metadata"]["ownerReferences"] =
             json!([{"apiVersion": "v1", "kind": "Job", "name": app, "uid": app, "controller": true}]);
-        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}});
         match set % 10 {
             0 => pod["spec"]["nodeSelector"] = json!({"nowhere": app}),
             1 => {
                 pod["spec"]["volumes"] =
                     json!([{"name": "data", "persistentVolumeClaim": {"claimName": format!("absent-{n}")}}])
             }
-            2..6 => {
-                pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
-                    json!([term])
-            }
+            2..6 => pod = pod.with(fixtures::keep_apart(&app)),
             _ => {}
         }
-        let Event::Pod(pod) = cluster.decode("Pod", &format!("{app}-{n}"), pod) else { unreachable!() };
+        let Event::Pod(pod) = cluster.decode(pod) else { unreachable!() };
         alive.push_back(pod.uid.clone());
         let gone = (alive.len() > ALIVE).then(|| alive.pop_front()).flatten();
         let mut events: Vec<_> = gone.map(Event::PodDeleted).into_iter().chain([Event::Pod(pod)]).collect();

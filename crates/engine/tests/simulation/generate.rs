@@ -150,6 +150,7 @@ pub fn template(dice: &mut Rng) -> Value {
         pod["metadata"]["ownerReferences"] =
             json!([{"apiVersion": "v1", "kind": "Operator", "name": own, "uid": own, "controller": true}]);
     }
+    pod["status"]["startTime"] = pick(dice, &[None, Some("2030-01-01T00:00:00Z"), Some("2030-01-02T00:00:00Z")]).into();
     let spec = &mut pod["spec"];
     spec["schedulerName"] = pick(dice, &["stowage", "stowage", "packer"]).into();
     spec["priority"] = pick(dice, &[0, 0, 0, 10, 100]).into();
