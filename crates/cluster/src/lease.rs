@@ -11,12 +11,13 @@ use std::time::Duration;
 
 use http::Method;
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::{Lease as Stored, LeaseSpec};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
 use stowage_model::Api;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::client::{Call, Client, Failure};
+use crate::client::{Call, Client, Failure, to_json};
 use crate::paths::Resource;
 
 const LEASES: Resource = Resource::of(&Api::v1("coordination.k8s.io", "Lease", "leases").namespaced());
@@ -31,11 +32,11 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// The object as it is stored, or null if there is none.
-    pub(crate) async fn read(&self, client: &Client, patience: Duration) -> Result<Value, Failure> {
+    /// The object as it is stored, if there is one.
+    pub(crate) async fn read(&self, client: &Client, patience: Duration) -> Result<Option<Stored>, Failure> {
         match client.json(Call::get(LEASES.object(&self.namespace, &self.name)?).within(patience)).await {
-            Err(failure) if failure.code() == Some(404) => Ok(Value::Null),
-            other => other,
+            Err(failure) if failure.code() == Some(404) => Ok(None),
+            other => other.map(Some),
         }
     }
 }
@@ -93,8 +94,10 @@ pub(crate) struct Candidate {
     identity: String,
     mandate: Arc<Mandate>,
     deadline: Instant,
-    /// The Lease as last seen, or null, and since when its `spec` has been so.
-    seen: (Value, Instant),
+    /// The Lease as last seen, if it existed.
+    seen: Option<Stored>,
+    /// Since when its `spec` has been so.
+    unchanged_since: Instant,
     /// Whether another replica held the Lease when it last existed.
     has_rival: bool,
     /// Whether any write of ours may have been stored.
@@ -110,7 +113,8 @@ impl Candidate {
             identity,
             mandate,
             deadline: now,
-            seen: (Value::Null, now),
+            seen: None,
+            unchanged_since: now,
             has_rival: false,
             has_written: false,
         }
@@ -162,7 +166,7 @@ impl Candidate {
     pub(crate) async fn release(&mut self) -> Result<(), Failure> {
         self.mandate.set(Instant::now());
         if self.has_written && self.read().await.map(|()| self.is_ours())? {
-            self.write(json!({"holderIdentity": "", "leaseDurationSeconds": 1, "renewTime": micro_time()})).await?;
+            self.write(self.renewed_by("", 1)).await?;
         }
         Ok(())
     }
@@ -173,7 +177,21 @@ impl Candidate {
     }
 
     fn holder(&self) -> &str {
-        self.seen.0["spec"]["holderIdentity"].as_str().unwrap_or_default()
+        self.spec().and_then(holder).unwrap_or_default()
+    }
+
+    fn spec(&self) -> Option<&LeaseSpec> {
+        self.seen.as_ref()?.spec.as_ref()
+    }
+
+    /// The `spec` as last seen, held from now on by `holder`.
+    fn renewed_by(&self, holder: &str, seconds: i32) -> LeaseSpec {
+        LeaseSpec {
+            holder_identity: Some(holder.to_owned()),
+            lease_duration_seconds: Some(seconds),
+            renew_time: Some(MicroTime(Timestamp::now())),
+            ..self.spec().cloned().unwrap_or_default()
+        }
     }
 
     fn is_ours(&self) -> bool {
@@ -183,13 +201,11 @@ impl Candidate {
     async fn try_acquire(&mut self) -> Result<bool, Failure> {
         self.read().await?;
         // Deleting a Lease does not stop its holder.
-        if !self.seen.0.is_null() {
+        if self.seen.is_some() {
             self.has_rival = !self.is_ours() && !self.holder().is_empty();
         }
-        let (lease, since) = &self.seen;
-        let lasts =
-            lease["spec"]["leaseDurationSeconds"].as_u64().map_or(self.election.lease_duration, Duration::from_secs);
-        if self.has_rival && since.elapsed() <= lasts {
+        let lasts = self.spec().and_then(duration).unwrap_or(self.election.lease_duration);
+        if self.has_rival && self.unchanged_since.elapsed() <= lasts {
             return Ok(false);
         }
         self.claim().await.map(|()| true)
@@ -205,21 +221,15 @@ impl Candidate {
             Err(failure) if matches!(failure.code(), Some(404 | 409)) => self.read().await?,
             other => return other.map(|()| true),
         }
-        if self.is_ours() || self.seen.0.is_null() { self.claim().await.map(|()| true) } else { Ok(false) }
+        if self.is_ours() || self.seen.is_none() { self.claim().await.map(|()| true) } else { Ok(false) }
     }
 
     async fn claim(&mut self) -> Result<(), Failure> {
-        let (sent, now) = (Instant::now(), micro_time());
-        let mut spec = json!({
-            "holderIdentity": self.identity,
-            "leaseDurationSeconds": self.election.lease_duration.as_secs_f64().ceil() as u64,
-            "renewTime": now,
-        });
+        let sent = Instant::now();
+        let mut spec = self.renewed_by(&self.identity, self.election.lease_duration.as_secs_f64().ceil() as i32);
         if !self.is_ours() {
-            let transitions = self.seen.0["spec"]["leaseTransitions"].as_i64();
-            spec["leaseTransitions"] =
-                transitions.map_or(0, |count| count.saturating_add(1).min(i32::MAX.into())).into();
-            spec["acquireTime"] = now.into();
+            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.acquire_time.clone_from(&spec.renew_time);
         }
         self.has_written = true;
         self.write(spec).await?;
@@ -230,23 +240,23 @@ impl Candidate {
 
     async fn read(&mut self) -> Result<(), Failure> {
         let lease = self.lease().read(&self.client, self.patience()).await?;
-        let since = if lease["spec"] == self.seen.0["spec"] { self.seen.1 } else { Instant::now() };
-        self.seen = (lease, since);
+        if lease.as_ref().and_then(|lease| lease.spec.as_ref()) != self.spec() {
+            self.unchanged_since = Instant::now();
+        }
+        self.seen = lease;
         Ok(())
     }
 
-    /// Sets these fields of `spec`, if the Lease is still as last seen.
-    async fn write(&mut self, fields: Value) -> Result<(), Failure> {
+    /// Stores `spec`, if the Lease is still as last seen.
+    async fn write(&mut self, spec: LeaseSpec) -> Result<(), Failure> {
         let Lease { namespace, name } = &self.election.lease;
-        let (method, path, metadata) = match &self.seen.0 {
-            Value::Null => (Method::POST, LEASES.collection(namespace)?, json!({"name": name})),
-            lease => (Method::PUT, LEASES.object(namespace, name)?, lease["metadata"].clone()),
+        let (method, path, metadata) = match &self.seen {
+            None => (Method::POST, LEASES.collection(namespace)?, ObjectMeta::default()),
+            Some(lease) => (Method::PUT, LEASES.object(namespace, name)?, lease.metadata.clone()),
         };
-        let mut spec = self.seen.0["spec"].as_object().cloned().unwrap_or_default();
-        spec.extend(fields.as_object().cloned().unwrap_or_default());
-        let lease = json!({"apiVersion": LEASES.api_version(), "kind": "Lease", "metadata": metadata, "spec": spec});
-        let call = Call::send(method, path, lease.to_string()).within(self.patience());
-        self.seen = (self.client.json(call).await?, Instant::now());
+        let lease = Stored { metadata: ObjectMeta { name: Some(name.clone()), ..metadata }, spec: Some(spec) };
+        self.seen = Some(self.client.json(Call::send(method, path, to_json(&lease)).within(self.patience())).await?);
+        self.unchanged_since = Instant::now();
         Ok(())
     }
 
@@ -256,13 +266,20 @@ impl Candidate {
     }
 }
 
-/// The present, as the API's `MicroTime`.
-fn micro_time() -> String {
-    format!("{:.6}", Timestamp::now())
+/// Who holds a lease, if anyone does.
+pub(crate) fn holder(spec: &LeaseSpec) -> Option<&str> {
+    spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// How long a lease lasts after each renewal, if it says.
+pub(crate) fn duration(spec: &LeaseSpec) -> Option<Duration> {
+    Some(Duration::from_secs(spec.lease_duration_seconds?.try_into().ok()?))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
     use crate::mock::{Mock, Reply};
 
@@ -272,14 +289,15 @@ mod tests {
     async fn server(stored: Arc<Mutex<Value>>, lost_version: u64) -> Arc<Mock> {
         Mock::start(move |line, body| {
             let mut stored = stored.lock();
-            let version = stored["metadata"]["resourceVersion"].as_u64();
+            let version_of = |lease: &Value| lease["metadata"]["resourceVersion"].as_str()?.parse::<u64>().ok();
+            let version = version_of(&stored);
             if line.starts_with("GET") {
                 return Reply::With(if version.is_some() { 200 } else { 404 }, stored.clone());
-            } else if body["metadata"]["resourceVersion"].as_u64() != version {
+            } else if version_of(body) != version {
                 return Reply::With(409, Value::Null);
             }
             let version = version.unwrap_or(0) + 1;
-            *stored = json!({"metadata": {"resourceVersion": version}, "spec": body["spec"]});
+            *stored = json!({"metadata": {"resourceVersion": version.to_string()}, "spec": body["spec"]});
             if version == lost_version { Reply::HangUp } else { Reply::With(200, stored.clone()) }
         })
         .await
@@ -320,9 +338,9 @@ mod tests {
         let server = server(Arc::default(), 0).await;
         let [mut first, mut second] = ["first", "second"].map(|name| candidate(&server, name));
         assert!(first.try_acquire().await.unwrap() && !second.try_acquire().await.unwrap());
-        second.seen.1 -= ELECTION[0];
+        second.unchanged_since -= ELECTION[0];
         assert!(first.renew().await.unwrap() && !second.try_acquire().await.unwrap(), "a renewal restarts the wait");
-        second.seen.1 -= ELECTION[0];
+        second.unchanged_since -= ELECTION[0];
         assert!(second.try_acquire().await.unwrap());
         assert_eq!(first.hold().await, "\"second\" holds it");
         assert!(!first.mandate.holds());

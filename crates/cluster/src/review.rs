@@ -3,29 +3,19 @@
 use std::time::Duration;
 
 use http::Method;
-use serde_json::{Value, json};
+use k8s_openapi::{ClusterResourceScope, Resource};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::client::{Call, Client, Failure};
+use crate::client::{Call, Client, Failure, to_json};
 
 pub(crate) const DEADLINE: Duration = Duration::from_secs(5);
 
-pub(crate) const TOKEN: Review = Review { group: "authentication.k8s.io", kind: "TokenReview" };
-pub(crate) const ACCESS: Review = Review { group: "authorization.k8s.io", kind: "SubjectAccessReview" };
-pub(crate) const OWN_ACCESS: Review = Review { group: "authorization.k8s.io", kind: "SelfSubjectAccessReview" };
-pub(crate) const OWN_RULES: Review = Review { group: "authorization.k8s.io", kind: "SelfSubjectRulesReview" };
-
-/// A kind of question.
-pub(crate) struct Review {
-    group: &'static str,
-    kind: &'static str,
-}
-
-impl Review {
-    /// Sends `spec`, and returns the reply's `status`.
-    pub(crate) async fn ask(&self, client: &Client, spec: Value) -> Result<Value, Failure> {
-        let body = json!({"apiVersion": format!("{}/v1", self.group), "kind": self.kind, "spec": spec});
-        let path = format!("/apis/{}/v1/{}s", self.group, self.kind.to_lowercase());
-        let mut reply: Value = client.json(Call::send(Method::POST, path, body.to_string()).within(DEADLINE)).await?;
-        Ok(reply.get_mut("status").map(Value::take).unwrap_or_default())
-    }
+/// Sends a review, and returns it with its `status` filled in.
+pub(crate) async fn ask<R>(client: &Client, review: R) -> Result<R, Failure>
+where
+    R: Resource<Scope = ClusterResourceScope> + Serialize + DeserializeOwned,
+{
+    let path = format!("/apis/{}/{}", R::API_VERSION, R::URL_PATH_SEGMENT);
+    client.json(Call::send(Method::POST, path, to_json(&review)).within(DEADLINE)).await
 }

@@ -8,7 +8,7 @@ mod rival;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
+use k8s_openapi::api::authorization::v1::SelfSubjectRulesReview;
 
 use self::needs::Right;
 pub(crate) use self::needs::is_essential;
@@ -78,13 +78,14 @@ async fn until_answered<T, F: Future<Output = Result<T, Failure>>>(ask: impl Fn(
 /// Those of `rights` that the account lacks, on resources that the cluster has.
 async fn lacking(client: &Client, discovery: &Discovery, rights: &[Right]) -> Result<Vec<Right>, Failure> {
     // One request shows most rights. It proves none absent, since not every authorizer lists its rules.
-    let listed = review::OWN_RULES.ask(client, json!({"namespace": NO_NAMESPACE})).await.unwrap_or_default();
-    let is_listed =
-        |right: &Right| listed["resourceRules"].as_array().into_iter().flatten().any(|rule| right.follows_from(rule));
+    let mut question = SelfSubjectRulesReview::default();
+    question.spec.namespace = Some(NO_NAMESPACE.into());
+    let listed = review::ask(client, question).await.unwrap_or_default().status.unwrap_or_default().resource_rules;
+    let is_listed = |right: &Right| listed.iter().any(|rule| right.follows_from(rule));
     let mut missing = Vec::new();
     for right in rights.iter().filter(|right| !is_listed(right)) {
-        let status = review::OWN_ACCESS.ask(client, json!({"resourceAttributes": right.attributes()})).await?;
-        if status["allowed"] != true && discovery.serves(right.group, right.split().0).await? {
+        let status = review::ask(client, right.review()).await?.status.unwrap_or_default();
+        if !status.allowed && discovery.serves(right.group, right.split().0).await? {
             missing.push(right.clone());
         }
     }
@@ -93,6 +94,8 @@ async fn lacking(client: &Client, discovery: &Discovery, rights: &[Right]) -> Re
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::mock::{Mock, Reply};
 

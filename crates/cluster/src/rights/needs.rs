@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, ResourceRule, SelfSubjectAccessReview};
 
 use crate::lease::Lease;
 
@@ -83,25 +83,29 @@ impl Right {
     }
 
     /// Whether `rule`, of a rules review, grants it for every object.
-    pub(super) fn follows_from(&self, rule: &Value) -> bool {
-        let lists = |field: &str, wanted: &str| {
-            rule[field].as_array().is_some_and(|listed| listed.iter().any(|it| it == wanted || it == "*"))
-        };
-        lists("verbs", self.verb)
-            && lists("apiGroups", self.group)
-            && lists("resources", self.resource)
-            && rule["resourceNames"].as_array().is_none_or(Vec::is_empty)
+    pub(super) fn follows_from(&self, rule: &ResourceRule) -> bool {
+        let lists = |listed: &[String], wanted: &str| listed.iter().any(|it| it == wanted || it == "*");
+        lists(&rule.verbs, self.verb)
+            && lists(rule.api_groups.as_deref().unwrap_or_default(), self.group)
+            && lists(rule.resources.as_deref().unwrap_or_default(), self.resource)
+            && rule.resource_names.as_ref().is_none_or(Vec::is_empty)
     }
 
-    pub(super) fn attributes(&self) -> Value {
+    /// The question whether we have it.
+    pub(super) fn review(&self) -> SelfSubjectAccessReview {
         let (resource, subresource) = self.split();
-        let namespace = self.lease.as_ref().map(|lease| &lease.namespace);
-        // A request to create carries no name for a role to match.
-        let name = self.lease.as_ref().filter(|_| self.verb != "create").map(|lease| &lease.name);
-        json!({
-            "verb": self.verb, "group": self.group, "resource": resource, "subresource": subresource,
-            "namespace": namespace, "name": name,
-        })
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(ResourceAttributes {
+            verb: Some(self.verb.into()),
+            group: Some(self.group.into()),
+            resource: Some(resource.into()),
+            subresource: Some(subresource.into()),
+            namespace: self.lease.as_ref().map(|lease| lease.namespace.clone()),
+            // A request to create carries no name for a role to match.
+            name: self.lease.as_ref().filter(|_| self.verb != "create").map(|lease| lease.name.clone()),
+            ..ResourceAttributes::default()
+        });
+        review
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use k8s_openapi::api::coordination::v1::LeaseSpec;
 
 use super::until_answered;
 use crate::client::Client;
-use crate::lease::Lease;
+use crate::lease::{self, Lease};
 use crate::review;
 
 const DEFAULT_PROFILE: &str = "default-scheduler";
@@ -42,11 +42,11 @@ pub(crate) async fn refuse_rival(
         return Ok(());
     }
     let first = spec_of(&theirs, client).await?;
-    let lasts = Duration::from_secs(first["leaseDurationSeconds"].as_u64().unwrap_or_default());
+    let lasts = lease::duration(&first).unwrap_or_default();
     let since = Instant::now();
     let mut spec = first.clone();
     // The times in a lease are another machine's, so it has lapsed only once we have watched it go unrenewed.
-    while let Some(holder) = spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty()) {
+    while let Some(holder) = lease::holder(&spec) {
         if spec != first || lasts > LONGEST_WAIT {
             return Err(Rival::Running(holder.to_owned()));
         }
@@ -59,8 +59,8 @@ pub(crate) async fn refuse_rival(
     Ok(())
 }
 
-/// Null if there is no such lease.
-async fn spec_of(lease: &Lease, client: &Client) -> Result<Value, Rival> {
+/// Empty if there is no such lease.
+async fn spec_of(lease: &Lease, client: &Client) -> Result<LeaseSpec, Rival> {
     let stored = until_answered(|| lease.read(client, review::DEADLINE)).await.map_err(|_| Rival::Unknown)?;
-    Ok(stored["spec"].clone())
+    Ok(stored.and_then(|stored| stored.spec).unwrap_or_default())
 }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use ahash::AHashMap;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
+use k8s_openapi::api::authentication::v1::{TokenReview, UserInfo};
+use k8s_openapi::api::authorization::v1::{NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
-use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use crate::client::{Client, Failure, scheduler_config};
@@ -41,7 +42,7 @@ pub(super) struct Gate {
     options: AccessOptions,
     authenticator: Client,
     authorizer: Client,
-    users: Answers<Option<Value>>,
+    users: Answers<Option<UserInfo>>,
     permissions: Answers<bool>,
     reviews: Semaphore,
 }
@@ -69,31 +70,34 @@ impl Gate {
         };
         let token = bearer_token(headers).ok_or(StatusCode::UNAUTHORIZED)?;
         let user = self.user(token).await.map_err(unavailable)?.ok_or(StatusCode::UNAUTHORIZED)?;
-        if self.may_read(&user, path).await.map_err(unavailable)? { Ok(()) } else { Err(StatusCode::FORBIDDEN) }
+        if self.may_read(user, path).await.map_err(unavailable)? { Ok(()) } else { Err(StatusCode::FORBIDDEN) }
     }
 
-    async fn user(&self, token: &str) -> Result<Option<Value>, Failure> {
+    async fn user(&self, token: &str) -> Result<Option<UserInfo>, Failure> {
         if let Some(user) = self.users.get(token) {
             return Ok(user);
         }
         let _slot = self.reviews.acquire().await;
-        let mut status = review::TOKEN.ask(&self.authenticator, json!({"token": token})).await?;
-        let user = (status["authenticated"] == true).then(|| status["user"].take());
+        let mut question = TokenReview::default();
+        question.spec.token = token.into();
+        let status = review::ask(&self.authenticator, question).await?.status.unwrap_or_default();
+        let user = status.user.filter(|_| status.authenticated == Some(true));
         self.users.insert(token, user.clone(), self.options.token_ttl);
         Ok(user)
     }
 
-    async fn may_read(&self, user: &Value, path: &str) -> Result<bool, Failure> {
-        let question = json!({
-            "user": user["username"], "uid": user["uid"], "groups": user["groups"], "extra": user["extra"],
-            "nonResourceAttributes": {"verb": "get", "path": path},
-        });
-        let key = question.to_string();
+    async fn may_read(&self, user: UserInfo, path: &str) -> Result<bool, Failure> {
+        let UserInfo { username: user, uid, groups, extra } = user;
+        let non_resource_attributes = Some(NonResourceAttributes { verb: Some("get".into()), path: Some(path.into()) });
+        let spec =
+            SubjectAccessReviewSpec { user, uid, groups, extra, non_resource_attributes, resource_attributes: None };
+        let key = format!("{spec:?}");
         if let Some(allowed) = self.permissions.get(&key) {
             return Ok(allowed);
         }
         let _slot = self.reviews.acquire().await;
-        let allowed = review::ACCESS.ask(&self.authorizer, question).await?["allowed"] == true;
+        let question = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let allowed = review::ask(&self.authorizer, question).await?.status.is_some_and(|status| status.allowed);
         let ttl = if allowed { self.options.allowed_ttl } else { self.options.denied_ttl };
         self.permissions.insert(&key, allowed, ttl);
         Ok(allowed)
