@@ -181,6 +181,11 @@ impl SchedulerCache {
         self.nodes.names().get(name).filter(|slot| self.nodes.live().contains(*slot))
     }
 
+    /// Makes room for `pods` in all, so that a list does not grow the table step by step.
+    pub(crate) fn expect_pods(&mut self, pods: usize) {
+        self.placed.reserve(pods.saturating_sub(self.placed.len()));
+    }
+
     pub(crate) fn next_expiry(&self) -> Option<Time> {
         self.deadlines.front().map(|(deadline, _)| *deadline)
     }

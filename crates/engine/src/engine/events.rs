@@ -98,6 +98,8 @@ impl Engine {
         let mut gone: Vec<_> = known.filter(|uid| !listed.contains(uid)).cloned().collect();
         gone.sort_unstable();
         gone.iter().for_each(|uid| self.remove_pod(uid));
+        drop(listed);
+        self.cache.expect_pods(pods.len());
         pods.into_iter().for_each(|pod| self.observe(pod, Source::List));
     }
 
