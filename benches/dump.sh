@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 if [[ -z ${BIN_DIR:-} ]]; then
-    cargo build --quiet --release --bin stowage --bin dump
+    cargo build --quiet --release --workspace --locked --bin stowage --bin dump
     BIN_DIR=target/release
 fi
 scratch=$(mktemp -d)
