@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ahash::{AHashMap, AHashSet};
-use serde_json::json;
+use serde_json::{Value, json};
 use stowage_model::storage::{Claim, StorageClass, Terms, Volume};
 use stowage_model::{Amount, Interner, Meta, Name};
 
@@ -80,9 +80,11 @@ impl Volumes {
                     claim.uid = Default::default();
                     volumes.by_claim.insert((claim.namespace.clone(), claim.name.clone()), name.clone());
                 }
-                None => {
-                    volumes.free.extend(volume.available.then(|| (volume.class.clone(), volume.bytes, name.clone())))
+                // The controller makes a pending volume available before it binds any claim.
+                None if volume.available || record.read::<Value>()?["status"]["phase"] == "Pending" => {
+                    volumes.free.insert((volume.class.clone(), volume.bytes, name.clone()));
                 }
+                None => {}
             }
             volumes.by_name.insert(name, volume);
         }

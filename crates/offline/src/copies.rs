@@ -127,9 +127,11 @@ impl Copier {
             pods.push(Arc::new(daemon.cast(&name, &mut self.admission)?));
         }
 
-        let mut records = std::mem::take(&mut self.admission.made);
-        for claim in records.iter_mut().filter(|it| kinds::same(it.api, &kinds::CLAIMS)) {
-            self.admission.claim(claim)?;
+        let mut records = Vec::new();
+        for mut made in std::mem::take(&mut self.admission.made) {
+            if !kinds::same(made.api, &kinds::CLAIMS) || self.admission.claim(&mut made)?.is_none() {
+                records.push(made);
+            }
         }
         for attached in &self.attached {
             let is_slice = kinds::same(attached.api, &kinds::SLICES);
@@ -158,5 +160,7 @@ impl Copier {
 fn names_node(key: &str, value: &Name, node: &Node) -> bool {
     let is_its_name = *value == node.name || Some(value) == node.labels.get("kubernetes.io/hostname");
     let key = key.to_ascii_lowercase().replace(['-', '_'], "");
-    is_its_name && ["host", "hostname", "node", "nodename", "nodeid"].iter().any(|end| key.ends_with(end))
+    let is_bare_name = key.rsplit('/').next() == Some("name");
+    let endings = ["host", "hostname", "node", "nodename", "nodeid", "instance", "instanceid"];
+    is_its_name && (is_bare_name || endings.iter().any(|end| key.ends_with(end)))
 }

@@ -50,6 +50,11 @@ impl Record {
         }
     }
 
+    /// Whether a person may have written it: it is new, or an export that was laid over the stored object.
+    pub fn may_be_edited(&self) -> bool {
+        !self.stored || self.earlier.is_some()
+    }
+
     pub fn read<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
         from_json(&self.json).map_err(|cause| self.blame(cause))
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
+use serde_json::Value;
 use stowage_model::decode::from_json;
 
 use crate::error::Place;
@@ -38,7 +39,7 @@ pub struct Skipped {
     strays: Vec<Arc<str>>,
     unknown: BTreeSet<String>,
     with_pods: BTreeSet<String>,
-    /// Charts leave `replicas` out of a workload that has one.
+    /// One that asks for several replicas. Charts leave `replicas` out of its workload.
     has_new_autoscaler: bool,
 }
 
@@ -54,7 +55,9 @@ impl Skipped {
         }
         let name = if group.contains('.') { format!("{kind:.80}.{group:.80}") } else { format!("{kind:.80}") };
         let is_new = || !json.contains("\"uid\"");
-        self.has_new_autoscaler |= kind == "HorizontalPodAutoscaler" && is_new();
+        self.has_new_autoscaler |= kind == "HorizontalPodAutoscaler"
+            && is_new()
+            && from_json::<Value>(json).is_ok_and(|it| it["spec"]["minReplicas"].as_u64() > Some(1));
         if matches!((group, version), ("", "v1") | ("apps" | "batch", _)) && !BUILT_IN.contains(&kind) {
             self.unknown.insert(name.clone());
         } else if ["\"containers\"", "\"image\""].iter().all(|key| json.contains(key))

@@ -93,7 +93,7 @@ impl World {
         removed: &[Node],
         records: &mut Records,
     ) -> Result<Vec<Daemon>, Error> {
-        let Reconciled { made, outdated, fixed, daemons, parents, idle } = done;
+        let Reconciled { made, outdated, changed, fixed, daemons, parents, idle } = done;
         (self.parents, self.removed) = (parents, removed.iter().map(Usage::empty).collect());
         let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
         let unchecked = made.iter().filter(|entry| entry.pod.node.is_some()).count();
@@ -125,7 +125,13 @@ impl World {
 
         let (remarks, pods) = (&mut self.remarks, |number| count(number, "pod"));
         remarks.note(!idle.is_empty(), || format!("no pods are made for {}", some_of(idle.iter(), 5)));
-        remarks.note(!outdated.is_empty(), || format!("{} replaced, as the template changed", pods(outdated.len())));
+        remarks.note(!outdated.is_empty(), || {
+            format!(
+                "{} replaced, as the template changed to that of {}",
+                pods(outdated.len()),
+                some_of(changed.iter(), 5)
+            )
+        });
         remarks.note(!self.ended.is_empty(), || format!("skipped, as finished or deleted: {}", pods(self.ended.len())));
         remarks.warn(unchecked > 0, || {
             format!("a template names the node of {}, so no fit was checked", count(unchecked, "new pod"))

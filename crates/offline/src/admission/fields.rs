@@ -5,10 +5,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
-use stowage_model::decode::Map;
 
 use super::containers;
 use crate::error::Place;
@@ -90,18 +87,19 @@ impl UnknownFields {
 
     /// Looks at the fields beside a workload's template.
     pub fn find_in_workload(&mut self, record: &Record) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Wire<'a> {
-            #[serde(default, borrow)]
-            spec: Map<'a, IgnoredAny>,
-        }
-        let known = match record.api.kind {
-            "CronJob" => CRON_JOB,
-            "Job" => JOB,
-            _ => WORKLOAD,
+        let workload: Value = record.read()?;
+        let mut check = |value: &Value, path: &str, known| {
+            self.check(edit::entries(value).map(|(key, _)| &**key), format_args!("{path}"), known, &record.place);
         };
-        let Wire { spec } = record.read()?;
-        self.check(spec.iter().map(|(key, _)| key), format_args!("spec."), known, &record.place);
+        let spec = &workload["spec"];
+        match record.api.kind {
+            "CronJob" => {
+                check(spec, "spec.", CRON_JOB);
+                check(&spec["jobTemplate"]["spec"], "spec.jobTemplate.spec.", JOB);
+            }
+            "Job" => check(spec, "spec.", JOB),
+            _ => check(spec, "spec.", WORKLOAD),
+        }
         Ok(())
     }
 

@@ -29,6 +29,8 @@ pub struct Reconciled {
     pub made: Vec<Entry>,
     /// The places of the pods whose template has changed.
     pub outdated: AHashSet<usize>,
+    /// Their workloads, each with where its new template stands.
+    pub changed: Vec<String>,
     /// The places of the pods whose template names their node.
     pub fixed: AHashSet<usize>,
     pub daemons: Vec<Daemon>,
@@ -70,8 +72,8 @@ pub fn reconcile(
     let running_cron_jobs: AHashSet<_> = workloads.iter().filter_map(Workload::running_for_cron_job).collect();
     let (mut plans, mut total) = (Vec::new(), 0_u64);
     for workload in workloads {
-        let Record { api, meta, stored, .. } = workload.record;
-        if !stored {
+        let Record { api, meta, place, .. } = workload.record;
+        if workload.record.may_be_edited() {
             admission.unknown_fields.find_in_workload(workload.record)?;
         }
         if families.is_managed(workload.record) || workload.terminating {
@@ -88,6 +90,7 @@ pub fn reconcile(
         let mut kept: Vec<&Pod> = alive.iter().map(|at| &*pods[*at].pod).collect();
         if workload.outdates(&kept, admission)? {
             done.outdated.extend(&alive);
+            done.changed.extend((!alive.is_empty()).then(|| format!("{} {meta} ({place})", api.kind)));
             kept.clear();
         } else if workload.names_node() {
             done.fixed.extend(&alive);

@@ -25,7 +25,7 @@ impl Mould {
         admission: &mut Admission,
     ) -> Result<Self, Error> {
         let (record, path, template) = (of.record, of.template_path(), of.template()?);
-        if !record.stored {
+        if record.may_be_edited() {
             admission
                 .review(of.template_json(), &template, path, &record.place)
                 .map_err(|cause| record.blame(cause))?;

@@ -123,7 +123,8 @@ impl<'a> Workload<'a> {
 
     /// A manifest that leaves the count to an autoscaler keeps the count that there is.
     pub fn replicas(&self) -> u64 {
-        self.spec.replicas.or_else(|| self.stored()?.spec.replicas).unwrap_or(1)
+        let stored = self.earlier.as_ref().filter(|earlier| earlier.record.stored);
+        self.spec.replicas.or_else(|| stored?.spec.replicas).unwrap_or(1)
     }
 
     /// Itself or the one that it was laid over, whichever came from a cluster.

@@ -71,17 +71,17 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
         (vec![workload("Job", "j", "", &format!("nodeName: a, {}", needs("1")))], "names the node of 1 new pod"),
         (vec![object("apps/v1", "Deploymnet", "d", "")], "no kind Deploymnet"),
         (vec![object("example.com/v1", "Rollout", "r", &template)], "pods of Rollout.example.com are left out"),
-        (vec![object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "")], "minReplicas"),
+        (vec![object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {minReplicas: 2}")], "minReplicas"),
+        (vec![workload("CronJob", "c", "paralelism: 9,", &needs("1"))], "spec.jobTemplate.spec.paralelism is not"),
         (vec![object("v1", "ResourceQuota", "q", "")], "ResourceQuotas are not checked"),
     ];
     for (documents, words) in cases {
         let warnings = simulate(&documents).0["warnings"].to_string();
         assert!(warnings.contains(words), "{warnings}");
     }
-    assert_eq!(
-        simulate(&[node("a", 1), pod("p", &needs("1")), object("v1", "Secret", "s", "")]).0["warnings"],
-        json!([])
-    );
+    let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {minReplicas: 1}");
+    let harmless = [node("a", 1), pod("p", &needs("1")), object("v1", "Secret", "s", ""), autoscaler];
+    assert_eq!(simulate(&harmless).0["warnings"], json!([]));
 }
 
 #[test]

@@ -87,6 +87,17 @@ fn a_claim_and_a_volume_that_name_each_other_must_still_agree() {
 }
 
 #[test]
+fn a_pending_volume_serves_a_claim_and_a_released_one_does_not() {
+    let claim = object("v1", "PersistentVolumeClaim", "data", &format!("spec: {{storageClassName: manual, {WANTED}}}"));
+    let user = format!("volumes: [{{name: v, persistentVolumeClaim: {{claimName: data}}}}], {}", needs("1"));
+    let place = |phase| {
+        let volume = volume("a", "manual", "2Gi").replacen("spec:", &format!("status: {{phase: {phase}}}, spec:"), 1);
+        simulate(&[node("a", 8), volume, claim.clone(), pod("p", &user)]).places()
+    };
+    assert_eq!(["Pending", "Released"].map(place), ["p:a", "p:-"]);
+}
+
+#[test]
 fn a_limit_range_bounds_the_size_of_new_claims() {
     let answer = |bound| {
         let rules = format!("spec: {{limits: [{{type: PersistentVolumeClaim, {bound}}}]}}");

@@ -101,6 +101,16 @@ fn a_copy_stays_in_the_zone_or_pool_that_its_original_is_named_after() {
 }
 
 #[test]
+fn a_copy_does_not_pass_for_its_original() {
+    for key in ["name", "example.com/instance"] {
+        let original = node("a", 1).replace("labels: {", &format!("labels: {{{key}: a, "));
+        let pinned = format!("nodeSelector: {{{key}: a}}, {}", needs("1"));
+        let cluster = [original, pod("first", &on("a")), pod("second", &pinned)];
+        assert_eq!(answer(&cluster, &adding("a")).places(), "second:-");
+    }
+}
+
+#[test]
 fn nodes_are_added_rather_than_pods_evicted() {
     let cluster = [node("a", 1), pod("low", &on("a")), pod("high", &format!("priority: 9, {}", needs("1")))];
     assert_eq!(answer(&cluster, &adding("a")).places(), "high:a-copy-1");

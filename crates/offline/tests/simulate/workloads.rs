@@ -58,6 +58,15 @@ fn an_edited_export_is_a_change_though_it_has_its_uid() {
 }
 
 #[test]
+fn an_edited_export_is_checked_and_keeps_its_count() {
+    let export = workload("Deployment", "web, uid: uid-web", "", &needs("2").replace("requests", "request"));
+    let answer = over(dump(), export);
+    assert_eq!(answer.counts(), [2, 0]);
+    answer.says("resources.request is not a field");
+    answer.says("changed to that of Deployment default/web (in.yaml:");
+}
+
+#[test]
 fn a_dump_of_pods_alone_is_not_doubled_either() {
     let pods = || dump()[..3].to_vec();
     assert_eq!(over(pods(), workload("Deployment", "web", "replicas: 3,", &needs("1"))).places(), "web-0:a");

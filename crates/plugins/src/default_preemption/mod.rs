@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use stowage_framework::{Objects, Plugin, PostFilter, Proposal, Trial, Verdict};
 use stowage_model::{DisruptionBudget, Group, Name, Pod};
 
-/// These say how many nodes kube-scheduler samples. Every node is tried here, so they are only checked.
+/// These say how many nodes kube-scheduler samples. Every node is weighed here, so they are only checked.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Args {
