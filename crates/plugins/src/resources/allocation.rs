@@ -161,9 +161,7 @@ fn average(lanes: &[(Lane<'_>, f64)], keys: &mut [i32], rounding: f64, rate: imp
         (sum + rating * weight, weights + weight)
     };
     let mean = |(sum, weights): (f64, f64)| {
-        // These numbers are small, and narrow division is much the quicker.
-        let (sum, weights) = ((sum + rounding * weights) as f32, weights as f32);
-        whole((sum / if weights > 0.0 { weights } else { 1.0 }).floor().into())
+        whole(((sum + rounding * weights) / if weights > 0.0 { weights } else { 1.0 }).floor())
     };
     for (block, keys) in keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
         // The usual two resources fit in registers.
