@@ -1,7 +1,7 @@
 //! The cohorts, the tallies, and the index that joins them.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, VecDeque};
 use std::rc::{Rc, Weak};
 
 use ahash::{HashMap, RandomState};
@@ -19,8 +19,8 @@ use crate::table::Table;
 /// A tally that no pod needs is dropped once this many others have been made since its last use.
 const IDLE_TALLIES: u64 = 256;
 
-/// Figures are kept for the tallies that were counted last. The others are counted again when they are needed.
-const MOST_FIGURES: usize = 1024;
+/// So many tallies keep their figures, at a few bits a node each. The others are counted again when they are needed.
+const MOST_FIGURES: usize = 4096;
 
 /// Placed pods that no count can tell apart.
 struct Cohort {
@@ -79,12 +79,13 @@ pub(crate) struct Census {
     tallies: Table<Tally>,
     /// Filed within each of their namespaces, or else for any.
     tallies_by_tag: HashMap<Tag, SmallVec<[Weak<Tally>; 2]>>,
-    /// Those that were given figures, oldest first.
-    counted: VecDeque<Weak<Tally>>,
+    /// Those that were given figures.
+    counted: Vec<Weak<Tally>>,
     layouts: Layouts,
     /// Each affinity rule of a placed pod: its name in the store, and how many have it.
     rules: HashMap<Shared<PodAffinityRule>, (Meta, usize)>,
     tallies_made: u64,
+    evictions: u64,
     audits: usize,
     hasher: RandomState,
 }
@@ -118,7 +119,10 @@ impl Census {
     #[inline]
     pub fn ready(&mut self, tallies: &[Rc<Tally>], nodes: &Nodes) {
         while self.counted.len() > MOST_FIGURES {
-            self.counted.pop_front().and_then(|oldest| oldest.upgrade()).inspect(|oldest| drop(oldest.figures.take()));
+            // At random, since pods that take turns would always need the oldest next. No answer depends on it.
+            self.evictions += 1;
+            let at = self.hasher.hash_one(self.evictions) as usize % self.counted.len();
+            self.counted.swap_remove(at).upgrade().inspect(|evicted| drop(evicted.figures.take()));
         }
         for tally in tallies {
             if tally.figures.borrow().as_ref().map(Figures::capacity) != Some(nodes.capacity()) {
@@ -231,7 +235,7 @@ impl Census {
         let counting = cohorts.map(|cohort| (cohort, cohort.weight(tally))).filter(|(_, weight)| *weight > 0);
         let pods = counting.flat_map(|(cohort, weight)| cohort.slots.iter().map(move |slot| (*slot as Slot, weight)));
         tally.figures.replace(Some(Figures::new(layout, pods)));
-        self.counted.push_back(Rc::downgrade(tally));
+        self.counted.push(Rc::downgrade(tally));
     }
 
     fn drop_tallies(&mut self, is_idle: impl Fn(&Tally) -> bool) {
