@@ -82,6 +82,8 @@ pub(crate) struct Decider {
     cells: cells::Cells,
     scoring: scoring::Scratch,
     rankings: preemption::Rankings,
+    /// By profile, what a new ranking starts from.
+    untried: HashMap<usize, ranking::Ranking>,
     /// Those of the gang trial that is under way.
     hints: preemption::Rankings,
     diagnoses: diagnosis::Diagnoses,
@@ -128,7 +130,7 @@ impl Decider {
 
     /// Drops what is kept only for bursts.
     pub fn drop_idle(&mut self) {
-        (self.rankings, self.diagnoses) = Default::default();
+        (self.rankings, self.untried, self.diagnoses) = Default::default();
     }
 
     /// Counts a wrong answer of the cache, and drops the columns that gave it.

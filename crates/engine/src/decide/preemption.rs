@@ -90,7 +90,7 @@ impl Judge<'_> {
 
     /// The least that a proposal for one node could cost, if there could be one.
     pub(super) fn least_cost(&self, slot: Slot) -> Option<Vec<i64>> {
-        let pods = self.has_lower_pods(slot).then(|| self.case.cache.nodes.states()[slot].pods())?;
+        let pods = Some(self.case.cache.nodes.states()[slot].pods()).filter(|pods| !pods.is_empty())?;
         self.case.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
     }
 
@@ -191,7 +191,7 @@ impl Decider {
         }
         let (_, ranking) = rankings.entry(rules).or_insert_with(|| (Rc::clone(judge.case.plan), Ranking::default()));
         ranking.last_used = self.columns.ledger.decisions;
-        ranking.catch_up(judge);
+        ranking.catch_up(judge, self.untried.entry(judge.case.plan.profile).or_default());
         ranking
     }
 }

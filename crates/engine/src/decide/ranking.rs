@@ -17,7 +17,7 @@ type Cost = Rc<[i64]>;
 /// A node's victims; or none, if it has not been tried and stands at the least that it could cost.
 type Victims = Option<Vec<Arc<Pod>>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Ranking {
     by_cost: BTreeMap<(Cost, Slot), Victims>,
     costs: HashMap<Slot, Cost>,
@@ -35,18 +35,36 @@ impl Ranking {
         ranking
     }
 
-    /// Puts each node that has changed back at the least that it could cost.
-    pub fn catch_up(&mut self, judge: &Judge<'_>) {
+    /// Puts each node that has changed back at the least that it could cost. If all may have, it starts from `untried`,
+    /// a ranking in which no node is ever tried, and which so serves every pod of the profile.
+    pub fn catch_up(&mut self, judge: &Judge<'_>, untried: &mut Self) {
         let Case { cache, plan, .. } = judge.case;
         let revision = Some(plan.filter_tallies().iter().map(|tally| tally.revision.get()).sum());
-        let changed = cache.log.since(self.cursor, Mask::ALL, usize::MAX).filter(|_| self.revision == revision);
-        let mut slots: Vec<Slot> = changed.map_or_else(|| (0..cache.nodes.states().len()).collect(), Iterator::collect);
+        if self.revision != revision || !self.reset_changed(judge) {
+            if untried.revision.is_none() || !untried.reset_changed(judge) {
+                *untried = Self::default();
+                cache.nodes.live().iter().for_each(|slot| untried.reset(slot, judge));
+                (untried.cursor, untried.revision) = (cache.log.end(), Some(0));
+            }
+            *self = Self { revision, last_used: self.last_used, ..untried.clone() };
+        }
+    }
+
+    /// Returns false if the log no longer says which nodes have changed.
+    fn reset_changed(&mut self, judge: &Judge<'_>) -> bool {
+        let log = &judge.case.cache.log;
+        let Some(changed) = log.since(self.cursor, Mask::ALL, usize::MAX) else { return false };
+        let mut slots: Vec<Slot> = changed.collect();
         slots.sort_unstable();
         slots.dedup();
-        // Left unset meanwhile, so that a plugin's panic leaves nothing that looks current.
-        self.revision = None;
-        slots.into_iter().for_each(|slot| self.set(slot, judge.least_cost(slot).map(|cost| (cost, None))));
-        (self.cursor, self.revision) = (cache.log.end(), revision);
+        slots.into_iter().for_each(|slot| self.reset(slot, judge));
+        // Moved last, so that a plugin's panic leaves nothing that looks current.
+        self.cursor = log.end();
+        true
+    }
+
+    fn reset(&mut self, slot: Slot, judge: &Judge<'_>) {
+        self.set(slot, judge.least_cost(slot).map(|cost| (cost, None)));
     }
 
     /// The `most` cheapest nodes, cheapest first. Only nodes that could be among them are tried.
