@@ -29,8 +29,9 @@ fn write(format: &str, nodes: usize) -> Result<(), Box<dyn Error>> {
     let pods = nodes * PODS_PER_NODE;
     let place = |number: usize| (number < pods - nodes).then_some(number % nodes);
     let sets = pods.div_ceil(REPLICAS);
-    let items =
-        (0..nodes).map(node).chain((0..sets).map(replica_set)).chain((0..pods).map(|it| pod(it, it % sets, place(it))));
+    let listed_pods = by_name(pods, |it| pod_name(it, it % sets)).map(|it| pod(it, it % sets, place(it)));
+    let listed_sets = by_name(sets, |set| format!("app-{set}")).map(replica_set);
+    let items = by_name(nodes, node_name).map(node).chain(listed_sets).chain(listed_pods);
     let mut out = BufWriter::new(io::stdout().lock());
     out.write_all(if format == "yaml" { b"apiVersion: v1\nitems:\n" } else { b"{\"apiVersion\":\"v1\",\"items\":[" })?;
     for (number, item) in items.enumerate() {
@@ -43,6 +44,17 @@ fn write(format: &str, nodes: usize) -> Result<(), Box<dyn Error>> {
     }
     out.write_all(if format == "yaml" { b"kind: List\n" } else { b"],\"kind\":\"List\"}\n" })?;
     Ok(out.flush()?)
+}
+
+/// The numbers below `count`, in the order in which the API server lists the objects that have these names.
+fn by_name<F: Fn(usize) -> String>(count: usize, name: F) -> impl Iterator<Item = usize> {
+    let mut numbers = Vec::from_iter(0..count);
+    numbers.sort_by_cached_key(|number| name(*number));
+    numbers.into_iter()
+}
+
+fn pod_name(number: usize, set: usize) -> String {
+    format!("app-{set}-{number:05x}x")
 }
 
 fn uid(kind: u8, number: usize) -> String {
@@ -114,7 +126,7 @@ fn pod(number: usize, set: usize, node: Option<usize>) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Pod",
         "metadata": {
-            "name": format!("app-{set}-{number:05x}x"), "namespace": "default", "uid": uid(3, number),
+            "name": pod_name(number, set), "namespace": "default", "uid": uid(3, number),
             "creationTimestamp": CREATED, "resourceVersion": number.to_string(),
             "labels": metadata["labels"], "ownerReferences": [owner],
         },
