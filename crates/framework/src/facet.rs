@@ -46,7 +46,8 @@ use stowage_model as model;
 use stowage_model::{Amount, HostPort, Image, Pod, Resources, Shared, Taint};
 
 use crate::host::{NodeRef, Nodes};
-use crate::{ImageIndex, LabelIndex, Lanes, NameIndex, NodeIndex};
+use crate::lanes::{Offered, Used};
+use crate::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
 
 /// What a plugin that reads `R` sees of one node.
 pub type View<'a, R> = <R as Facets>::View<'a>;
@@ -175,9 +176,9 @@ facets! {
     /// Whether it is cordoned.
     4 Unschedulable: |it| -> bool { it.state.node.unschedulable } |_| -> () { Default::default() }
     /// What it offers.
-    5 Allocatable: |it| -> Room<'a> { it.state.room() } |all| -> &'a Lanes { all.allocatable() }
+    5 Allocatable: |it| -> Room<'a> { it.state.room() } |all| -> Offered<'a> { Offered(all.lanes()) }
     /// What its pods take.
-    6 Usage: |it| -> &'a Load { &it.state.load } |all| -> &'a Lanes { all.usage() }
+    6 Usage: |it| -> &'a Load { &it.state.load } |all| -> Used<'a> { Used(all.lanes()) }
     /// The host ports that its pods hold.
     7 Ports: |it| -> &'a [HostPort] { &it.state.ports } |_| -> () { Default::default() }
     /// Its pods, assumed ones included, in no fixed order.

@@ -1,97 +1,278 @@
 //! Resource amounts as one array each, for passes that the compiler can vectorise.
 
-use stowage_model::{Amount, Name, Resource};
+use stowage_model::{Amount, Name, Resource, Resources};
 
 use crate::Slot;
+use crate::facet::{Load, Room};
 
-/// An amount for each slot, resource by resource. Empty slots hold 0.
-///
-/// A lane is offered only while all its amounts are within [`Lanes::LIMIT`]. Up to there `f64` is exact for a sum of
-/// two amounts times 100, and rounding a quotient of such numbers down gives the integer quotient.
-#[derive(Debug, Default)]
-pub struct Lanes {
-    pub(crate) cpu: Lane,
-    pub(crate) memory: Lane,
-    pub(crate) ephemeral_storage: Lane,
-    pub(crate) pods: Lane,
-    pub(crate) padded_cpu: Lane,
-    pub(crate) padded_memory: Lane,
-    pub(crate) scalars: Vec<(Name, Lane)>,
+/// The slots that a pass handles at a time: one word of a node set. Arrays are a whole number of blocks.
+pub const BLOCK: usize = 64;
+
+/// Hugepages and extended resources beyond this many get no arrays.
+const MOST_SCALARS: usize = 32;
+
+/// The amounts in a cache line.
+const LINE: usize = 8;
+
+/// The largest amount in an array: 32 TiB. Up to there `f64` is exact for sums and differences.
+pub const LIMIT: Amount = 1 << 45;
+
+/// `amount` as an array would hold it, if it is within the [`LIMIT`].
+#[inline]
+pub fn exact(amount: Amount) -> Option<f64> {
+    (0..=LIMIT).contains(&amount).then_some(amount as i64 as f64)
 }
 
-impl Lanes {
-    /// The largest amount in a lane: 32 TiB.
-    pub const LIMIT: Amount = 1 << 45;
+/// What each slot offers, with 0 for an empty one. There is no array while some amount is past the [`LIMIT`].
+#[derive(Clone, Copy, Debug)]
+pub struct Offered<'a>(pub(crate) &'a Lanes);
 
-    /// Hugepages and extended resources beyond this many get no lane.
-    pub(crate) const MAX_SCALARS: usize = 32;
-
-    /// `amount` as a lane would hold it, if it is within the limit.
-    #[inline]
-    pub fn exact(amount: Amount) -> Option<f64> {
-        (0..=Self::LIMIT).contains(&amount).then_some(amount as i64 as f64)
-    }
+impl<'a> Offered<'a> {
+    /// Add this to an amount before rounding its percentage down, and subtract it before rounding up. It is less than
+    /// any gap to the next whole percent, and more than the error of multiplying by [`Offered::percent_a_unit`].
+    pub const NUDGE: f64 = 1.0 / 256.0;
 
     /// The amounts of `resource`.
-    pub fn of(&self, resource: &Resource) -> Option<&[f64]> {
-        match resource {
-            Resource::Cpu => self.cpu.values(),
-            Resource::Memory => self.memory.values(),
-            Resource::EphemeralStorage => self.ephemeral_storage.values(),
-            Resource::Scalar(name) => self.scalars.iter().find(|(known, _)| known == name)?.1.values(),
-        }
+    pub fn of(self, resource: &Resource) -> Option<&'a [f64]> {
+        self.0.of(resource)?.offered.get()
     }
 
-    /// Like [`Lanes::of`], but usage of cpu and memory is the padded one.
-    pub fn padded(&self, resource: &Resource) -> Option<&[f64]> {
+    /// 100 divided by each amount, or NaN for nothing, to spare a pass its divisions. Its limit is half the usual one.
+    pub fn percent_a_unit(self, resource: &Resource) -> Option<&'a [f64]> {
+        self.0.of(resource)?.percent_a_unit.get()
+    }
+
+    /// What is left of `resource`.
+    pub fn spare(self, used: Used<'a>, resource: &Resource) -> Option<Spare<'a>> {
+        used.0.of(resource)?.spare()
+    }
+
+    /// What is left of the number of pods.
+    pub fn spare_pods(self, used: Used<'a>) -> Option<Spare<'a>> {
+        used.0.pods.spare()
+    }
+}
+
+/// What each slot's pods take. There is no array while some amount is past the [`LIMIT`].
+#[derive(Clone, Copy, Debug)]
+pub struct Used<'a>(pub(crate) &'a Lanes);
+
+impl<'a> Used<'a> {
+    /// The amounts of `resource`.
+    pub fn of(self, resource: &Resource) -> Option<&'a [f64]> {
+        self.0.of(resource)?.used.get()
+    }
+
+    /// The same, but cpu and memory are padded.
+    pub fn padded(self, resource: &Resource) -> Option<&'a [f64]> {
         match resource {
-            Resource::Cpu if !self.padded_cpu.buffer.is_empty() => self.padded_cpu.values(),
-            Resource::Memory if !self.padded_memory.buffer.is_empty() => self.padded_memory.values(),
+            Resource::Cpu => self.0.padded_cpu.get(),
+            Resource::Memory => self.0.padded_memory.get(),
             _ => self.of(resource),
         }
     }
+}
 
-    /// The numbers of pods.
-    pub fn pods(&self) -> Option<&[f64]> {
-        self.pods.values()
+/// The room for one resource.
+#[derive(Clone, Copy, Debug)]
+pub struct Spare<'a> {
+    /// By slot.
+    pub offered: &'a [f64],
+    /// By slot.
+    pub used: &'a [f64],
+    /// The least difference between the two in each [`BLOCK`].
+    pub least: &'a [f64],
+}
+
+/// The arrays of every resource.
+#[derive(Debug, Default)]
+pub(crate) struct Lanes {
+    cpu: Lane,
+    memory: Lane,
+    ephemeral_storage: Lane,
+    pods: Lane,
+    scalars: Vec<(Name, Lane)>,
+    padded_cpu: Values,
+    padded_memory: Values,
+}
+
+impl Lanes {
+    fn of(&self, resource: &Resource) -> Option<&Lane> {
+        match resource {
+            Resource::Cpu => Some(&self.cpu),
+            Resource::Memory => Some(&self.memory),
+            Resource::EphemeralStorage => Some(&self.ephemeral_storage),
+            Resource::Scalar(name) => self.scalars.iter().find(|(known, _)| known == name).map(|(_, lane)| lane),
+        }
     }
 
     pub(crate) fn grow(&mut self, slots: usize) {
         let fixed = [&mut self.cpu, &mut self.memory, &mut self.ephemeral_storage, &mut self.pods];
         fixed.into_iter().chain(self.scalars.iter_mut().map(|(_, lane)| lane)).for_each(|lane| lane.grow(slots));
+        self.padded_cpu.grow(slots, 0.0);
+        self.padded_memory.grow(slots, 0.0);
+    }
+
+    /// `loads` are those of all slots, for a resource that this node is the first to offer.
+    pub(crate) fn set_room<'a>(&mut self, slot: Slot, room: Room<'_>, loads: impl Iterator<Item = &'a Load> + Clone) {
+        for (name, _) in room.resources.scalars() {
+            if self.scalars.len() < MOST_SCALARS && self.scalars.iter().all(|(known, _)| known != name) {
+                let mut lane = Lane::default();
+                lane.grow(self.cpu.least_spare.len() * BLOCK);
+                loads.clone().enumerate().for_each(|(slot, load)| lane.set_used(slot, load.requested.scalar(name)));
+                self.scalars.push((name.clone(), lane));
+            }
+        }
+        self.set_each(slot, room.resources, room.pods, Lane::set_offered);
+    }
+
+    pub(crate) fn set_load(&mut self, slot: Slot, load: &Load) {
+        self.set_each(slot, &load.requested, load.pods, Lane::set_used);
+        self.padded_cpu.set(slot, exact(load.padded_cpu));
+        self.padded_memory.set(slot, exact(load.padded_memory));
+    }
+
+    #[inline]
+    fn set_each(&mut self, slot: Slot, amounts: &Resources, pods: Amount, set: impl Fn(&mut Lane, Slot, Amount)) {
+        set(&mut self.cpu, slot, amounts.cpu);
+        set(&mut self.memory, slot, amounts.memory);
+        set(&mut self.ephemeral_storage, slot, amounts.ephemeral_storage);
+        set(&mut self.pods, slot, pods);
+        self.scalars.iter_mut().for_each(|(name, lane)| set(lane, slot, amounts.scalar(name)));
     }
 }
 
-/// The amounts in a cache line.
-const LINE: usize = 8;
-
-/// Amounts past the limit are held as NaN, and counted.
+/// The arrays of one resource.
 #[derive(Debug, Default)]
-pub(crate) struct Lane {
-    /// The amounts are the part of it that starts at a cache line, since a load that spans two costs double.
+struct Lane {
+    offered: Values,
+    percent_a_unit: Values,
+    used: Values,
+    /// By block.
+    least_spare: Vec<f64>,
+}
+
+impl Lane {
+    fn spare(&self) -> Option<Spare<'_>> {
+        Some(Spare { offered: self.offered.get()?, used: self.used.get()?, least: &self.least_spare })
+    }
+
+    fn grow(&mut self, slots: usize) {
+        self.offered.grow(slots, 0.0);
+        self.percent_a_unit.grow(slots, f64::NAN);
+        self.used.grow(slots, 0.0);
+        self.least_spare.resize(slots / BLOCK, 0.0);
+    }
+
+    fn set_offered(&mut self, slot: Slot, amount: Amount) {
+        self.offered.set(slot, exact(amount));
+        let percent = |amount: f64| if amount > 0.0 { 100.0 / amount } else { f64::NAN };
+        self.percent_a_unit.set(slot, exact(amount).filter(|_| amount <= LIMIT / 2).map(percent));
+        self.find_least_spare(slot / BLOCK);
+    }
+
+    #[inline]
+    fn set_used(&mut self, slot: Slot, amount: Amount) {
+        let old = self.used.set(slot, exact(amount));
+        let (offered, least) = (self.offered.all()[slot], &mut self.least_spare[slot / BLOCK]);
+        let spare = offered - self.used.all()[slot];
+        if spare <= *least {
+            *least = spare;
+        } else if offered - old <= *least {
+            self.find_least_spare(slot / BLOCK);
+        }
+    }
+
+    fn find_least_spare(&mut self, block: usize) {
+        let [offered, used] = [&self.offered, &self.used].map(|values| &values.all().as_chunks::<BLOCK>().0[block]);
+        let spares = offered.iter().zip(used).map(|(offered, used)| offered - used);
+        self.least_spare[block] = spares.fold(f64::INFINITY, f64::min);
+    }
+}
+
+/// A number for each slot. Those past a limit are held as infinity, and counted.
+#[derive(Debug, Default)]
+struct Values {
+    /// The numbers are the part of it that starts at a cache line, since a load that spans two costs double.
     buffer: Vec<f64>,
     start: usize,
     inexact: usize,
 }
 
-impl Lane {
-    fn values(&self) -> Option<&[f64]> {
-        (self.inexact == 0).then(|| &self.buffer[self.start..])
+impl Values {
+    #[inline]
+    fn all(&self) -> &[f64] {
+        &self.buffer[self.start..]
     }
 
-    pub(crate) fn grow(&mut self, slots: usize) {
+    fn get(&self) -> Option<&[f64]> {
+        (self.inexact == 0).then(|| self.all())
+    }
+
+    fn grow(&mut self, slots: usize, empty: f64) {
         let mut buffer = Vec::<f64>::with_capacity(slots + LINE);
         let start = buffer.as_ptr().align_offset(LINE * size_of::<f64>()).min(LINE);
-        buffer.resize(start, 0.0);
-        buffer.extend(&self.buffer[self.start..]);
-        buffer.resize(start + slots, 0.0);
+        buffer.resize(start, empty);
+        buffer.extend(self.all());
+        buffer.resize(start + slots, empty);
         (self.buffer, self.start) = (buffer, start);
     }
 
+    /// Returns the old number.
     #[inline]
-    pub(crate) fn set(&mut self, slot: Slot, amount: Amount) {
-        let exact = Lanes::exact(amount);
-        let old = std::mem::replace(&mut self.buffer[self.start + slot], exact.unwrap_or(f64::NAN));
-        self.inexact = self.inexact + usize::from(exact.is_none()) - usize::from(old.is_nan());
+    fn set(&mut self, slot: Slot, value: Option<f64>) -> f64 {
+        let old = std::mem::replace(&mut self.buffer[self.start + slot], value.unwrap_or(f64::INFINITY));
+        self.inexact = self.inexact + usize::from(value.is_none()) - usize::from(old == f64::INFINITY);
+        old
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    #[test]
+    fn the_least_spare_equals_a_recount() {
+        let (mut rng, mut lane) = (Rng::with_seed(1), Lane::default());
+        lane.grow(2 * BLOCK);
+        let mut amounts = [[0; 2]; 2 * BLOCK];
+        let mut change = |slot: Slot, side: usize, amount| {
+            amounts[slot][side] = amount;
+            [Lane::set_offered, Lane::set_used][side](&mut lane, slot, amount);
+            assert_eq!(lane.spare().is_some(), amounts.as_flattened().iter().all(|amount| *amount <= LIMIT));
+            let least =
+                |block: &[[Amount; 2]]| block.iter().map(|[offered, used]| offered - used).min().unwrap() as f64;
+            assert!(lane.spare().is_none_or(|spare| amounts.chunks(BLOCK).map(least).eq(spare.least.iter().copied())));
+        };
+        for _ in 0..5000 {
+            let slots = [rng.usize(..2 * BLOCK), rng.usize(..2 * BLOCK)];
+            let places = slots.map(|slot| (if rng.bool() { slot } else { slots[0] }, rng.usize(..2)));
+            for most in [LIMIT * 2, 1000] {
+                let most = if rng.u8(..4) == 0 { most } else { 1000 };
+                places.iter().for_each(|(slot, side)| change(*slot, *side, rng.i128(0..most)));
+            }
+        }
+    }
+
+    #[test]
+    fn nudged_percentages_round_as_integers_do() {
+        let (mut rng, mut lane) = (Rng::with_seed(1), Lane::default());
+        lane.grow(BLOCK);
+        for _ in 0..20_000 {
+            let most = LIMIT >> if rng.bool() { 1 } else { rng.u8(1..45) };
+            let offered = rng.i128(most / 2..=most);
+            lane.set_offered(0, offered);
+            let percent_a_unit = lane.percent_a_unit.get().unwrap()[0];
+            let edge = offered * rng.i128(0..=100) / 100;
+            for used in [edge, (edge + 1).min(offered)] {
+                let percent = |nudge: f64| (used as f64 + nudge) * percent_a_unit;
+                assert_eq!(percent(Offered::NUDGE).floor() as Amount, 100 * used / offered);
+                assert_eq!(percent(-Offered::NUDGE).ceil() as Amount, (100 * used + offered - 1) / offered);
+            }
+        }
+        lane.set_offered(0, LIMIT / 2 + 1);
+        assert!(lane.percent_a_unit.get().is_none() && lane.offered.get().is_some());
     }
 }

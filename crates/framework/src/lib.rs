@@ -24,7 +24,7 @@ pub mod facet;
 #[doc(hidden)]
 pub mod host;
 mod indexes;
-mod lanes;
+pub mod lanes;
 mod node_set;
 mod objects;
 mod plugin;
@@ -38,7 +38,6 @@ pub use context::{Context, PlacedRule, Prepared, Refusal};
 pub use count::{Count, Domains, PodQuery, Scope, Totals};
 pub use facet::{Facets, Table, View};
 pub use indexes::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
-pub use lanes::Lanes;
 #[doc(hidden)]
 pub use multiversion;
 pub use node_set::{Members, NodeSet, Slot};

@@ -5,15 +5,18 @@ use std::sync::Arc;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use stowage_framework::host::{Nodes, Stage, Store};
-use stowage_framework::{Context, Lanes, Point, Profile, Verdict};
+use stowage_framework::{Context, Point, Profile, Verdict, lanes};
 use stowage_model::{Decoder, Pod};
 
 fn profile() -> Profile {
     let weighted = json!([{"name": "cpu", "weight": 3}, {"name": "memory", "weight": 7}, {"name": "a.io/gpu", "weight": 100},
         {"name": "ephemeral-storage"}]);
     let shape = json!({"shape": [{"utilization": 10, "score": 0}, {"utilization": 61, "score": 10}, {"utilization": 97, "score": 1}]});
-    let strategy =
-        |kind| json!({"scoringStrategy": {"type": kind, "resources": weighted, "requestedToCapacityRatio": shape}});
+    let two = json!([{"name": "cpu", "weight": 3}, {"name": "a.io/gpu", "weight": 97}]);
+    let strategy = |kind, resources: &Value| {
+        let strategy = json!({"type": kind, "resources": resources, "requestedToCapacityRatio": shape});
+        json!({"scoringStrategy": strategy})
+    };
     let term = json!({"matchExpressions": [{"key": "rank", "operator": "NotIn", "values": ["1"]}]});
     let added = json!({"addedAffinity": {
         "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]},
@@ -25,9 +28,12 @@ fn profile() -> Profile {
         ("NodeAffinity", json!({})),
         ("NodeAffinity", added),
         ("NodeResourcesFit", json!({})),
-        ("NodeResourcesFit", strategy("LeastAllocated")),
-        ("NodeResourcesFit", strategy("MostAllocated")),
-        ("NodeResourcesFit", strategy("RequestedToCapacityRatio")),
+        ("NodeResourcesFit", strategy("LeastAllocated", &weighted)),
+        ("NodeResourcesFit", strategy("LeastAllocated", &two)),
+        ("NodeResourcesFit", strategy("MostAllocated", &weighted)),
+        ("NodeResourcesFit", strategy("MostAllocated", &two)),
+        ("NodeResourcesFit", strategy("RequestedToCapacityRatio", &weighted)),
+        ("NodeResourcesFit", strategy("RequestedToCapacityRatio", &two)),
         (
             "NodeResourcesFit",
             json!({"scoringStrategy": {"type": "RequestedToCapacityRatio", "requestedToCapacityRatio": shape}}),
@@ -112,9 +118,11 @@ impl Maker {
 
     fn nodes(&mut self) -> Nodes {
         let mut nodes = Nodes::default();
-        for number in 0..self.rng.usize(1..140) {
-            let mut allocatable = self.amounts(100);
-            allocatable["pods"] = self.rng.u8(..6).into();
+        // Only among like nodes does a whole block have room.
+        let like = self.rng.bool().then(|| (self.amounts(90), self.rng.u8(3..6)));
+        for number in 0..self.rng.usize(1..200) {
+            let (mut allocatable, pods) = like.clone().unwrap_or_else(|| (self.amounts(100), self.rng.u8(..6)));
+            allocatable["pods"] = pods.into();
             let labels = json!({self.pick(&["rank", "zone"]): self.pick(&["1", "02", "3", "x"])});
             let images = self
                 .some(|it| json!({"names": [it.pick(&["web:latest", "db:1"])], "sizeBytes": it.rng.u64(1..4) << 30}));
@@ -130,7 +138,7 @@ impl Maker {
                 let spec = json!({"containers": [{"resources": {"requests": self.amounts(25)}}]});
                 nodes.add_pod(slot, Arc::new(self.decoder.pod(&json!({"spec": spec}).to_string()).unwrap()));
             }
-            if self.rng.u8(..20) == 0 {
+            if like.is_none() && self.rng.u8(..20) == 0 {
                 nodes.set_node(slot, None);
             }
         }
@@ -141,10 +149,10 @@ impl Maker {
 #[test]
 fn passes_over_all_nodes_agree_with_each_node() {
     let (profile, store) = (profile(), Store::new(&[]));
-    let scales = [100, 64_000, 1 << 36, Lanes::LIMIT as u64, 1 << 62];
-    for seed in 0..40 {
+    let scales = [100, 64_000, 1 << 36, lanes::LIMIT as u64 / 2, lanes::LIMIT as u64, 1 << 62];
+    for seed in 0..42 {
         let mut maker =
-            Maker { rng: Rng::with_seed(seed), scale: scales[seed as usize % 5], decoder: Decoder::default() };
+            Maker { rng: Rng::with_seed(seed), scale: scales[seed as usize % 6], decoder: Decoder::default() };
         let nodes = maker.nodes();
         for _ in 0..10 {
             let pod = maker.pod();

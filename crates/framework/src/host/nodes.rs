@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use stowage_model::{HostPort, Name, Node, Pod, Resources, Shared, Taint};
+use stowage_model::{HostPort, Name, Node, Pod, Shared, Taint};
 
 use super::Store;
 use crate::facet::{self, Facets, Load, Mask, Room};
-use crate::lanes::Lane;
-use crate::{ImageIndex, LabelIndex, Lanes, NameIndex, NodeIndex, NodeSet, Objects, Slot};
+use crate::lanes::Lanes;
+use crate::{ImageIndex, LabelIndex, NameIndex, NodeIndex, NodeSet, Objects, Slot};
 
 /// A node and its pods.
 #[derive(Clone, Debug, Default)]
@@ -100,8 +100,7 @@ pub struct Nodes {
     labels: LabelIndex,
     taints: NodeIndex<Shared<Vec<Taint>>>,
     images: ImageIndex,
-    allocatable: Lanes,
-    usage: Lanes,
+    lanes: Lanes,
 }
 
 impl Nodes {
@@ -155,12 +154,8 @@ impl Nodes {
         &self.images
     }
 
-    pub(crate) fn allocatable(&self) -> &Lanes {
-        &self.allocatable
-    }
-
-    pub(crate) fn usage(&self) -> &Lanes {
-        &self.usage
+    pub(crate) fn lanes(&self) -> &Lanes {
+        &self.lanes
     }
 
     /// The slot for `name`, a new one if need be. Put the node or a pod there next.
@@ -177,10 +172,7 @@ impl Nodes {
             self.live.grow(slot + slot / 32 + 1);
             let slots = self.capacity();
             self.states.reserve_exact(slots - self.states.len());
-            self.allocatable.grow(slots);
-            self.usage.grow(slots);
-            self.usage.padded_cpu.grow(slots);
-            self.usage.padded_memory.grow(slots);
+            self.lanes.grow(slots);
         }
         self.states[slot].node.name = name.clone();
         self.names.0.insert(name.clone(), slot);
@@ -207,10 +199,7 @@ impl Nodes {
             }
         }
         if changed.meets(facet::Allocatable::MASK) {
-            self.add_lanes_for(slot);
-            let node = &self.states[slot].node;
-            copy_to_lanes(&node.allocatable, slot, &mut self.allocatable);
-            self.allocatable.pods.set(slot, node.max_pods);
+            self.lanes.set_room(slot, self.states[slot].room(), self.states.iter().map(NodeState::load));
         }
         self.release_if_vacant(slot);
         changed
@@ -247,28 +236,7 @@ impl Nodes {
     }
 
     fn copy_load(&mut self, slot: Slot) {
-        let load = &self.states[slot].load;
-        copy_to_lanes(&load.requested, slot, &mut self.usage);
-        self.usage.pods.set(slot, load.pods);
-        self.usage.padded_cpu.set(slot, load.padded_cpu);
-        self.usage.padded_memory.set(slot, load.padded_memory);
-    }
-
-    /// Gives lanes to the resources that this node is the first to offer.
-    fn add_lanes_for(&mut self, slot: Slot) {
-        for (name, _) in self.states[slot].node.allocatable.scalars() {
-            let known = &self.usage.scalars;
-            if known.len() < Lanes::MAX_SCALARS && known.iter().all(|(known, _)| known != name) {
-                let (mut offered, mut used) = (Lane::default(), Lane::default());
-                offered.grow(self.live.capacity());
-                used.grow(self.live.capacity());
-                for (slot, state) in self.states.iter().enumerate() {
-                    used.set(slot, state.load.requested.scalar(name));
-                }
-                self.allocatable.scalars.push((name.clone(), offered));
-                self.usage.scalars.push((name.clone(), used));
-            }
-        }
+        self.lanes.set_load(slot, &self.states[slot].load);
     }
 
     fn release_if_vacant(&mut self, slot: Slot) {
@@ -278,13 +246,6 @@ impl Nodes {
             self.free.push(slot);
         }
     }
-}
-
-fn copy_to_lanes(amounts: &Resources, slot: Slot, lanes: &mut Lanes) {
-    lanes.cpu.set(slot, amounts.cpu);
-    lanes.memory.set(slot, amounts.memory);
-    lanes.ephemeral_storage.set(slot, amounts.ephemeral_storage);
-    lanes.scalars.iter_mut().for_each(|(name, lane)| lane.set(slot, amounts.scalar(name)));
 }
 
 fn difference(old: &Node, new: &Node) -> Mask {

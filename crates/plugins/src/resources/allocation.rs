@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use smallvec::SmallVec;
+use stowage_framework::lanes::Offered;
 use stowage_framework::{Context, Prepared, Score, Table, View, vectorized};
 use stowage_model::{Amount, Resource};
 
@@ -132,7 +133,7 @@ impl Score for Allocation {
 
     fn score_all(&self, asked: &Asked, (offered, used): Table<'_, Reads>, keys: &mut [i32]) -> bool {
         let lanes = self.resources.counted(asked).map(|(resource, weight, asked)| {
-            Some((Lane::new(offered.of(resource), used.padded(resource), asked)?, f64::from(weight)))
+            Some((Lane::new(offered.percent_a_unit(resource), used.padded(resource), asked)?, f64::from(weight)))
         });
         lanes.collect::<Option<SmallVec<[_; 4]>>>().map(|lanes| rate_all(&self.rating, &lanes, keys)).is_some()
     }
@@ -140,53 +141,57 @@ impl Score for Allocation {
 
 vectorized! {
     fn rate_all(rating: &Rating, lanes: &[(Lane, f64)], keys: &mut [i32]) {
+        let (below, above) = (-Offered::NUDGE, Offered::NUDGE);
         match rating {
-            Rating::Free => average(lanes, keys, 0.0, |used, offered| (100.0 * (offered - used) / offered).floor()),
-            Rating::Used => average(lanes, keys, 0.0, |used, offered| (100.0 * used / offered).floor()),
-            Rating::Shaped(table) => average(lanes, keys, 0.5, |used, offered| {
-                let score = table[(whole((100.0 * used / offered).floor()) as usize).min(100)];
-                if score > 0.0 && offered > 0.0 { score } else { f64::NAN }
+            Rating::Free => average(lanes, keys, below, 0.0, |percent| 100.0 - percent.ceil()),
+            Rating::Used => average(lanes, keys, above, 0.0, f64::floor),
+            Rating::Shaped(table) => average(lanes, keys, above, 0.5, |percent| {
+                let score = table[(whole(percent.floor()) as usize).min(100)];
+                if score > 0.0 && percent >= 0.0 { score } else { f64::NAN }
             }),
         }
     }
 }
 
-/// Writes each node's weighted mean of what `rate` gives, plus `rounding`, rounded down. A resource whose rating is NaN,
-/// as it is where nothing is offered, is left out with its weight.
+/// Writes each node's weighted mean of what `rate` makes of the percentages in use, plus `rounding`, rounded down.
+/// A resource whose rating is NaN, as it is where nothing is offered, is left out with its weight.
 #[inline(always)]
-fn average(lanes: &[(Lane<'_>, f64)], keys: &mut [i32], rounding: f64, rate: impl Fn(f64, f64) -> f64) {
-    let add = |(lane, weight): &(Lane<'_>, f64), offered: f64, used: f64, (sum, weights): (f64, f64)| {
-        let rating = rate(lesser(used + lane.asked, offered), offered);
-        let (rating, weight) = if rating >= 0.0 { (rating, *weight) } else { (0.0, 0.0) };
-        (sum + rating * weight, weights + weight)
-    };
-    let mean = |(sum, weights): (f64, f64)| {
-        whole(((sum + rounding * weights) / if weights > 0.0 { weights } else { 1.0 }).floor())
-    };
-    for (block, keys) in keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
-        // The usual two resources fit in registers.
-        if let &[first, second] = lanes {
+fn average(lanes: &[(Lane<'_>, f64)], keys: &mut [i32], nudge: f64, rounding: f64, rate: impl Fn(f64) -> f64) {
+    let rate =
+        |asked: f64, percent_a_unit: f64, used: f64| rate(lesser(100.0, (used + (asked + nudge)) * percent_a_unit));
+    let blocks = keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate();
+    // The usual two resources need no division: where one is left out, the other stands in for it.
+    if let &[(first, first_weight), (second, second_weight)] = lanes {
+        let weights = first_weight + second_weight;
+        let shares = [first_weight / weights, second_weight / weights];
+        // Means are a multiple of 0.5 / weights, so with this the nearest integer is the one below.
+        let shift = rounding + 0.25 / weights - 0.5;
+        for (block, keys) in blocks {
             let (offered, used) =
-                ([&first.0.offered[block], &second.0.offered[block]], [&first.0.used[block], &second.0.used[block]]);
+                ([&first.offered[block], &second.offered[block]], [&first.used[block], &second.used[block]]);
             for at in 0..BLOCK {
-                keys[at] = mean(add(
-                    &second,
-                    offered[1][at],
-                    used[1][at],
-                    add(&first, offered[0][at], used[0][at], (0.0, 0.0)),
-                ));
+                let one = rate(first.asked, offered[0][at], used[0][at]);
+                let other = rate(second.asked, offered[1][at], used[1][at]);
+                let (one, other) = (if one >= 0.0 { one } else { other }, if other >= 0.0 { other } else { one });
+                let mean = one * shares[0] + other * shares[1] + shift;
+                keys[at] = whole(if mean > 0.0 { mean } else { 0.0 });
             }
-            continue;
         }
+        return;
+    }
+    for (block, keys) in blocks {
         let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-        for &weighted in lanes {
-            let (offered, used) = (&weighted.0.offered[block], &weighted.0.used[block]);
+        for &(lane, weight) in lanes {
+            let (offered, used) = (&lane.offered[block], &lane.used[block]);
             for at in 0..BLOCK {
-                (sums[at], weights[at]) = add(&weighted, offered[at], used[at], (sums[at], weights[at]));
+                let rating = rate(lane.asked, offered[at], used[at]);
+                let (rating, weight) = if rating >= 0.0 { (rating, weight) } else { (0.0, 0.0) };
+                (sums[at], weights[at]) = (sums[at] + rating * weight, weights[at] + weight);
             }
         }
         for at in 0..BLOCK {
-            keys[at] = mean((sums[at], weights[at]));
+            let divisor = if weights[at] > 0.0 { weights[at] } else { 1.0 };
+            keys[at] = whole(((sums[at] + rounding * weights[at]) / divisor).floor());
         }
     }
 }

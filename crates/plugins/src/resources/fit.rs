@@ -1,10 +1,11 @@
 //! The filter of NodeResourcesFit: a node has room for one more pod, and for each of its requests.
 
 use smallvec::SmallVec;
+use stowage_framework::lanes::{self, BLOCK, Spare};
 use stowage_framework::{Context, Filter, NodeSet, Prepared, Table, Verdict, View, vectorized};
 use stowage_model::{Amount, Name, Resource, readable};
 
-use super::{BLOCK, Lane, Reads};
+use super::Reads;
 
 pub struct Fit {
     ignored: Vec<Name>,
@@ -83,12 +84,12 @@ impl Filter for Fit {
     }
 
     fn check_all(&self, needs: &Needs, (offered, used): Table<'_, Reads>, fitting: &mut NodeSet) -> bool {
-        let mut lanes = SmallVec::<[_; 6]>::new();
-        lanes.push(Lane::new(offered.pods(), used.pods(), 1));
-        needs.each(|resource, needed| lanes.push(Lane::new(offered.of(resource), used.of(resource), needed)));
-        let is_exact = needs.served.is_empty() && lanes.iter().all(Option::is_some);
+        let mut demands = SmallVec::<[_; 6]>::new();
+        demands.push(offered.spare_pods(used).zip(Some(1.0)));
+        needs.each(|resource, needed| demands.push(offered.spare(used, resource).zip(lanes::exact(needed))));
+        let is_exact = needs.served.is_empty() && demands.iter().all(Option::is_some);
         if is_exact {
-            lanes.into_iter().flatten().for_each(|lane| keep_roomy(lane, fitting.words_mut()));
+            demands.into_iter().flatten().for_each(|(spare, needed)| keep_roomy(spare, needed, fitting.words_mut()));
         }
         is_exact
     }
@@ -103,12 +104,13 @@ fn report_shortage(resource: &Resource, needed: Amount, offered: Amount, free: A
 }
 
 vectorized! {
-    fn keep_roomy(lane: Lane, words: &mut [u64]) {
-        for (word, (offered, used)) in words.iter_mut().zip(lane.offered.iter().zip(lane.used)) {
-            if *word != 0 {
+    fn keep_roomy(spare: Spare, needed: f64, words: &mut [u64]) {
+        let blocks = spare.offered.as_chunks::<BLOCK>().0.iter().zip(spare.used.as_chunks::<BLOCK>().0);
+        for ((word, least), (offered, used)) in words.iter_mut().zip(spare.least).zip(blocks) {
+            if *least < needed && *word != 0 {
                 let mut roomy = 0;
                 for at in 0..BLOCK {
-                    roomy |= u64::from(used[at] + lane.asked <= offered[at]) << at;
+                    roomy |= u64::from(used[at] + needed <= offered[at]) << at;
                 }
                 *word &= roomy;
             }

@@ -1,7 +1,7 @@
 //! NodeResourcesFit and NodeResourcesBalancedAllocation.
 //!
 //! Each rule is written twice: for one node in integers, and for all nodes as a branch-free pass over
-//! [`Lanes`](stowage_framework::Lanes). A property test holds the two equal.
+//! [`lanes`]. A property test holds the two equal.
 
 mod allocation;
 mod balance;
@@ -10,14 +10,12 @@ mod fit;
 pub use balance::plugin as balanced_allocation;
 use serde::Deserialize;
 use smallvec::SmallVec;
+use stowage_framework::lanes::{self, BLOCK};
 use stowage_framework::{Plugin, facet};
 use stowage_model::{Amount, Name, Resource, Resources};
 
 /// What these plugins see of a node.
 type Reads = (facet::Allocatable, facet::Usage);
-
-/// The slots that a pass handles at a time: one word of a node set. Lanes are a whole number of blocks.
-const BLOCK: usize = 64;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -83,6 +81,7 @@ impl Scored {
 /// One resource on every node, and a pod's request for it.
 #[derive(Clone, Copy)]
 struct Lane<'a> {
+    /// The amounts, or their percentages for one unit.
     offered: &'a [[f64; BLOCK]],
     used: &'a [[f64; BLOCK]],
     asked: f64,
@@ -91,12 +90,12 @@ struct Lane<'a> {
 impl<'a> Lane<'a> {
     /// Nothing, if some amount is too large to be exact.
     fn new(offered: Option<&'a [f64]>, used: Option<&'a [f64]>, asked: Amount) -> Option<Self> {
-        let asked = stowage_framework::Lanes::exact(asked)?;
+        let asked = lanes::exact(asked)?;
         Some(Self { offered: offered?.as_chunks().0, used: used?.as_chunks().0, asked })
     }
 }
 
-/// A small whole number as an integer. A cast saturates, which keeps a loop from being vectorised.
+/// The integer nearest to a small number that is not negative. A cast saturates, and so is not vectorised.
 #[inline(always)]
 fn whole(number: f64) -> i32 {
     (number + (1u64 << 52) as f64).to_bits() as i32
