@@ -1,4 +1,7 @@
 //! Resource amounts as one array each, for passes that the compiler can vectorise.
+//!
+//! A resource has no array while some amount is past the [`LIMIT`], nor if it is a hugepage size or extended resource
+//! that is not among the first 32 that nodes offered. A plugin must then go node by node.
 
 use stowage_model::{Amount, Name, Resource, Resources};
 
@@ -8,7 +11,6 @@ use crate::facet::{Load, Room};
 /// The slots that a pass handles at a time: one word of a node set. Arrays are a whole number of blocks.
 pub const BLOCK: usize = 64;
 
-/// Hugepages and extended resources beyond this many get no arrays.
 const MOST_SCALARS: usize = 32;
 
 /// The amounts in a cache line.
@@ -23,13 +25,13 @@ pub fn exact(amount: Amount) -> Option<f64> {
     (0..=LIMIT).contains(&amount).then_some(amount as i64 as f64)
 }
 
-/// What each slot offers, with 0 for an empty one. There is no array while some amount is past the [`LIMIT`].
+/// What each slot offers, with 0 for an empty one.
 #[derive(Clone, Copy, Debug)]
 pub struct Offered<'a>(pub(crate) &'a Lanes);
 
 impl<'a> Offered<'a> {
     /// Add this to an amount before rounding its percentage down, and subtract it before rounding up. It is less than
-    /// any gap to the next whole percent, and more than the error of multiplying by [`Offered::percent_a_unit`].
+    /// any gap to the next whole percent and, up to 100%, more than the error of [`Offered::percent_a_unit`].
     pub const NUDGE: f64 = 1.0 / 256.0;
 
     /// The amounts of `resource`.
@@ -37,7 +39,7 @@ impl<'a> Offered<'a> {
         self.0.of(resource)?.offered.get()
     }
 
-    /// 100 divided by each amount, or NaN for nothing, to spare a pass its divisions. Its limit is half the usual one.
+    /// 100 divided by each amount, or NaN for nothing, to spare divisions. It needs amounts within half the limit.
     pub fn percent_a_unit(self, resource: &Resource) -> Option<&'a [f64]> {
         self.0.of(resource)?.percent_a_unit.get()
     }
@@ -53,7 +55,7 @@ impl<'a> Offered<'a> {
     }
 }
 
-/// What each slot's pods take. There is no array while some amount is past the [`LIMIT`].
+/// What each slot's pods take.
 #[derive(Clone, Copy, Debug)]
 pub struct Used<'a>(pub(crate) &'a Lanes);
 
