@@ -86,12 +86,17 @@ impl NodeSet {
 
     /// Its lowest slot.
     pub fn first(&self) -> Option<Slot> {
-        first_common(&self.words, &self.words)
+        Self::first_in_all(&[self])
     }
 
-    /// The lowest slot that is in both.
-    pub fn first_common(&self, other: &Self) -> Option<Slot> {
-        first_common(&self.words, &other.words)
+    /// The lowest slot that is in all of `sets`, of which there is at least one.
+    #[inline]
+    pub fn first_in_all(sets: &[&Self]) -> Option<Slot> {
+        // Large sets nearly always meet in their first word.
+        match sets.iter().fold(u64::MAX, |common, set| common & set.words.first().unwrap_or(&0)) {
+            0 => first_in_all(sets),
+            word => Some(word.trailing_zeros() as usize),
+        }
     }
 
     /// The slot that has `rank` lower ones before it.
@@ -129,15 +134,9 @@ impl NodeSet {
         combine(&mut self.words, &other.words, |ours, theirs| ours & !theirs);
     }
 
-    /// Adds the slots that are in both `left` and `right`.
-    pub fn unite_common(&mut self, left: &Self, right: &Self) {
-        combine_two(&mut self.words, &left.words, &right.words, |ours, common| ours | common);
-    }
-
-    /// Becomes the slots that are in both `left` and `right`, and returns whether there are any.
-    pub fn assign_common(&mut self, left: &Self, right: &Self) -> bool {
-        self.words.resize(left.words.len(), 0);
-        combine_two(&mut self.words, &left.words, &right.words, |_, common| common)
+    /// Adds the slots that are in all of `sets`, of which there is at least one.
+    pub fn unite_common(&mut self, sets: &[&Self]) {
+        unite_common(&mut self.words, sets);
     }
 }
 
@@ -147,8 +146,18 @@ pub(crate) fn ones(word: u64) -> impl Iterator<Item = usize> {
         .map(|rest| rest.trailing_zeros() as usize)
 }
 
-/// Words that a search looks at between two chances to stop.
-const STRIDE: usize = 32;
+/// The words of several sets that are combined at a time, in registers.
+const STRIDE: usize = 16;
+
+/// The `N` words from `start` of the intersection of `sets`.
+#[inline(always)]
+fn common<const N: usize>(sets: &[&NodeSet], start: usize) -> [u64; N] {
+    let mut common = [u64::MAX; N];
+    for set in sets {
+        common.iter_mut().zip(&set.words[start..start + N]).for_each(|(common, word)| *common &= word);
+    }
+    common
+}
 
 vectorized! {
     fn combine<F: Fn(u64, u64) -> u64>(ours: &mut [u64], theirs: &[u64], merge: F) {
@@ -159,13 +168,15 @@ vectorized! {
 }
 
 vectorized! {
-    fn combine_two<F: Fn(u64, u64) -> u64>(ours: &mut [u64], left: &[u64], right: &[u64], merge: F) -> bool {
-        let mut any = 0;
-        for ((ours, left), right) in ours.iter_mut().zip(left).zip(right) {
-            *ours = merge(*ours, left & right);
-            any |= left & right;
+    fn unite_common(ours: &mut [u64], sets: &[&NodeSet]) {
+        let (strides, rest) = ours.as_chunks_mut::<STRIDE>();
+        for (index, ours) in strides.iter_mut().enumerate() {
+            let common = common::<STRIDE>(sets, index * STRIDE);
+            ours.iter_mut().zip(&common).for_each(|(ours, common)| *ours |= common);
         }
-        any != 0
+        for (index, ours) in rest.iter_mut().enumerate() {
+            *ours |= common::<1>(sets, strides.len() * STRIDE + index)[0];
+        }
     }
 }
 
@@ -176,20 +187,13 @@ vectorized! {
 }
 
 vectorized! {
-    fn first_common(left: &[u64], right: &[u64]) -> Option<Slot> {
-        let common = |(left, right): (&u64, &u64)| left & right;
-        // Large sets nearly always meet in their first word.
-        let mut skipped = 0;
-        if common((left.first()?, right.first()?)) == 0 {
-            for (left, right) in left.chunks(STRIDE).zip(right.chunks(STRIDE)) {
-                if left.iter().zip(right).map(common).fold(0, |any, word| any | word) != 0 {
-                    break;
-                }
-                skipped += left.len().min(right.len());
-            }
+    fn first_in_all(sets: &[&NodeSet]) -> Option<Slot> {
+        let (end, mut start) = (sets.iter().map(|set| set.words.len()).min()?, 0);
+        while start + STRIDE <= end && common::<STRIDE>(sets, start).iter().fold(0, |any, word| any | word) == 0 {
+            start += STRIDE;
         }
-        let (index, word) = left[skipped..].iter().zip(&right[skipped..]).map(common).enumerate().find(|(_, word)| *word != 0)?;
-        Some((skipped + index) * BITS + word.trailing_zeros() as usize)
+        let (index, word) = (start..end).map(|index| (index, common::<1>(sets, index)[0])).find(|(_, word)| *word != 0)?;
+        Some(index * BITS + word.trailing_zeros() as usize)
     }
 }
 
@@ -285,7 +289,7 @@ impl Members {
     /// Whether one of them is in `set`.
     pub fn meets(&self, set: &NodeSet) -> bool {
         match &self.many {
-            Some(many) => many.first_common(set).is_some(),
+            Some(many) => NodeSet::first_in_all(&[many, set]).is_some(),
             None => self.few.iter().any(|slot| set.contains(*slot as Slot)),
         }
     }
@@ -314,10 +318,10 @@ mod tests {
                 (random_set(&mut dice, slots), random_set(&mut dice, slots));
             let rank = dice.usize(..=plain_left.len());
             assert_eq!((left.len(), left.nth(rank)), (plain_left.len(), plain_left.iter().nth(rank).copied()));
-            assert_eq!(left.first_common(&right), plain_left.intersection(&plain_right).next().copied());
+            assert_eq!(NodeSet::first_in_all(&[&left, &right]), (&plain_left & &plain_right).first().copied());
 
-            let mut result = NodeSet::default();
-            result.assign_common(&left, &right);
+            let mut result = NodeSet::with_capacity(slots);
+            result.unite_common(&[&left, &right]);
             assert!(result.iter().eq(&plain_left & &plain_right));
             result.unite(&left);
             result.subtract(&right);

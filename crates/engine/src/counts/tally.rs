@@ -49,7 +49,7 @@ impl Tally {
             return set.len();
         }
         let figures = self.figures();
-        let outsiders = figures.absent().is_some_and(|absent| absent.first_common(set).is_some());
+        let outsiders = figures.absent().is_some_and(|absent| NodeSet::first_in_all(&[absent, set]).is_some());
         figures.layout.partition.domains_in(set) + usize::from(outsiders)
     }
 }

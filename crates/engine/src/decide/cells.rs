@@ -5,12 +5,12 @@
 
 use std::cell::Ref;
 
-use smallvec::SmallVec;
-use stowage_framework::NodeSet;
+use smallvec::{SmallVec, smallvec};
+use stowage_framework::{NodeSet, Slot};
 
 use super::Case;
 use super::scoring::Scratch;
-use crate::equivalence::{Keys, Ledger, Rating};
+use crate::equivalence::{Intersection, Keys, Ledger, Rating, with};
 
 /// Scoring one node by itself costs about as much as combining this many words of two sets.
 const WORDS_A_NODE: usize = 64;
@@ -21,7 +21,6 @@ const WORDS_A_CALL: usize = 64;
 /// Buffers that outlive a decision.
 #[derive(Default)]
 pub(super) struct Cells {
-    splitter: Splitter,
     scratch: Scratch,
     /// The keys of columns that have not earned results, by their place in the plan.
     cold_keys: Vec<Keys>,
@@ -60,12 +59,12 @@ impl Cells {
         }
         let sums = kept_sums.as_deref().unwrap_or(&self.cold_sums);
 
-        let splitter = &mut self.splitter;
-        splitter.start(fitting, count * WORDS_A_NODE / (fitting.words().len() + WORDS_A_CALL));
+        let figures: SmallVec<[_; 4]> = plan.tallies.iter().map(|tally| tally.figures()).collect();
+        let mut splitter = Splitter::new(fitting, count * WORDS_A_NODE / (fitting.words().len() + WORDS_A_CALL));
         let split = plan.scores.iter().enumerate().all(|(place, step)| match &step.rule {
-            Rating::Counts(_, tallies) => plan.tallies[tallies.clone()]
-                .iter()
-                .all(|tally| splitter.split(tally.figures().classes().map(|(_, nodes)| nodes))),
+            Rating::Counts(_, tallies) => {
+                figures[tallies.clone()].iter().all(|figures| splitter.split(figures.classes().map(|(_, nodes)| nodes)))
+            }
             rating if rating.relative().is_none() => true,
             Rating::Node(_) => keys(place)
                 .levels
@@ -76,72 +75,75 @@ impl Cells {
         let scratch = &mut self.scratch;
         scratch.nodes.clear();
         if split {
-            scratch.nodes.extend(splitter.cells().iter().filter_map(NodeSet::first));
+            scratch.nodes.extend(splitter.cells.iter().map(|cell| cell.first));
         } else {
             scratch.nodes.extend(fitting.iter());
         }
         scratch.score(case, fitting, |place, _, slot| keys(place).by_slot[slot], false, |_, _| {});
         if split {
-            take_best_levels(splitter.cells(), &scratch.totals, sums, winners);
+            take_best_levels(&splitter.cells, &scratch.totals, sums, winners);
         } else {
             scratch.take_best(|slot| sums.by_slot[slot].into(), winners);
         }
     }
 }
 
-fn take_best_levels(cells: &[NodeSet], scores: &[i64], sums: &Keys, winners: &mut NodeSet) {
+fn take_best_levels(cells: &[Cell<'_>], scores: &[i64], sums: &Keys, winners: &mut NodeSet) {
     // The best cells first, so that the others stop early.
     let mut order: SmallVec<[usize; 16]> = (0..cells.len()).collect();
     order.sort_unstable_by_key(|cell| -scores[*cell]);
     let (mut best, mut ties) = (0, SmallVec::<[(usize, i32); 8]>::new());
     for cell in order {
-        let Some(sum) = sums.best(&cells[cell], best - scores[cell]) else { continue };
+        let Some(sum) = sums.best(&cells[cell].nodes, best - scores[cell]) else { continue };
         if scores[cell] + i64::from(sum) > best {
             best = scores[cell] + i64::from(sum);
             ties.clear();
         }
         ties.push((cell, sum));
     }
-    ties.into_iter().for_each(|(cell, sum)| sums.collect(&cells[cell], sum, winners));
+    ties.into_iter().for_each(|(cell, sum)| sums.collect(&cells[cell].nodes, sum, winners));
 }
 
-/// Splits a set again and again, reusing its buffers.
-#[derive(Default)]
-struct Splitter {
-    cells: Vec<NodeSet>,
-    used: usize,
-    next: Vec<NodeSet>,
+struct Cell<'a> {
+    nodes: Intersection<'a>,
+    first: Slot,
+}
+
+/// Splits a set again and again.
+struct Splitter<'a> {
+    cells: SmallVec<[Cell<'a>; 8]>,
     /// How many more pairs of sets are worth combining.
     allowance: usize,
 }
 
-impl Splitter {
-    fn start(&mut self, all: &NodeSet, allowance: usize) {
-        self.cells.resize_with(self.cells.len().max(1), NodeSet::default);
-        self.cells[0].clone_from(all);
-        (self.used, self.allowance) = (1, allowance + 16);
+impl<'a> Splitter<'a> {
+    #[inline]
+    fn new(all: &'a NodeSet, allowance: usize) -> Self {
+        let mut splitter = Self { cells: SmallVec::new(), allowance: allowance + 16 };
+        splitter.add(smallvec![all]);
+        splitter
     }
 
-    fn cells(&self) -> &[NodeSet] {
-        &self.cells[..self.used]
+    #[inline]
+    fn add(&mut self, nodes: Intersection<'a>) {
+        if let Some(first) = NodeSet::first_in_all(&nodes) {
+            self.cells.push(Cell { nodes, first });
+        }
     }
 
     /// Splits each cell by `classes`, which cover all nodes between them. Returns false if that is not worth it.
-    fn split<'a>(&mut self, classes: impl Iterator<Item = &'a NodeSet> + Clone) -> bool {
-        let pairs = self.used * classes.clone().count();
-        if pairs == self.used {
+    fn split(&mut self, classes: impl Iterator<Item = &'a NodeSet> + Clone) -> bool {
+        let whole = self.cells.len();
+        let pairs = whole * classes.clone().count();
+        if pairs == whole {
             return true;
         }
         let Some(left) = self.allowance.checked_sub(pairs) else { return false };
-        let mut made = 0;
-        for cell in &self.cells[..self.used] {
-            for class in classes.clone() {
-                self.next.resize_with(self.next.len().max(made + 1), NodeSet::default);
-                made += usize::from(self.next[made].assign_common(cell, class));
-            }
+        for cell in 0..whole {
+            classes.clone().for_each(|class| self.add(with(&self.cells[cell].nodes, class)));
         }
-        std::mem::swap(&mut self.cells, &mut self.next);
-        (self.used, self.allowance) = (made, left);
+        self.cells.drain(..whole);
+        self.allowance = left;
         true
     }
 }

@@ -151,8 +151,11 @@ impl Decider {
         if fitting <= 1 {
             return Ok(self.fitting.first());
         }
-        self.winners.clone_from(&self.fitting);
-        self.winners.clear();
+        if self.winners.capacity() == self.fitting.capacity() {
+            self.winners.clear();
+        } else {
+            self.winners = NodeSet::with_capacity(self.fitting.capacity());
+        }
         if cached && fitting > self.few_nodes && case.advice.is_none() && !case.plan.fickle_score {
             self.cells.find_winners(case, &self.columns.ledger, &self.fitting, fitting, &mut self.winners);
         } else {

@@ -1,5 +1,8 @@
 //! What a score's column holds.
 
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
 use stowage_framework::{NodeSet, Slot};
 
 use super::column::Results;
@@ -57,21 +60,39 @@ impl Keys {
         self.levels = Levels::of_keys(live, &self.by_slot, MOST_LEVELS);
     }
 
-    /// The greatest key in `nodes`, unless it is below `floor`. Only for sums.
-    pub fn best(&self, nodes: &NodeSet, floor: i64) -> Option<i32> {
+    /// The greatest key of a node in all of `sets`, unless it is below `floor`. Only for sums.
+    pub fn best(&self, sets: &[&NodeSet], floor: i64) -> Option<i32> {
         let reaches = |value: i32| i64::from(value) >= floor;
         let Some(levels) = &self.levels else {
-            return Some(dense::greatest(&self.by_slot, nodes)).filter(|best| reaches(*best));
+            return Some(dense::greatest(&self.by_slot, &common(sets))).filter(|best| reaches(*best));
         };
         let mut from_the_top = levels.as_slice().iter().rev().take_while(|level| reaches(level.value));
-        from_the_top.find(|level| level.nodes.first_common(nodes).is_some()).map(|level| level.value)
+        from_the_top.find(|level| NodeSet::first_in_all(&with(sets, &level.nodes)).is_some()).map(|level| level.value)
     }
 
-    /// Adds those of `nodes` whose key is `value` to `found`.
-    pub fn collect(&self, nodes: &NodeSet, value: i32, found: &mut NodeSet) {
+    /// Adds the nodes in all of `sets` whose key is `value` to `found`.
+    pub fn collect(&self, sets: &[&NodeSet], value: i32, found: &mut NodeSet) {
         match self.levels.as_ref().and_then(|levels| levels.get(value)) {
-            Some(level) => found.unite_common(level, nodes),
-            None => dense::collect(&self.by_slot, nodes, value, found),
+            Some(level) => found.unite_common(&with(sets, level)),
+            None => dense::collect(&self.by_slot, &common(sets), value, found),
         }
     }
+}
+
+/// The nodes that are in each of some sets. Leaving it at that spares a pass over all nodes.
+pub(crate) type Intersection<'a> = SmallVec<[&'a NodeSet; 6]>;
+
+/// `sets`, and one more.
+#[inline]
+pub(crate) fn with<'a>(sets: &[&'a NodeSet], more: &'a NodeSet) -> Intersection<'a> {
+    let mut all = Intersection::new();
+    sets.iter().for_each(|set| all.push(set));
+    all.push(more);
+    all
+}
+
+fn common<'a>(sets: &[&'a NodeSet]) -> Cow<'a, NodeSet> {
+    let mut common = Cow::Borrowed(sets[0]);
+    sets[1..].iter().for_each(|set| common.to_mut().intersect(set));
+    common
 }

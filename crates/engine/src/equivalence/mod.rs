@@ -20,7 +20,7 @@ use stowage_framework::host::{CountFilterRule, FilterRule, Rule, ScoreRule};
 pub(crate) use class::{ClassKey, Rules};
 use column::Column;
 pub(crate) use column::{FilterColumn, Held, ScoreColumn, SumColumn};
-pub(crate) use keys::Keys;
+pub(crate) use keys::{Intersection, Keys, with};
 pub(crate) use plan::{Check, Plan, Rating, Step};
 
 use crate::table::Table;
