@@ -188,12 +188,18 @@ vectorized! {
 
 vectorized! {
     fn first_in_all(sets: &[&NodeSet]) -> Option<Slot> {
-        let (end, mut start) = (sets.iter().map(|set| set.words.len()).min()?, 0);
-        while start + STRIDE <= end && common::<STRIDE>(sets, start).iter().fold(0, |any, word| any | word) == 0 {
-            start += STRIDE;
+        let end = sets.iter().map(|set| set.words.len()).min()?;
+        let first = |start: usize, words: &[u64]| {
+            let index = words.iter().position(|word| *word != 0)?;
+            Some((start + index) * BITS + words[index].trailing_zeros() as usize)
+        };
+        for start in (0..end / STRIDE).map(|stride| stride * STRIDE) {
+            let words = common::<STRIDE>(sets, start);
+            if words.iter().fold(0, |any, word| any | word) != 0 {
+                return first(start, &words);
+            }
         }
-        let (index, word) = (start..end).map(|index| (index, common::<1>(sets, index)[0])).find(|(_, word)| *word != 0)?;
-        Some(index * BITS + word.trailing_zeros() as usize)
+        (end / STRIDE * STRIDE..end).find_map(|start| first(start, &common::<1>(sets, start)))
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::cell::Ref;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use stowage_framework::{NodeSet, Slot};
 
 use super::Case;
@@ -60,7 +60,9 @@ impl Cells {
         let sums = kept_sums.as_deref().unwrap_or(&self.cold_sums);
 
         let figures: SmallVec<[_; 4]> = plan.tallies.iter().map(|tally| tally.figures()).collect();
-        let mut splitter = Splitter::new(fitting, count * WORDS_A_NODE / (fitting.words().len() + WORDS_A_CALL));
+        let allowance = 16 + count * WORDS_A_NODE / (fitting.words().len() + WORDS_A_CALL);
+        let mut splitter = Splitter { cells: SmallVec::new(), split: 0, allowance };
+        splitter.add(with(&[], fitting));
         let split = plan.scores.iter().enumerate().all(|(place, step)| match &step.rule {
             Rating::Counts(_, tallies) => {
                 figures[tallies.clone()].iter().all(|figures| splitter.split(figures.classes().map(|(_, nodes)| nodes)))
@@ -75,13 +77,13 @@ impl Cells {
         let scratch = &mut self.scratch;
         scratch.nodes.clear();
         if split {
-            scratch.nodes.extend(splitter.cells.iter().map(|cell| cell.first));
+            scratch.nodes.extend(splitter.cells().iter().map(|cell| cell.first));
         } else {
             scratch.nodes.extend(fitting.iter());
         }
         scratch.score(case, fitting, |place, _, slot| keys(place).by_slot[slot], false, |_, _| {});
         if split {
-            take_best_levels(&splitter.cells, &scratch.totals, sums, winners);
+            take_best_levels(splitter.cells(), &scratch.totals, sums, winners);
         } else {
             scratch.take_best(|slot| sums.by_slot[slot].into(), winners);
         }
@@ -111,20 +113,19 @@ struct Cell<'a> {
 
 /// Splits a set again and again.
 struct Splitter<'a> {
-    cells: SmallVec<[Cell<'a>; 8]>,
+    /// Those that were split come first.
+    cells: SmallVec<[Cell<'a>; 16]>,
+    split: usize,
     /// How many more pairs of sets are worth combining.
     allowance: usize,
 }
 
 impl<'a> Splitter<'a> {
-    #[inline]
-    fn new(all: &'a NodeSet, allowance: usize) -> Self {
-        let mut splitter = Self { cells: SmallVec::new(), allowance: allowance + 16 };
-        splitter.add(smallvec![all]);
-        splitter
+    fn cells(&self) -> &[Cell<'a>] {
+        &self.cells[self.split..]
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, nodes: Intersection<'a>) {
         if let Some(first) = NodeSet::first_in_all(&nodes) {
             self.cells.push(Cell { nodes, first });
@@ -133,17 +134,16 @@ impl<'a> Splitter<'a> {
 
     /// Splits each cell by `classes`, which cover all nodes between them. Returns false if that is not worth it.
     fn split(&mut self, classes: impl Iterator<Item = &'a NodeSet> + Clone) -> bool {
-        let whole = self.cells.len();
-        let pairs = whole * classes.clone().count();
-        if pairs == whole {
+        let whole = self.split..self.cells.len();
+        let pairs = whole.len() * classes.clone().count();
+        if pairs == whole.len() {
             return true;
         }
         let Some(left) = self.allowance.checked_sub(pairs) else { return false };
-        for cell in 0..whole {
+        (self.split, self.allowance) = (whole.end, left);
+        for cell in whole {
             classes.clone().for_each(|class| self.add(with(&self.cells[cell].nodes, class)));
         }
-        self.cells.drain(..whole);
-        self.allowance = left;
         true
     }
 }
