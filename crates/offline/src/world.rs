@@ -178,6 +178,7 @@ impl World {
             engine.handle(event, now);
         }
         engine.handle(Event::Nodes(self.nodes.clone()), now);
+        engine.expect_pods(self.bound.len(), self.pending.len());
         engine.handle(Event::Pods(self.bound.clone()), now);
         engine
     }

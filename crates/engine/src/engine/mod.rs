@@ -114,6 +114,12 @@ impl Engine {
         &self.kinds
     }
 
+    /// Sizes the tables once for so many pods to come, where they would else grow step by step.
+    pub fn expect_pods(&mut self, bound: usize, pending: usize) {
+        self.cache.expect_pods(bound + pending);
+        self.pending.reserve(pending);
+    }
+
     /// Acts on the deadlines that have passed, then tries one pod or gang, if one is ready and a binding slot is free.
     /// It may issue commands even when it returns `None`.
     pub fn step(&mut self, now: Time) -> Option<Attempt> {

@@ -73,6 +73,11 @@ impl Pending {
         self.entries.len()
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.entries.reserve(more);
+        self.by_uid.reserve(more);
+    }
+
     pub fn templates(&self) -> usize {
         self.plans.len()
     }
