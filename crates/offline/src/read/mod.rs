@@ -2,6 +2,7 @@
 
 mod json;
 mod lists;
+mod logs;
 mod yaml;
 
 use std::borrow::Cow;
@@ -72,6 +73,10 @@ fn documents(source: &mut Source<'_>, unpacker: &mut Unpacker<'_>) -> Result<(),
         // Indentation matters to YAML, so what is read to tell the two apart is kept.
         let (line, mut start) = (source.place.line, Vec::new());
         let Some(first) = source.blanks(&mut start)? else { return Ok(()) };
+        if source.buffer()?.starts_with(logs::START) {
+            logs::skip(source)?;
+            continue;
+        }
         if matches!(first, b'{' | b'[') {
             let opened = source.place.clone();
             source.take(1, &mut start);
@@ -112,9 +117,14 @@ struct Source<'a> {
 }
 
 impl Source<'_> {
-    /// The next bytes: enough to see a document's marker, unless the text ends sooner.
+    /// The next bytes: enough to see whether a document or a log begins here, unless the text ends sooner.
     fn buffer(&mut self) -> Result<&[u8], Error> {
-        while self.unread.len() < "--- ".len() && !self.ended {
+        self.at_least(logs::START.len())
+    }
+
+    /// The next `count` bytes or more, unless the text ends sooner.
+    fn at_least(&mut self, count: usize) -> Result<&[u8], Error> {
+        while self.unread.len() < count && !self.ended {
             if self.unread.end == self.window.len() {
                 self.window.copy_within(self.unread.clone(), 0);
                 self.unread = 0..self.unread.len();
@@ -135,9 +145,14 @@ impl Source<'_> {
 
     /// Moves `count` buffered bytes to the end of `taken`.
     fn take(&mut self, count: usize, taken: &mut Vec<u8>) {
+        taken.extend_from_slice(&self.window[self.unread.start..][..count]);
+        self.skip(count);
+    }
+
+    /// Drops `count` buffered bytes.
+    fn skip(&mut self, count: usize) {
         let bytes = &self.window[self.unread.start..][..count];
         self.place.line += memchr::memchr_iter(b'\n', bytes).count() as u64;
-        taken.extend_from_slice(bytes);
         self.unread.start += count;
     }
 

@@ -101,6 +101,38 @@ fn items_take_the_type_of_their_list_wherever_it_stands() {
 }
 
 #[test]
+fn the_logs_of_a_cluster_info_dump_are_passed_over() {
+    let start = "==== START logs for container main of pod kube-system/dns ====\n";
+    let end = start.replace("START", "END");
+    let long_line = "x".repeat(70_000);
+    let logs: [&[u8]; 5] = [
+        b"",
+        b"{\"apiVersion\": \"v1\", \"kind\": \"Pod\"}\n---\nready: yes: no\n",
+        b"not UTF-8 \xff, and no last newline",
+        b"==== END logs for container main of pod kube-system/other ====\n{\n",
+        long_line.as_bytes(),
+    ];
+    let json = ["{\"kind\": \"NodeList\", \"apiVersion\": \"v1\", \"items\": [{}]}\n"; 2];
+    let yaml =
+        ["items: [{a: 1}]\napiVersion: v1\nkind: NodeList\n", "--- {items: [{a: 1}], apiVersion: v1, kind: NodeList}"];
+    for [before, after] in [json, yaml] {
+        for log in logs {
+            let section = [start.as_bytes(), log, end.as_bytes()].concat();
+            let head = [before.as_bytes(), &section, &section].concat();
+            let line_after = head.iter().filter(|byte| **byte == b'\n').count() as u64 + 1;
+            let dump = [&head, after.as_bytes()].concat();
+            let found = read(Trickle(&dump, fastrand::Rng::with_seed(0))).unwrap();
+            assert_eq!(read(&dump[..]).unwrap(), found);
+            let found: Vec<_> = found.iter().map(|(kind, line, _)| (kind.as_str(), *line)).collect();
+            assert_eq!(found, [("v1 Node", 1), ("v1 Node", line_after)]);
+        }
+    }
+    assert_eq!(outline(&format!("{start}{end}{}", json[0]).replace('\n', "\r\n")), ["v1 Node 3"]);
+    let cut_short = refusal(&format!("{}{start}serving\n", json[0]));
+    assert!(cut_short.starts_with("in:2:") && cut_short.contains("cut short"), "{cut_short}");
+}
+
+#[test]
 fn byte_order_marks_and_utf_16_are_read() {
     for text in ["apiVersion: v1\r\nkind: Ä\r\n", "{\"apiVersion\": \"v1\",\r\n\"kind\": \"Ä\"}\r\n"] {
         let marked = format!("\u{feff}{text}");

@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned};
 
-use super::{NOT_UTF_8, Source, Unpacker, excerpt};
+use super::{NOT_UTF_8, Source, Unpacker, excerpt, logs};
 use crate::error::Place;
 use crate::{Error, edit, limits};
 
@@ -37,7 +37,9 @@ impl Allowance {
     }
 }
 
-/// Reads up to the next `---`, or through `...`. The document begins on `line` with `start`, which is already out of `source`.
+/// Reads up to the next `---` or log, or through `...`.
+///
+/// The document begins on `line` with `start`, which is already out of `source`.
 pub fn document(
     start: &[u8],
     line: u64,
@@ -120,7 +122,7 @@ impl Lines<'_, '_> {
         let next = self.source.buffer()?;
         if self.at_start {
             let is_marker = next.starts_with(b"---") && next.get(3).is_none_or(u8::is_ascii_whitespace);
-            if is_marker && self.has_content {
+            if (is_marker && self.has_content) || next.starts_with(logs::START) {
                 self.ended = true;
                 return Ok(());
             }
