@@ -17,7 +17,7 @@ use crate::error::Place;
 use crate::read::{self, Found, Sink};
 use crate::records::{Record, Records, Uids};
 use crate::skipped::Skipped;
-use crate::{Error, Progress, kinds};
+use crate::{Error, Progress, completeness, kinds};
 
 /// A pod, and its place in the whole input.
 #[derive(Clone)]
@@ -33,6 +33,8 @@ pub struct Input<'a> {
     pub(crate) progress: &'a Progress,
     pub(crate) decoder: Decoder,
     pub(crate) kinds: Vec<Kind>,
+    /// The scheduler names that the settings serve.
+    pub(crate) profiles: Vec<Name>,
     pub(crate) nodes: Vec<Node>,
     pub(crate) pods: Vec<Entry>,
     pub(crate) drafts: Drafts,
@@ -86,6 +88,7 @@ impl<'a> Input<'a> {
             progress,
             decoder: Decoder { annotations, ..Decoder::default() },
             kinds,
+            profiles: settings.profiles.iter().map(|profile| profile.name().clone()).collect(),
             nodes: Vec::new(),
             pods: Vec::new(),
             drafts: Drafts::default(),
@@ -163,17 +166,23 @@ impl<'a> Input<'a> {
     fn add(&mut self, api: &'static Api, json: &str, place: &Place) -> Result<(), Error> {
         self.count += 1;
         self.progress.tick(self.count, format_args!("Reading {}: {} objects", place.source, self.count));
-        let blame = |cause: &dyn std::fmt::Display| {
-            let Identity { name, namespace, .. } = Identity::of(json).unwrap_or_default();
-            let meta = Meta { name: name.name(), namespace: namespace.name(), ..Meta::default() };
-            place.blame(api.kind, if name.is_empty() { "without a name".into() } else { meta.to_string() }, cause)
-        };
         let added = match api.kind {
             "Pod" if api.group.is_empty() => self.add_pod(json, place),
             "Node" if api.group.is_empty() => self.add_node(json),
             _ => self.add_record(api, json, place),
         };
-        added.map_err(|cause| blame(&cause))
+        added.map_err(|cause| {
+            let identity = Identity::of(json).unwrap_or_default();
+            if identity.name.is_empty() {
+                return place.blame(api.kind, "without a name", cause);
+            }
+            let namespace = self.namespace_of(api, &identity);
+            place.blame(api.kind, Meta { name: identity.name.name(), namespace, ..Meta::default() }, cause)
+        })
+    }
+
+    fn namespace_of(&self, api: &Api, identity: &Identity<'_>) -> Name {
+        if api.namespaced { identity.namespace.given().unwrap_or(&self.namespace).into() } else { Name::default() }
     }
 
     fn add_pod(&mut self, json: &str, place: &Place) -> Result<(), Cause> {
@@ -201,9 +210,12 @@ impl<'a> Input<'a> {
     fn add_record(&mut self, api: &'static Api, json: &str, place: &Place) -> Result<(), Cause> {
         let identity = Identity::of(json)?;
         let name = name_or_generated(&identity.name, &identity.generate_name, self.count)?;
-        let namespace = if api.namespaced { identity.namespace.given().unwrap_or(&self.namespace) } else { "" };
+        let namespace = self.namespace_of(api, &identity);
         let stored = !identity.uid.is_empty();
-        let replaced = self.records.get(api, namespace, &name);
+        if !stored && kinds::WORKLOADS.iter().any(|workload| kinds::same(workload, api)) {
+            completeness::check(api.kind, &from_json(json)?)?;
+        }
+        let replaced = self.records.get(api, &namespace, &name);
         // What these are bound to cannot be changed by applying them again.
         let is_binding = [&kinds::CLAIMS, &kinds::VOLUMES, &kinds::DEVICE_CLAIMS].iter().any(|it| kinds::same(it, api));
         if is_binding && !stored && replaced.is_some_and(|replaced| replaced.stored) {
@@ -214,7 +226,7 @@ impl<'a> Input<'a> {
             Some(replaced) => replaced.meta.uid.clone(),
             None => self.uids.next(),
         };
-        let meta = Meta { namespace: namespace.into(), name, uid, version: 0 };
+        let meta = Meta { namespace, name, uid, version: 0 };
         // An export that has been edited still has its UID. A dump that follows a manifest, though, is no change to it.
         let first = replaced.map(|replaced| replaced.earlier.as_deref().unwrap_or(replaced));
         let earlier = first.filter(|first| first.stored || !stored).cloned().map(Box::new);

@@ -7,11 +7,13 @@
 mod admission;
 mod binder;
 mod claims;
+mod completeness;
 mod controllers;
 mod copies;
 mod drafts;
 mod edit;
 mod error;
+mod gaps;
 mod input;
 mod judgement;
 mod kinds;

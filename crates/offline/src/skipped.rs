@@ -1,6 +1,7 @@
 //! The objects that no decision reads, and those among them that may yet matter.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde::de::IgnoredAny;
@@ -9,7 +10,7 @@ use stowage_model::decode::from_json;
 
 use crate::error::Place;
 use crate::text::some_of;
-use crate::{Error, Remarks};
+use crate::{Error, Remarks, edit};
 
 /// The kinds of the groups that pods and workloads are in. Any other there is a slip of the pen.
 const BUILT_IN: [&str; 17] = [
@@ -41,6 +42,7 @@ pub struct Skipped {
     with_pods: BTreeSet<String>,
     /// One that asks for several replicas. Charts leave `replicas` out of its workload.
     has_new_autoscaler: bool,
+    has_kustomization: bool,
 }
 
 impl Skipped {
@@ -60,9 +62,12 @@ impl Skipped {
             && from_json::<Value>(json).is_ok_and(|it| it["spec"]["minReplicas"].as_u64() > Some(1));
         if matches!((group, version), ("", "v1") | ("apps" | "batch", _)) && !BUILT_IN.contains(&kind) {
             self.unknown.insert(name.clone());
-        } else if ["\"containers\"", "\"image\""].iter().all(|key| json.contains(key))
+        } else if group == "kustomize.config.k8s.io" {
+            self.has_kustomization = true;
+        } else if group.contains('.')
+            && kind != "CustomResourceDefinition"
             && is_new()
-            && !matches!(kind, "CustomResourceDefinition" | "PodTemplate")
+            && from_json::<Value>(json).is_ok_and(|object| describes_pods(&object))
         {
             self.with_pods.insert(name.clone());
         }
@@ -71,6 +76,8 @@ impl Skipped {
     }
 
     pub fn add_stray(&mut self, place: &Place) {
+        // kustomize does not insist on its file's kind.
+        self.has_kustomization |= Path::new(&*place.source).file_stem().is_some_and(|name| name == "kustomization");
         if self.strays.last() != Some(&place.source) {
             self.strays.push(Arc::clone(&place.source));
         }
@@ -81,7 +88,7 @@ impl Skipped {
     }
 
     pub fn remarks(&self) -> Remarks {
-        let Self { by_kind, strays, unknown, with_pods, has_new_autoscaler } = self;
+        let Self { by_kind, strays, unknown, with_pods, has_new_autoscaler, has_kustomization } = self;
         let kinds = by_kind.iter().map(|(kind, count)| format!("{count} {kind}"));
         let mut remarks = Remarks::default();
         remarks.note(!by_kind.is_empty(), || format!("skipped, as no decision reads them: {}", some_of(kinds, 20)));
@@ -93,6 +100,23 @@ impl Skipped {
         });
         remarks.warn(by_kind.contains_key("ResourceQuota"), || "ResourceQuotas are not checked".into());
         remarks.warn(*has_new_autoscaler, || "a new HorizontalPodAutoscaler's minReplicas are not made".into());
+        remarks.warn(*has_kustomization, || {
+            "a kustomization was not applied: pass the output of `kubectl kustomize` instead of its folder".into()
+        });
         remarks
     }
+}
+
+/// Whether a custom resource has, at any depth, containers, a number of replicas, or requests that only a pod can make.
+fn describes_pods(value: &Value) -> bool {
+    let is_sign = |key: &str, field: &Value| match key {
+        "containers" => edit::items(field).iter().any(|container| container["image"].is_string()),
+        "replicas" | "instances" => field.as_u64() > Some(0),
+        "requests" | "limits" => {
+            edit::entries(field).any(|(name, _)| name == "cpu" || name == "memory" || name.contains('/'))
+        }
+        _ => false,
+    };
+    edit::items(value).iter().any(describes_pods)
+        || edit::entries(value).any(|(key, field)| is_sign(key, field) || describes_pods(field))
 }

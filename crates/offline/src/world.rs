@@ -14,7 +14,7 @@ use crate::input::Entry;
 use crate::records::{Record, Records, Uids};
 use crate::text::{count, some_of};
 use crate::usage::Usage;
-use crate::{Error, Input, NodeChoice, binder, claims, edit, kinds};
+use crate::{Error, Input, NodeChoice, binder, claims, edit, gaps, kinds};
 
 /// Changes to try on the cluster.
 #[derive(Clone, Debug, Default)]
@@ -55,7 +55,18 @@ impl World {
     pub fn new(input: Input<'_>, what_if: &WhatIf) -> Result<(Self, Option<Copier>), Error> {
         let mut remarks = input.skipped.remarks();
         let Input {
-            progress, decoder, kinds, nodes, mut pods, drafts, mut records, uids, unavailable, warnings, ..
+            progress,
+            decoder,
+            kinds,
+            profiles,
+            nodes,
+            mut pods,
+            drafts,
+            mut records,
+            uids,
+            unavailable,
+            warnings,
+            ..
         } = input;
         remarks.warnings.extend(warnings);
         let mut admission = Admission::new(decoder, uids, &records)?;
@@ -67,11 +78,13 @@ impl World {
 
         let (removed, nodes) = choose(nodes, &what_if.without_nodes)?;
         let done = controllers::reconcile(&records, &nodes, &pods, &mut admission, progress)?;
+        remarks.warnings.extend(gaps::unknown_schedulers(&profiles, pods.iter().chain(&done.made).map(|it| &*it.pod)));
         let mut world = Self { nodes, unavailable, remarks, ..Self::default() };
         let daemons = world.take_pods(pods, done, &removed, &mut records)?;
         world.settle_claims(&mut admission, &mut records)?;
         world.add_namespaces(&mut records, &mut admission.uids);
-        world.warn_of_gaps(&records);
+        world.warn_of_gaps();
+        world.remarks.warnings.extend(gaps::missing_volumes(&records, &admission.decoder.interner)?);
         world.remarks.warnings.extend(admission.unknown_fields.warnings());
 
         let attached = original.as_ref().map(|original| original.attached(&records)).transpose()?;
@@ -195,7 +208,7 @@ impl World {
         }
     }
 
-    fn warn_of_gaps(&mut self, records: &Records) {
+    fn warn_of_gaps(&mut self) {
         let remarks = &mut self.remarks;
         let has_pods = !self.pending.is_empty() || !self.bound.is_empty();
         let has_nodes = !self.nodes.is_empty() || !self.removed.is_empty();
@@ -204,9 +217,6 @@ impl World {
         });
         remarks.warn(!has_pods && self.removed.is_empty(), || {
             "the input has no pods, and no workload that makes any".into()
-        });
-        remarks.warn(!records.all(&kinds::CLAIMS).is_empty() && records.all(&kinds::VOLUMES).is_empty(), || {
-            "the input has claims but no volumes: add `kubectl get pv,storageclass -o json` to it".into()
         });
         let has_odd_taint = |node: &&Node| node.taints.iter().any(|taint| taint.effect == Effect::Other);
         let odd: Vec<_> = self.nodes.iter().filter(has_odd_taint).map(|node| &node.name).collect();

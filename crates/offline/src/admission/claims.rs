@@ -39,7 +39,9 @@ impl Admission {
     }
 
     /// Makes the claims of `pod`'s ephemeral volumes and devices, and names the latter in its status.
-    pub(super) fn make_claims(&mut self, pod: &mut Value, place: &Place) {
+    ///
+    /// The error names a ResourceClaimTemplate that is missing. In a cluster the pod would wait for it.
+    pub(super) fn make_claims(&mut self, pod: &mut Value, place: &Place) -> Result<(), String> {
         let [namespace, name, uid] =
             ["namespace", "name", "uid"].map(|field| Name::new(pod["metadata"][field].as_str().unwrap_or_default()));
         let owned = |mut claim: Value| {
@@ -55,16 +57,19 @@ impl Admission {
         for wanted in edit::items(&pod["spec"]["resourceClaims"].clone()) {
             let is_made =
                 edit::items(&pod["status"]["resourceClaimStatuses"]).iter().any(|it| it["name"] == wanted["name"]);
-            let template = edit::text(&wanted["resourceClaimTemplateName"]).filter(|_| !is_made);
-            // Without its template the pod waits, as it would in a cluster.
-            let Some(template) = template.and_then(|it| self.device_templates.get(&(namespace.clone(), it.into())))
-            else {
+            let Some(template) = edit::text(&wanted["resourceClaimTemplateName"]).filter(|_| !is_made) else {
                 continue;
+            };
+            let Some(template) = self.device_templates.get(&(namespace.clone(), template.into())) else {
+                // Otherwise the scheduler would report only that the claim is yet to be made, and hide the cause.
+                edit::take(pod, "/spec/resourceClaims");
+                return Err(format!("no ResourceClaimTemplate {template:?} of namespace {namespace} is in the input"));
             };
             self.make(&kinds::DEVICE_CLAIMS, &namespace, &claim_name(wanted), &owned(template.clone()), place);
             let status = json!({"name": wanted["name"], "resourceClaimName": claim_name(wanted)});
             edit::push(pod, &["status", "resourceClaimStatuses"], status);
         }
+        Ok(())
     }
 
     /// Makes an object of `api` from `template`, for the pod or workload at `place`.

@@ -98,12 +98,12 @@ impl Admission {
             self.prioritize(spec),
             self.apply_runtime(spec),
         ];
-        self.make_claims(&mut object, place);
+        let refusal = refusals.into_iter().find_map(Result::err);
+        let refusal = refusal.map(|cause| format!("the API server would refuse it: {cause}"));
+        let missing_template = self.make_claims(&mut object, place).err();
         let pod = self.decoder.pod(&edit::json(&object))?;
-        Ok(match refusals.into_iter().find_map(Result::err) {
-            Some(refusal) => with_spec(pod, |spec| {
-                spec.fault = Some(format!("the API server would refuse it: {refusal}").into());
-            }),
+        Ok(match refusal.or(missing_template) {
+            Some(fault) => with_spec(pod, |spec| spec.fault = Some(fault.into())),
             None => pod,
         })
     }

@@ -46,6 +46,43 @@ fn a_refusal_names_the_file_the_object_the_field_and_the_value() {
 }
 
 #[test]
+fn a_patch_is_refused_before_or_after_its_workload_and_a_stored_object_is_not() {
+    let whole = workload("Deployment", "web", "", &needs("1"));
+    let no_selector = format!("spec: {{template: {{spec: {{{}}}}}}}", needs("1"));
+    let patches = [
+        (object("apps/v1", "Deployment", "web", "spec: {replicas: 0}"), "spec.selector"),
+        (object("apps/v1", "StatefulSet", "web", &no_selector), "spec.selector"),
+        (object("batch/v1", "CronJob", "web", "spec: {suspend: true}"), "jobTemplate.spec.template.spec.containers"),
+        (workload("Job", "web", "", "containers: [{name: main}]"), "spec.template.spec.containers[0].image"),
+        (
+            workload("DaemonSet", "web", "", &format!("initContainers: [{{}}], {}", needs("1"))),
+            "initContainers[0].image",
+        ),
+    ];
+    for (patch, field) in patches {
+        for documents in [[whole.clone(), patch.clone()], [patch, whole.clone()]] {
+            let refusal = try_simulation(&documents, &WhatIf::default()).err().unwrap().to_string();
+            assert!(refusal.contains(field) && refusal.contains("kubectl kustomize"), "{refusal}");
+        }
+    }
+    let stored = workload("Deployment", "web, uid: u", "", "containers: [{name: main}]");
+    let controller = object("v1", "ReplicationController", "old", &no_selector);
+    assert_eq!(simulate(&[node("a", 1), stored, controller]).counts(), [2, 0]);
+}
+
+#[test]
+fn a_scheduler_that_nothing_else_names_is_warned_of() {
+    let naming = |scheduler: &str| format!("schedulerName: {scheduler}, {}", needs("1"));
+    let running = pod("running", &format!("nodeName: a, {}", naming("volcano")));
+    let warnings = |scheduler| {
+        let documents = [node("a", 2), running.clone(), workload("Job", "j", "", &naming(scheduler))];
+        simulate(&documents).0["warnings"].to_string()
+    };
+    assert_eq!(["stowage", "default-scheduler", "volcano"].map(warnings), ["[]"; 3]);
+    assert!(warnings("stowge").contains("stowge"));
+}
+
+#[test]
 fn many_workloads_share_the_limit_on_pods() {
     let workloads = ["a", "b"].map(|name| workload("StatefulSet", name, "replicas: 600000,", &needs("1")));
     assert!(try_simulation(&workloads, &WhatIf::default()).err().unwrap().to_string().contains("limit of 1000000"));
@@ -71,6 +108,17 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
         (vec![workload("Job", "j", "", &format!("nodeName: a, {}", needs("1")))], "names the node of 1 new pod"),
         (vec![object("apps/v1", "Deploymnet", "d", "")], "no kind Deploymnet"),
         (vec![object("example.com/v1", "Rollout", "r", &template)], "pods of Rollout.example.com are left out"),
+        (vec![object("example.com/v1", "Database", "d", "spec: {instances: 3}")], "pods of Database.example.com"),
+        (
+            vec![object(
+                "example.com/v1",
+                "Search",
+                "s",
+                "spec: {sets: [{count: 3, resources: {requests: {cpu: 8}}}]}",
+            )],
+            "pods of Search.example.com",
+        ),
+        (vec![object("kustomize.config.k8s.io/v1beta1", "Kustomization", "k", "")], "kubectl kustomize"),
         (vec![object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {minReplicas: 2}")], "minReplicas"),
         (vec![workload("CronJob", "c", "paralelism: 9,", &needs("1"))], "spec.jobTemplate.spec.paralelism is not"),
         (vec![object("v1", "ResourceQuota", "q", "")], "ResourceQuotas are not checked"),
@@ -80,7 +128,8 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
         assert!(warnings.contains(words), "{warnings}");
     }
     let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {minReplicas: 1}");
-    let harmless = [node("a", 1), pod("p", &needs("1")), object("v1", "Secret", "s", ""), autoscaler];
+    let backup = object("example.com/v1", "Backup", "b", "spec: {resources: {requests: {storage: 1Gi}}}");
+    let harmless = [node("a", 1), pod("p", &needs("1")), object("v1", "Secret", "s", ""), autoscaler, backup];
     assert_eq!(simulate(&harmless).0["warnings"], json!([]));
 }
 

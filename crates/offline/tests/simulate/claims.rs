@@ -50,7 +50,10 @@ pub fn wants_device() -> String {
 
 #[test]
 fn claims_get_the_default_class_unless_they_refuse_it() {
-    assert_eq!(simulate(&[node("a", 8), database(""), default_class()]).counts(), [3, 0]);
+    let provisioned = simulate(&[node("a", 8), database(""), default_class()]);
+    assert_eq!(provisioned.counts(), [3, 0]);
+    assert_eq!(provisioned.0["warnings"], json!([]));
+    simulate(&[node("a", 8), database("volumeName: absent,"), default_class()]).says("claims but no volumes");
     let answer = simulate(&[node("a", 8), database("storageClassName: '',"), default_class()]);
     assert_eq!(answer.counts(), [0, 3]);
     answer.says("claims but no volumes");
@@ -138,5 +141,5 @@ fn each_replica_gets_a_device_claim_of_its_own() {
     assert_eq!(simulate(&[&device_node("a")[..], &[trainers]].concat()).places(), "train-0:a train-1:-");
     let answer = simulate(&[node("a", 8), pod("p", &wants_device())]);
     assert_eq!(answer.places(), "p:-");
-    answer.says("is not created yet");
+    answer.says(r#"no ResourceClaimTemplate \"gpu\" of namespace default"#);
 }

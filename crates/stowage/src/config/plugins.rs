@@ -163,10 +163,18 @@ impl ProfileFile {
         Ok(Built { profile, effective, remarks })
     }
 
-    /// Refuses unknown and repeated names under `enabled`. Any name may be disabled, since plugins get retired.
+    /// Refuses unknown and repeated names under `enabled`. Any name may be disabled, since plugins get retired, but one
+    /// that looks like a misspelling gets a remark.
     fn check_names(&self, registry: &Registry) -> Result<Vec<String>, String> {
         let mut remarks = Vec::new();
         for (section, set) in &self.plugins {
+            for (at, Entry { name, .. }) in set.disabled.iter().enumerate() {
+                if let Some(meant) = misspelt_plugin(name, registry) {
+                    let place = format!("plugins.{}.disabled[{at}]", section.key());
+                    remarks
+                        .push(format!("{place}: {name:?} is no plugin, so it disables nothing. Did you mean {meant}?"));
+                }
+            }
             for (at, Entry { name, .. }) in set.enabled.iter().enumerate() {
                 let place = format!("plugins.{}.enabled[{at}]", section.key());
                 if set.enabled[..at].iter().any(|earlier| earlier.name == *name) {
@@ -255,6 +263,24 @@ impl ProfileFile {
             _ => Ok(lineup),
         }
     }
+}
+
+/// The plugin that an unknown `name` is closest to, if it is that plugin's name with a few slips or a part left out.
+fn misspelt_plugin<'a>(name: &str, registry: &'a Registry) -> Option<&'a str> {
+    // With three, the retired NodeLabel would be taken for NodeName.
+    const MOST_SLIPS: usize = 2;
+    const SHORTEST_PART: usize = 5;
+    if registry.names().any(|known| known == name) {
+        return None;
+    }
+    let written = name.to_lowercase();
+    let near = registry.names().filter_map(|known| {
+        let lowercase = known.to_lowercase();
+        let slips = strsim::osa_distance(&written, &lowercase);
+        let is_part = written.len() >= SHORTEST_PART && lowercase.contains(&written);
+        (slips <= MOST_SLIPS || is_part).then_some((slips, known.as_str()))
+    });
+    near.min().map(|(_, known)| known)
 }
 
 /// Whether a file may name a plugin at a point where it has no stage. kube-scheduler's plugins spread their work over

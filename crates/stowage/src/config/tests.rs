@@ -72,6 +72,25 @@ fn files_for_other_releases_and_for_coscheduling_load() {
 }
 
 #[test]
+fn a_near_miss_under_disabled_is_warned_of_and_a_retired_name_is_not() {
+    let warnings = |name| profile(&format!("plugins: {{score: {{disabled: [{{name: '{name}'}}]}}}}")).warnings.join("");
+    let misses = [
+        ("DefaultPremption", "DefaultPreemption"),
+        ("imagelocality", "ImageLocality"),
+        ("NodeResourceFit", "NodeResourcesFit"),
+        ("TopologySpread", "PodTopologySpread"),
+    ];
+    for (written, meant) in misses {
+        let warning = warnings(written);
+        assert!(warning.starts_with("profiles[0].plugins.score.disabled[0]"), "{warning}");
+        assert!(warning.ends_with(&format!("Did you mean {meant}?")), "{warning}");
+    }
+    for harmless in ["*", "NodeAffinity", "NodeLabel", "SelectorSpread", "NodeResourcesLeastAllocated", "EBSLimits"] {
+        assert_eq!(warnings(harmless), "");
+    }
+}
+
+#[test]
 fn the_effective_form_loads_to_the_same_effect() {
     let config = parse(
         "extenders: [{urlPrefix: 'https://x.invalid', filterVerb: f, tlsConfig: {keyData: c2VjcmV0}, httpTimeout: 1m30s, \
