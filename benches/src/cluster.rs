@@ -1,11 +1,12 @@
 //! A decoded cluster with a backlog, ready to be given to one engine after another.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_engine::{Command, Engine, Event, Settings, Time};
-use stowage_model::{Decoder, Kind, Node, Pod};
+use stowage_apiserver::{Sandbox, Server, StoredObject};
+use stowage_engine::{Settings, Time};
+use stowage_model::{Decoder, Kind, Meta, Node, Pod};
 
 use crate::workloads::Workload;
 
@@ -17,7 +18,8 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     /// The pods to place, in order.
     pub backlog: Vec<Arc<Pod>>,
-    state: Vec<Event>,
+    running: Vec<Arc<Pod>>,
+    objects: Vec<Arc<StoredObject>>,
     kinds: Vec<Kind>,
     decoder: Decoder,
     made: u64,
@@ -29,60 +31,68 @@ impl Cluster {
         let profile =
             stowage_plugins::default_profile("stowage", &stowage_plugins::registry(), args).expect("valid arguments");
         let decoder = Decoder { annotations: profile.reads_annotations(), ..Decoder::default() };
-        let settings = Settings { offline: true, ..Settings::new(vec![profile]) };
-        let (kinds, state, backlog) = (settings.kinds(), Vec::new(), Vec::new());
-        let mut cluster = Self { settings, nodes: Vec::new(), backlog, state, kinds, decoder, made: 0 };
-        workload(nodes, pods, &mut |object| match cluster.decode(object) {
-            Event::Node(node) => cluster.nodes.push(*node),
-            Event::Pod(pod) if pod.node.is_none() => cluster.backlog.push(pod),
-            event => cluster.state.push(event),
-        });
+        let settings = Settings { fallback_profile: Some(0), ..Settings::new(vec![profile]) };
+        let mut cluster = Self {
+            kinds: settings.kinds(),
+            settings,
+            nodes: Vec::new(),
+            backlog: Vec::new(),
+            running: Vec::new(),
+            objects: Vec::new(),
+            decoder,
+            made: 0,
+        };
+        workload(nodes, pods, &mut |object| cluster.add(object));
         cluster
     }
 
-    /// The event that a watch would give for a new object.
-    pub fn decode(&mut self, mut object: Value) -> Event {
+    /// Decodes a new pod.
+    pub fn decode_pod(&mut self, mut pod: Value) -> Arc<Pod> {
+        self.give_uid(&mut pod);
+        Arc::new(self.decoder.pod(&pod.to_string()).expect("a valid pod"))
+    }
+
+    /// A server that holds all but the backlog, with a new engine.
+    pub fn sandbox(&self) -> Sandbox {
+        let mut server = Server::new(&self.settings, Time::ZERO);
+        self.nodes.iter().for_each(|node| server.store.load_node(node.clone()));
+        self.objects.iter().for_each(|object| server.store.load_object(Arc::clone(object)));
+        self.running.iter().for_each(|pod| server.store.load_pod(Arc::clone(pod)));
+        Sandbox::new(&self.settings, server).expect("valid objects")
+    }
+
+    /// How long a new engine takes to queue the backlog and decide on it, from before any column exists.
+    /// Panics unless every pod is bound.
+    pub fn time_backlog(&self) -> Duration {
+        let mut sandbox = self.sandbox();
+        sandbox.submit(&self.backlog);
+        sandbox.settle(&mut ()).expect("the pods come to rest");
+        let pending = sandbox.server.store.pods().filter(|pod| pod.node.is_none()).count();
+        assert_eq!((pending, sandbox.engine.stats().totals.disagreements), (0, 0));
+        sandbox.scheduling_time()
+    }
+
+    fn add(&mut self, mut object: Value) {
+        if object["kind"] == "Pod" {
+            let pod = self.decode_pod(object);
+            let pods = if pod.node.is_some() { &mut self.running } else { &mut self.backlog };
+            return pods.push(pod);
+        }
+        self.give_uid(&mut object);
+        let json = object.to_string();
+        if object["kind"] == "Node" {
+            return self.nodes.push(self.decoder.node(&json).expect("a valid node"));
+        }
+        let is_its = |kind: &&Kind| object["kind"] == kind.api.kind && kind.api.group != "scheduling.k8s.io";
+        let kind = self.kinds.iter().find(is_its).expect("a watched kind");
+        let interner = &self.decoder.interner;
+        let meta: Meta = kind.decode(&json, interner).expect("a valid object").identity().clone();
+        let stored = StoredObject::new(kind.api, meta, json.into(), &self.kinds, interner).expect("a valid object");
+        self.objects.push(Arc::new(stored));
+    }
+
+    fn give_uid(&mut self, object: &mut Value) {
         self.made += 1;
         object["metadata"]["uid"] = json!(format!("00000000-0000-4000-8000-{:012x}", self.made));
-        let json = object.to_string();
-        match object["kind"].as_str().expect("a kind") {
-            "Pod" => Event::Pod(Arc::new(self.decoder.pod(&json).expect("a valid pod"))),
-            "Node" => Event::Node(Box::new(self.decoder.node(&json).expect("a valid node"))),
-            kind => {
-                let kind =
-                    self.kinds.iter().find(|known| known.api.kind == kind && known.api.group != "scheduling.k8s.io");
-                Event::Object(
-                    kind.expect("a watched kind").decode(&json, &self.decoder.interner).expect("a valid object"),
-                )
-            }
-        }
     }
-
-    /// An engine that knows all but the backlog.
-    pub fn engine(&self) -> Engine {
-        let mut engine = Engine::new(self.settings.clone());
-        engine.handle(Event::Nodes(self.nodes.clone()), Time::ZERO);
-        self.state.iter().for_each(|event| engine.handle(event.clone(), Time::ZERO));
-        engine
-    }
-
-    /// How long a new engine takes from queueing the first pod, before any column exists, to the last decision.
-    /// Panics unless every pod got a node or a nomination.
-    pub fn time_backlog(&self) -> Duration {
-        let mut engine = self.engine();
-        let started = Instant::now();
-        schedule(&mut engine, &self.backlog);
-        let took = started.elapsed();
-        let bound = engine.commands().filter(|command| matches!(command, Command::Bind { .. })).count();
-        let stats = engine.stats();
-        assert_eq!((bound + stats.nominations, stats.totals.disagreements), (self.backlog.len(), 0));
-        took
-    }
-}
-
-/// Kept out of line, so that a profile tells it from the set-up.
-#[inline(never)]
-fn schedule(engine: &mut Engine, backlog: &[Arc<Pod>]) {
-    backlog.iter().for_each(|pod| engine.handle(Event::Pod(Arc::clone(pod)), Time::ZERO));
-    while engine.step(Time::ZERO).is_some() {}
 }

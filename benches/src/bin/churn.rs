@@ -3,17 +3,29 @@
 
 use std::collections::VecDeque;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+use stowage_apiserver::Observer;
 use stowage_benches::{Cluster, fixtures, workloads};
 use stowage_e2e::Object;
-use stowage_engine::{BindOutcome, Command, Event};
-use stowage_model::Pod;
+use stowage_engine::Command;
 
 /// How many pods exist at a time.
 const ALIVE: usize = 5_000;
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    bindings: usize,
+    reports: usize,
+}
+
+impl Observer for Counts {
+    fn commanded(&mut self, command: &Command) {
+        self.bindings += usize::from(matches!(command, Command::Bind { .. }));
+        self.reports += usize::from(matches!(command, Command::Report(_)));
+    }
+}
 
 fn resident_kib() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").expect("Linux");
@@ -23,11 +35,12 @@ fn resident_kib() -> usize {
 
 fn main() -> ExitCode {
     let mut cluster = Cluster::new(workloads::basic, 1_000, 0, &json!({}));
-    cluster.settings.offline = false;
-    let (mut engine, mut alive, mut sizes) = (cluster.engine(), VecDeque::new(), Vec::new());
-    let (mut bound, mut refused) = (0, 0);
+    let mut sandbox = cluster.sandbox();
+    let mut alive = VecDeque::new();
+    let mut sizes = Vec::new();
+    let mut counts = Counts::default();
     for n in 1..=1_000_000_usize {
-        let (now, set) = (Duration::from_millis(10 * n as u64), n / 4);
+        let set = n / 4;
         let app = format!("a-rather-long-name-for-the-set-{set}");
         let mut pod = fixtures::pod(&format!("{app}-{n}"), 10 + set as u32 % 997);
         pod["metadata"]["labels"] = json!({"app": app, format!("example.com/key-{set}"): n.to_string()});
@@ -42,26 +55,20 @@ fn main() -> ExitCode {
             2..6 => pod = pod.with(fixtures::keep_apart(&app)),
             _ => {}
         }
-        let Event::Pod(pod) = cluster.decode(pod) else { unreachable!() };
+        let pod = cluster.decode_pod(pod);
         alive.push_back(pod.uid.clone());
-        let gone = (alive.len() > ALIVE).then(|| alive.pop_front()).flatten();
-        let mut events: Vec<_> = gone.map(Event::PodDeleted).into_iter().chain([Event::Pod(pod)]).collect();
-        while !events.is_empty() {
-            events.drain(..).for_each(|event| engine.handle(event, now));
-            while engine.step(now).is_some() {}
-            for command in engine.commands() {
-                if let Command::Bind { ticket, pod, node, .. } = command {
-                    let pod = Arc::new(Pod { node: Some(node), ..Pod::clone(&pod) });
-                    events.extend([Event::Bound(ticket, BindOutcome::Bound), Event::Pod(pod)]);
-                    bound += 1;
-                } else {
-                    refused += usize::from(matches!(command, Command::Report(_)));
-                }
-            }
+        if alive.len() > ALIVE
+            && let Some(oldest) = alive.pop_front()
+        {
+            sandbox.server.store.delete_pod(&oldest);
         }
+        sandbox.server.advance_to(Duration::from_millis(10 * n as u64));
+        sandbox.submit(&[pod]);
+        sandbox.run(&mut counts).expect("the pods come to rest");
         if n == 100_000 || n == 1_000_000 {
             sizes.push(resident_kib());
-            println!("after {n} pods ({bound} bound, {refused} reports): {} KiB resident", resident_kib());
+            let Counts { bindings, reports } = counts;
+            println!("after {n} pods ({bindings} bound, {reports} reports): {} KiB resident", resident_kib());
         }
     }
     if sizes[1] * 10 <= sizes[0] * 11 { ExitCode::SUCCESS } else { ExitCode::FAILURE }

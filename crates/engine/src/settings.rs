@@ -10,6 +10,8 @@ use stowage_model::{Kind, Name, Pod};
 pub struct Settings {
     /// At least one. The first gives the queue its order.
     pub profiles: Vec<Profile>,
+    /// The profile of pods that name none of them. Without one, such pods are left to other schedulers.
+    pub fallback_profile: Option<usize>,
     /// The extenders, which all profiles share.
     pub extenders: Vec<Extender>,
     /// The most bindings and reservations being written at once. No decision is made while all are in use.
@@ -36,6 +38,7 @@ impl Settings {
     pub fn new(profiles: Vec<Profile>) -> Self {
         Self {
             profiles,
+            fallback_profile: None,
             extenders: Vec::new(),
             binding_slots: 16,
             initial_backoff: Duration::from_secs(1),

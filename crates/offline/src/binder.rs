@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use ahash::{AHashMap, AHashSet};
-use serde_json::{Value, json};
+use serde_json::Value;
+use stowage_apiserver::{mark_claim_bound, mark_volume_bound};
 use stowage_model::storage::{Claim, StorageClass, Terms, Volume};
 use stowage_model::{Amount, Interner, Meta, Name};
 
 use crate::records::Records;
-use crate::{Error, edit, kinds};
+use crate::{Error, kinds};
 
 /// Binds the new claims, and returns those that need a volume now and have none.
 pub fn bind_new_claims(records: &mut Records, interner: &Interner) -> Result<Vec<Meta>, Error> {
@@ -46,15 +47,9 @@ pub fn bind_new_claims(records: &mut Records, interner: &Interner) -> Result<Vec
     Ok(unserved)
 }
 
-fn bind(Meta { namespace, name, uid, .. }: &Meta, volume: &str, records: &mut Records) -> Result<(), Error> {
-    records.edit(&kinds::CLAIMS, namespace, name, |claim| {
-        *edit::at(claim, &["spec", "volumeName"]) = volume.into();
-        edit::fill(claim, &["metadata", "annotations", "pv.kubernetes.io/bind-completed"], "yes");
-    })?;
-    records.edit(&kinds::VOLUMES, "", volume, |volume| {
-        *edit::at(volume, &["spec", "claimRef"]) = json!({"namespace": namespace, "name": name, "uid": uid});
-        *edit::at(volume, &["status", "phase"]) = "Bound".into();
-    })
+fn bind(claim: &Meta, volume: &str, records: &mut Records) -> Result<(), Error> {
+    records.edit(&kinds::CLAIMS, &claim.namespace, &claim.name, |json| mark_claim_bound(json, volume))?;
+    records.edit(&kinds::VOLUMES, "", volume, |json| mark_volume_bound(json, claim))
 }
 
 /// The volumes that no new claim has taken yet.

@@ -1,5 +1,6 @@
 //! The claims that go with their pod.
 
+use stowage_apiserver::unreserve;
 use stowage_model::Pod;
 
 use crate::records::{Record, Records};
@@ -24,13 +25,7 @@ pub fn release(pod: &Pod, records: &mut Records) -> Result<(), Error> {
     let names = pod.template.device_claims.iter().filter_map(|claim| claim.name.as_ref());
     for name in names.chain(&pod.template.extended_resource_claim) {
         records.edit(&kinds::DEVICE_CLAIMS, pod.namespace(), name, |claim| {
-            let users = edit::take(claim, "/status/reservedFor");
-            let others: Vec<_> = edit::items(&users).iter().filter(|user| user["name"] != *pod.name).cloned().collect();
-            if others.is_empty() {
-                edit::take(claim, "/status");
-            } else {
-                *edit::at(claim, &["status", "reservedFor"]) = others.into();
-            }
+            unreserve(claim, |user| user["name"] == *pod.name);
         })?;
     }
     Ok(())

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use ahash::AHashSet;
 use serde_json::Value;
-use stowage_model::{AnyObject, Kind, Labels, Meta, Name, Node, Pod};
+use stowage_apiserver::StoredObject;
+use stowage_model::{Kind, Labels, Meta, Name, Node, Pod};
 
 use crate::admission::Admission;
 use crate::controllers::{Daemon, pinned};
 use crate::input::Entry;
 use crate::records::{Record, Records};
-use crate::world::{decode, is_daemon, unbound};
-use crate::{Error, edit, kinds};
+use crate::remake::{is_daemon, unbound};
+use crate::{Error, edit, kinds, stored};
 
 /// The node to copy.
 pub struct Original {
@@ -35,13 +36,16 @@ impl Original {
 }
 
 /// One new node.
-pub struct Copy {
+pub struct NodeCopy {
     pub node: Node,
-    pub objects: Vec<Arc<dyn AnyObject>>,
-    /// Its mirror pods, which are bound, and its DaemonSet pods, which are not.
-    pub pods: Vec<Arc<Pod>>,
+    pub objects: Vec<Arc<StoredObject>>,
+    /// Bound to it from the start.
+    pub mirror_pods: Vec<Arc<Pod>>,
+    /// Pending, and able to go nowhere else.
+    pub daemon_pods: Vec<Arc<Pod>>,
 }
 
+/// Makes copies of one node, and keeps them from one run to the next.
 pub struct Copier {
     original: Original,
     attached: Vec<Record>,
@@ -49,7 +53,7 @@ pub struct Copier {
     taken: AHashSet<Name>,
     admission: Admission,
     kinds: Vec<Kind>,
-    made: Vec<Copy>,
+    made: Vec<NodeCopy>,
 }
 
 impl Copier {
@@ -91,7 +95,7 @@ impl Copier {
     }
 
     /// The first `count` copies.
-    pub fn copies(&mut self, count: usize) -> Result<&[Copy], Error> {
+    pub fn copies(&mut self, count: usize) -> Result<&[NodeCopy], Error> {
         while self.made.len() < count {
             let copy = self.copy()?;
             self.made.push(copy);
@@ -99,7 +103,7 @@ impl Copier {
         Ok(&self.made[..count])
     }
 
-    fn copy(&mut self) -> Result<Copy, Error> {
+    fn copy(&mut self) -> Result<NodeCopy, Error> {
         let old = &self.original.node;
         let mut names = (self.made.len() + 1..).map(|number| Name::from(format!("{}-copy-{number}", old.name)));
         let name = names.find(|name| self.taken.insert(name.clone())).unwrap_or_default();
@@ -118,13 +122,18 @@ impl Copier {
             ..old.clone()
         };
 
-        let mut pods = Vec::new();
+        let mut mirror_pods = Vec::new();
+        let mut daemon_pods = Vec::new();
         for Entry { pod, mirror, .. } in &self.original.residents {
             let pod = self.admission.replica(&unbound(pod, false), format!("{}-{name}", pod.name).into());
-            pods.push(Arc::new(if *mirror { Pod { node: Some(name.clone()), ..pod } } else { pinned(pod, &name) }));
+            if *mirror {
+                mirror_pods.push(Arc::new(Pod { node: Some(name.clone()), ..pod }));
+            } else {
+                daemon_pods.push(Arc::new(pinned(pod, &name)));
+            }
         }
         for daemon in self.daemons.iter_mut().filter(|daemon| daemon.runs_on(&node)) {
-            pods.push(Arc::new(daemon.cast(&name, &mut self.admission)?));
+            daemon_pods.push(Arc::new(daemon.cast(&name, &mut self.admission)?));
         }
 
         let mut records = Vec::new();
@@ -148,10 +157,10 @@ impl Copier {
             records.push(record);
         }
         let mut objects = Vec::new();
-        records
-            .into_iter()
-            .try_for_each(|record| decode(record, &self.kinds, &self.admission.decoder, &mut objects))?;
-        Ok(Copy { node, objects, pods })
+        for record in records {
+            objects.extend(stored::decode(record, &self.kinds, &self.admission.decoder)?);
+        }
+        Ok(NodeCopy { node, objects, mirror_pods, daemon_pods })
     }
 }
 

@@ -56,3 +56,9 @@ impl fmt::Display for Place {
         }
     }
 }
+
+impl From<stowage_apiserver::Error> for Error {
+    fn from(error: stowage_apiserver::Error) -> Self {
+        Self::Question(format!("the simulation cannot go on: {error}"))
+    }
+}

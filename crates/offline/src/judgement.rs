@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use stowage_engine::{Engine, Event, Explanation, NodeExplanation, Settings};
+use stowage_engine::{Engine, Explanation, NodeExplanation, Settings};
 use stowage_model::{Amount, Pod};
 
 use crate::simulation::{depends_on, warn_of_extenders};
 use crate::text::some_of;
 use crate::world::World;
-use crate::{Error, Input, Remarks, WhatIf, run};
+use crate::{Error, Input, Remarks, WhatIf};
 
 /// How one pod fares on each node.
 pub struct Judgement {
@@ -28,14 +28,14 @@ impl Judgement {
         let (world, _) = World::new(input, &WhatIf::default())?;
         let pod = find(&world, &namespace, name)?;
         progress.show(format_args!("Judging {pod}"));
-        let now = run::now();
-        let mut engine = world.engine(settings, now);
-        world.pending.iter().for_each(|pod| engine.handle(Event::Pod(Arc::clone(pod)), now));
+        let mut sandbox = world.sandbox(&[], settings)?;
+        sandbox.submit(&world.pending);
+        let engine = &mut sandbox.engine;
         let explanation = engine.explain(&pod);
         let mut remarks = world.remarks;
         warn_of_extenders([&pod].into_iter(), settings, &mut remarks);
-        let (misses, depends_on_extender) =
-            (misses(&pod, &explanation, &engine), depends_on(&settings.extenders, &pod));
+        let misses = misses(&pod, &explanation, engine);
+        let depends_on_extender = depends_on(&settings.extenders, &pod);
         Ok(Self { pod, explanation, misses, depends_on_extender, remarks })
     }
 

@@ -1,170 +1,166 @@
-//! Drives the engine until it has nothing left to decide.
+//! Schedules a world's pending pods on the in-memory API server, and reads off what became of them.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use ahash::{AHashMap, AHashSet};
-use stowage_engine::{Command, Engine, Event, Settings, Time};
+use stowage_apiserver::{Observer, Sandbox};
+use stowage_engine::{Command, Engine, Settings};
 use stowage_model::{Name, Pod, Uid};
 
-use crate::Progress;
-use crate::copies::Copy;
+use crate::copies::NodeCopy;
 use crate::usage::Usage;
 use crate::world::World;
-
-/// The engine's clock stands still at this time.
-pub fn now() -> Time {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
+use crate::{Error, Progress};
 
 /// What became of a pending pod.
 pub struct Decision {
+    /// The pod, as it was while pending.
     pub pod: Arc<Pod>,
     pub node: Option<Name>,
-    /// Why it has no node. The engine says nothing of a pod that is held before the queue.
+    /// Why it has no node.
     pub message: Option<Arc<str>>,
-    nominated_node: Option<Name>,
 }
 
+/// A pod that was preempted.
 pub struct Eviction {
     pub victim: Arc<Pod>,
     pub node: Name,
     pub preemptor: Arc<Pod>,
 }
 
-/// One run of the engine.
+/// One run of the scheduler, until it has nothing left to decide.
 pub struct Run {
+    /// The scheduler as the run left it.
     pub engine: Engine,
-    /// The added nodes' own pods, then the world's pending ones.
+    /// The added nodes' DaemonSet pods, then the world's pending ones.
     pub decisions: Vec<Decision>,
-    /// How many of the decisions are for the added nodes' own pods.
-    pub residents: usize,
+    /// How many of the decisions are for the added nodes' DaemonSet pods.
+    daemon_pods: usize,
     pub evictions: Vec<Eviction>,
     /// The world's nodes before any pod was placed.
     pub before: Vec<Usage>,
-    /// From queueing the first pod to the last decision.
+    /// The engine's time on queueing the pods and deciding.
     pub took: Duration,
-    now: Time,
-    /// Read only when the engine rests, so that the reading is not timed as scheduling.
-    unread: Vec<Command>,
+}
+
+/// Shows a run's progress, and keeps its evictions, of which the server keeps no trace.
+struct Log<'a> {
+    progress: &'a Progress,
+    pods: usize,
+    attempts: usize,
+    evictions: Vec<Eviction>,
+}
+
+impl Observer for Log<'_> {
+    fn attempted(&mut self) {
+        self.attempts += 1;
+        self.progress.tick(self.attempts, format_args!("Placing {} pods: {} tried", self.pods, self.attempts));
+    }
+
+    fn commanded(&mut self, command: &Command) {
+        if let Command::Evict { victim, node, preemptor, .. } = command {
+            let eviction =
+                Eviction { victim: Arc::clone(victim), node: node.clone(), preemptor: Arc::clone(preemptor) };
+            self.evictions.push(eviction);
+        }
+    }
 }
 
 impl Run {
-    pub fn new(world: &World, copies: &[Copy], settings: &Settings, progress: &Progress) -> Self {
+    pub fn new(world: &World, copies: &[NodeCopy], settings: &Settings, progress: &Progress) -> Result<Self, Error> {
         progress.show(format_args!("Loading {} nodes", world.nodes.len() + copies.len()));
-        let now = now();
-        let mut engine = world.engine(settings, now);
-        let before = engine.nodes().map(Usage::of).collect();
-        let mut residents = Vec::new();
-        for Copy { node, objects, pods } in copies {
-            objects.iter().for_each(|object| engine.handle(Event::Object(Arc::clone(object)), now));
-            engine.handle(Event::Node(Box::new(node.clone())), now);
-            let (bound, pending): (Vec<_>, Vec<_>) = pods.iter().cloned().partition(|pod| pod.node.is_some());
-            bound.into_iter().for_each(|pod| engine.handle(Event::Pod(pod), now));
-            residents.extend(pending);
-        }
-        let undecided = |pod: &Arc<Pod>| Decision {
-            pod: Arc::clone(pod),
-            node: None,
-            message: None,
-            nominated_node: pod.nominated_node.clone(),
-        };
-        let decisions: Vec<_> = residents.iter().chain(&world.pending).map(undecided).collect();
-        let places = residents.iter().chain(&world.pending).enumerate().map(|(at, pod)| (&pod.uid, at)).collect();
-        let unread = Vec::with_capacity(decisions.len());
-        let mut run = Self {
-            engine,
-            decisions,
-            residents: residents.len(),
-            evictions: Vec::new(),
-            before,
-            took: Duration::ZERO,
-            now,
-            unread,
-        };
+        let mut sandbox = world.sandbox(copies, settings)?;
+        let before = sandbox.engine.nodes().take(world.nodes.len()).map(Usage::of).collect();
+        let daemon_pods: Vec<_> = copies.iter().flat_map(|copy| &copy.daemon_pods).cloned().collect();
+        let pods = daemon_pods.len() + world.pending.len();
+        let mut log = Log { progress, pods, attempts: 0, evictions: Vec::new() };
 
-        let started = Instant::now();
-        for pods in [&residents, &world.pending] {
-            pods.iter().for_each(|pod| run.engine.handle(Event::Pod(Arc::clone(pod)), now));
-            run.settle(progress);
-        }
+        // A new node has its DaemonSet pods before other pods can take their room.
+        sandbox.submit(&daemon_pods);
+        sandbox.run(&mut log)?;
+        sandbox.submit(&world.pending);
+        sandbox.run(&mut log)?;
         loop {
-            run.took = started.elapsed();
-            run.read_commands(&places);
-            if !run.let_terminating_pods_go() {
-                return run;
+            while let_awaited_pods_go(&mut sandbox) {
+                sandbox.run(&mut log)?;
             }
-            run.settle(progress);
+            sandbox.settle(&mut log)?;
+            if !let_awaited_pods_go(&mut sandbox) {
+                break;
+            }
         }
-    }
 
-    fn settle(&mut self, progress: &Progress) {
-        for attempts in 1.. {
-            let mut is_busy = self.engine.step(self.now).is_some();
-            let mut evicted = Vec::new();
-            for command in self.engine.commands() {
-                match &command {
-                    Command::Evict { ticket, victim, .. } => evicted.push((*ticket, victim.uid.clone())),
-                    Command::Bind { .. } | Command::Report(_) => {}
-                    _ => continue,
-                }
-                self.unread.push(command);
-            }
-            for (ticket, victim) in evicted {
-                self.engine.handle(Event::Evicted(ticket, Ok(())), self.now);
-                self.engine.handle(Event::PodDeleted(victim), self.now);
-                is_busy = true;
-            }
-            if !is_busy {
-                return;
-            }
-            progress.tick(attempts, format_args!("Placing {} pods: {attempts} tried", self.decisions.len()));
-        }
-    }
-
-    fn read_commands(&mut self, places: &AHashMap<&Uid, usize>) {
-        for command in self.unread.drain(..) {
-            let (pod, node, message, nominated_node) = match command {
-                Command::Bind { pod, node, .. } => (pod, Some(node), None, None),
-                Command::Report(report) => {
-                    (report.pod, None, report.condition.map(|it| it.message), report.nominated_node)
-                }
-                Command::Evict { victim, node, preemptor, .. } => {
-                    let message = format!("preempted by {preemptor} on node {node}").into();
-                    self.evictions.push(Eviction { victim: Arc::clone(&victim), node, preemptor });
-                    (victim, None, Some(message), None)
-                }
-                _ => continue,
-            };
-            if let Some(decision) = places.get(&pod.uid).map(|at| &mut self.decisions[*at]) {
-                decision.message = message.or(decision.message.take()).filter(|_| node.is_none());
-                (decision.node, decision.nominated_node) = (node, nominated_node);
-            }
-        }
-    }
-
-    /// Ends the lesser pods that a nominated pod is only waiting for, and returns whether there were any.
-    fn let_terminating_pods_go(&mut self) -> bool {
-        let mut highest = AHashMap::new();
-        for Decision { pod, nominated_node, .. } in &self.decisions {
-            if let Some(node) = nominated_node {
-                let priority = highest.entry(node).or_insert(i32::MIN);
-                *priority = pod.spec().priority.max(*priority);
-            }
-        }
-        let awaited = self.engine.nodes().filter_map(|state| Some((state, *highest.get(&state.node().name)?)));
-        let leaving = awaited.flat_map(|(state, priority)| {
-            state.pods().iter().filter(move |pod| pod.terminating && pod.spec().priority < priority)
-        });
-        let leaving: Vec<Uid> = leaving.map(|pod| pod.uid.clone()).collect();
-        leaving.iter().for_each(|uid| self.engine.handle(Event::PodDeleted(uid.clone()), self.now));
-        !leaving.is_empty()
+        let decisions = decisions(daemon_pods.iter().chain(&world.pending), &log.evictions, &mut sandbox);
+        let took = sandbox.scheduling_time();
+        Ok(Self {
+            engine: sandbox.engine,
+            decisions,
+            daemon_pods: daemon_pods.len(),
+            evictions: log.evictions,
+            before,
+            took,
+        })
     }
 
     /// How many of the world's pods end without a node.
-    pub fn homeless(&self) -> usize {
-        let pending = self.decisions[self.residents..].iter().filter(|decision| decision.node.is_none());
+    pub fn pods_without_a_node(&self) -> usize {
+        let pending = self.decisions[self.daemon_pods..].iter().filter(|decision| decision.node.is_none());
         let pods = pending.map(|decision| &decision.pod).chain(self.evictions.iter().map(|eviction| &eviction.victim));
         pods.map(|pod| &pod.uid).collect::<AHashSet<_>>().len()
     }
+}
+
+/// Ends the terminating pods that a nominated pod of higher priority waits for, and returns whether there were any.
+///
+/// Other terminating pods of the input keep their room, since nothing says that they will ever go.
+fn let_awaited_pods_go(sandbox: &mut Sandbox) -> bool {
+    let store = &mut sandbox.server.store;
+    let mut highest = AHashMap::new();
+    for pod in store.pods().filter(|pod| pod.node.is_none() && !pod.terminating) {
+        if let Some(node) = &pod.nominated_node {
+            let priority = highest.entry(node).or_insert(i32::MIN);
+            *priority = pod.spec().priority.max(*priority);
+        }
+    }
+    let is_awaited = |pod: &&Arc<Pod>| {
+        let nominated = pod.node.as_ref().and_then(|node| highest.get(node));
+        nominated.is_some_and(|priority| pod.spec().priority < *priority)
+    };
+    let leaving = store.pods().filter(|pod| pod.terminating).filter(is_awaited);
+    let leaving: Vec<Uid> = leaving.map(|pod| pod.uid.clone()).collect();
+    for uid in &leaving {
+        store.delete_pod(uid);
+    }
+    !leaving.is_empty()
+}
+
+/// What the server shows of each of `pods`.
+fn decisions<'a>(
+    pods: impl Iterator<Item = &'a Arc<Pod>>,
+    evictions: &[Eviction],
+    sandbox: &mut Sandbox,
+) -> Vec<Decision> {
+    let evictions: AHashMap<_, _> = evictions.iter().map(|eviction| (&eviction.victim.uid, eviction)).collect();
+    // No operator's controller is simulated, so a pod that waits only for one counts as placed.
+    let waiting: AHashMap<_, _> = sandbox.waiting_pods().into_iter().collect();
+    let decide = |pod: &Arc<Pod>| {
+        let stored = sandbox.server.store.pod(&pod.uid);
+        let node = stored.and_then(|stored| stored.node.as_ref()).or_else(|| waiting.get(&pod.uid)).cloned();
+        let condition = stored.and_then(|stored| stored.condition.as_ref());
+        let message = if node.is_some() {
+            None
+        } else if let Some(Eviction { node, preemptor, .. }) = evictions.get(&pod.uid) {
+            Some(format!("preempted by {preemptor} on node {node}").into())
+        } else if condition == pod.condition.as_ref()
+            && let Some(cause) = sandbox.engine.why_held(pod)
+        {
+            // Nothing is written to a pod that is held before the queue, so its condition is absent or out of date.
+            Some(cause.into())
+        } else {
+            Some(condition.map_or_else(|| "it was not tried".into(), |condition| Arc::clone(&condition.message)))
+        };
+        Decision { pod: Arc::clone(pod), node, message }
+    };
+    pods.map(decide).collect()
 }

@@ -23,8 +23,10 @@ pub struct Simulation {
 pub(crate) struct Added {
     pub original: Name,
     pub copies: usize,
-    /// Whether everything fits with them. If not, more would not help.
+    /// Whether everything fits with them.
     pub suffice: bool,
+    /// Whether the search stopped at its limit, so that still more copies might help.
+    pub is_cut_short: bool,
 }
 
 impl Simulation {
@@ -32,17 +34,13 @@ impl Simulation {
     pub fn new(input: Input<'_>, settings: &Settings, what_if: &WhatIf) -> Result<Self, Error> {
         let progress = input.progress;
         let (mut world, copier) = World::new(input, what_if)?;
-        let (mut run, added) = match copier {
+        let (run, added) = match copier {
             Some(mut copier) => {
-                let (copies, run) = fewest_copies(&world, &mut copier, settings, progress)?;
-                let added = Added { original: copier.name().clone(), copies, suffice: run.homeless() == 0 };
+                let (run, added) = fewest_copies(&world, &mut copier, settings, progress)?;
                 (run, Some(added))
             }
-            None => (Run::new(&world, &[], settings, progress), None),
+            None => (Run::new(&world, &[], settings, progress)?, None),
         };
-        for decision in run.decisions.iter_mut().filter(|it| it.node.is_none() && it.message.is_none()) {
-            decision.message = Some(run.engine.why_held(&decision.pod).as_deref().unwrap_or("it was not tried").into());
-        }
         warn_of_extenders(run.decisions.iter().map(|decision| &decision.pod), settings, &mut world.remarks);
         Ok(Self { world, run, added, extenders: settings.extenders.clone() })
     }
@@ -76,34 +74,46 @@ pub(crate) fn warn_of_extenders<'a>(
 }
 
 /// The run that leaves the fewest pods without a node, with so few copies that one less leaves more.
+///
+/// It doubles the copies until everything fits, and then bisects.
 fn fewest_copies(
     world: &World,
     copier: &mut Copier,
     settings: &Settings,
     progress: &Progress,
-) -> Result<(usize, Run), Error> {
+) -> Result<(Run, Added), Error> {
     let mut attempt = |copies| {
         progress.show(format_args!("Trying {}", count(copies, "new node")));
-        Ok::<_, Error>(Run::new(world, copier.copies(copies)?, settings, progress))
+        Run::new(world, copier.copies(copies)?, settings, progress)
     };
-    let (mut enough, mut best) = (0, attempt(0)?);
-    // No pod needs more than a node to itself. Short of that, a gang may gain nothing until many are added.
-    let most = best.homeless().min(limits::ADDED_NODES);
-    let (mut too_few, mut tried) = (0, 0);
-    while best.homeless() > 0 && tried < most {
+    // Pods that fit anyway spread onto the copies too, and a gang gains nothing until there are many. Only with a copy
+    // for every pending pod is each sure to find an empty one, so no earlier lack of gain ends the search.
+    let most = world.pending.len().min(limits::ADDED_NODES);
+    let mut best = attempt(0)?;
+    let mut enough = 0;
+    let mut too_few = 0;
+    let mut tried = 0;
+    while best.pods_without_a_node() > 0 && tried < most {
         let copies = (2 * tried).clamp(1, most);
         let run = attempt(copies)?;
-        if run.homeless() < best.homeless() {
-            (too_few, enough, best) = (tried, copies, run);
+        if run.pods_without_a_node() < best.pods_without_a_node() {
+            too_few = tried;
+            enough = copies;
+            best = run;
         }
         tried = copies;
     }
     while too_few + 1 < enough {
         let copies = too_few.midpoint(enough);
-        match attempt(copies)? {
-            run if run.homeless() <= best.homeless() => (enough, best) = (copies, run),
-            _ => too_few = copies,
+        let run = attempt(copies)?;
+        if run.pods_without_a_node() <= best.pods_without_a_node() {
+            enough = copies;
+            best = run;
+        } else {
+            too_few = copies;
         }
     }
-    Ok((enough, best))
+    let suffice = best.pods_without_a_node() == 0;
+    let is_cut_short = !suffice && most < world.pending.len();
+    Ok((best, Added { original: copier.name().clone(), copies: enough, suffice, is_cut_short }))
 }

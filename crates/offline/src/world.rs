@@ -1,20 +1,23 @@
 //! The cluster as the scheduler would find it, once the API server and the controllers have had the input.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use ahash::{AHashMap, AHashSet};
-use stowage_engine::{Engine, Event, Settings, Time};
-use stowage_model::{AnyObject, Api, Decoder, Effect, Kind, Meta, Name, Node, Phase, Pod, Uid};
+use stowage_apiserver::{Sandbox, Server, StoredObject};
+use stowage_engine::{Event, Settings};
+use stowage_model::{Api, Effect, Meta, Name, Node, Pod, Uid};
 
-use crate::admission::{Admission, with_spec};
+use crate::admission::Admission;
 use crate::controllers::{self, Daemon, Parents, Reconciled, target_node};
-use crate::copies::Copier;
+use crate::copies::{Copier, NodeCopy};
 use crate::error::Place;
 use crate::input::Entry;
 use crate::records::{Record, Records, Uids};
+use crate::remake::{is_daemon, unbound};
 use crate::text::{count, some_of};
 use crate::usage::Usage;
-use crate::{Error, Input, NodeChoice, binder, claims, edit, gaps, kinds};
+use crate::{Error, Input, NodeChoice, binder, claims, gaps, kinds, stored};
 
 /// Changes to try on the cluster.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +40,7 @@ pub struct Remarks {
 #[derive(Default)]
 pub(crate) struct World {
     pub nodes: Vec<Node>,
-    pub objects: Vec<Arc<dyn AnyObject>>,
+    pub objects: Vec<Arc<StoredObject>>,
     pub unavailable: Vec<(Api, String)>,
     pub bound: Vec<Arc<Pod>>,
     /// In the order of the input.
@@ -90,7 +93,7 @@ impl World {
         let attached = original.as_ref().map(|original| original.attached(&records)).transpose()?;
         for record in records.into_all() {
             progress.tick(world.objects.len() + 1, format_args!("Decoding objects: {}", world.objects.len()));
-            decode(record, &kinds, &admission.decoder, &mut world.objects)?;
+            world.objects.extend(stored::decode(record, &kinds, &admission.decoder)?);
         }
         let copier = original
             .zip(attached)
@@ -178,22 +181,28 @@ impl World {
         Ok(())
     }
 
-    /// An engine that knows the nodes, the objects and the bound pods.
-    pub fn engine(&self, settings: &Settings, now: Time) -> Engine {
-        let mut engine = Engine::new(Settings { offline: true, ..settings.clone() });
-        for kind in engine.kinds().to_vec() {
-            let event = match self.unavailable.iter().find(|(api, _)| kinds::same(api, kind.api)) {
-                Some((_, cause)) => Event::Unavailable(kind, cause.clone()),
-                None => {
-                    Event::Objects(kind, self.objects.iter().filter(|object| object.kind() == kind).cloned().collect())
-                }
-            };
-            engine.handle(event, now);
+    /// A cluster that holds all but the pending pods, with `copies` added, and a scheduler that has listed it.
+    ///
+    /// The scheduler takes every pod, whichever scheduler the pod names.
+    pub fn sandbox(&self, copies: &[NodeCopy], settings: &Settings) -> Result<Sandbox, Error> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let mut server = Server::new(settings, now);
+        for node in self.nodes.iter().chain(copies.iter().map(|copy| &copy.node)) {
+            server.store.load_node(node.clone());
         }
-        engine.handle(Event::Nodes(self.nodes.clone()), now);
-        engine.expect_pods(self.bound.len(), self.pending.len());
-        engine.handle(Event::Pods(self.bound.clone()), now);
-        engine
+        for object in self.objects.iter().chain(copies.iter().flat_map(|copy| &copy.objects)) {
+            server.store.load_object(Arc::clone(object));
+        }
+        for pod in self.bound.iter().chain(&self.ended).chain(copies.iter().flat_map(|copy| &copy.mirror_pods)) {
+            server.store.load_pod(Arc::clone(pod));
+        }
+        let mut sandbox = Sandbox::new(&Settings { fallback_profile: Some(0), ..settings.clone() }, server)?;
+        for kind in settings.kinds() {
+            if let Some((_, cause)) = self.unavailable.iter().find(|(api, _)| kinds::same(api, kind.api)) {
+                sandbox.engine.handle(Event::Unavailable(kind, cause.clone()), now);
+            }
+        }
+        Ok(sandbox)
     }
 
     /// Namespace selectors need every namespace, and manifests seldom have them.
@@ -241,10 +250,6 @@ impl Remarks {
     }
 }
 
-pub(crate) fn is_daemon(pod: &Pod) -> bool {
-    pod.template.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet")
-}
-
 /// Leaves the last pod of each name, in input order and each with a UID of its own, and returns the others.
 fn keep_latest(pods: &mut Vec<Entry>, uids: &mut Uids) -> Vec<Arc<Pod>> {
     pods.sort_by_key(|entry| entry.order);
@@ -267,41 +272,4 @@ fn choose(nodes: Vec<Node>, choices: &[NodeChoice]) -> Result<(Vec<Node>, Vec<No
         return Err(Error::Question(format!("--without-nodes {}: no node has these labels or this name", idle.text)));
     }
     Ok(nodes.into_iter().partition(|node| choices.iter().any(|choice| choice.picks(node))))
-}
-
-/// `pod` as its controller would make it again.
-pub(crate) fn unbound(pod: &Pod, template_names_node: bool) -> Pod {
-    let Pod { uid, name, template, node, .. } = pod.clone();
-    let fresh = Pod { uid, name, template, phase: Phase::Pending, ..Pod::default() };
-    match node.filter(|_| template_names_node) {
-        Some(node) => with_spec(fresh, |spec| spec.fault = Some(format!("its template names the node {node}").into())),
-        None => fresh,
-    }
-}
-
-/// Adds `record` to `objects`, once for each of `kinds` that reads it.
-pub(crate) fn decode(
-    mut record: Record,
-    kinds: &[Kind],
-    decoder: &Decoder,
-    objects: &mut Vec<Arc<dyn AnyObject>>,
-) -> Result<(), Error> {
-    let api = record.api;
-    let mut readers = kinds.iter().filter(|kind| kinds::same(kind.api, api)).peekable();
-    if !record.stored && readers.peek().is_some() {
-        let (Meta { namespace, name, uid, .. }, is_namespace) =
-            (record.meta.clone(), kinds::same(record.api, &kinds::NAMESPACES));
-        record.edit(|object| {
-            for (field, value) in [("namespace", &*namespace), ("name", &*name), ("uid", &*uid)] {
-                *edit::at(object, &["metadata", field]) = value.into();
-            }
-            if is_namespace {
-                *edit::at(object, &["metadata", "labels", "kubernetes.io/metadata.name"]) = name.as_str().into();
-            }
-        })?;
-    }
-    for kind in readers {
-        objects.push(kind.decode(&record.json, &decoder.interner).map_err(|cause| record.blame(cause))?);
-    }
-    Ok(())
 }

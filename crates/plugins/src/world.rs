@@ -1,13 +1,16 @@
-//! An engine beside a store of JSON objects, for tests of plugins that read and write other objects.
+//! An engine beside the in-memory API server, for tests of plugins that read and write other objects.
+//!
+//! The server's controllers do not run, so that a test can play their part step by step.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_engine::{BindOutcome, Command, Engine, Event, Explanation, Settings, WriteOutcome};
+use stowage_apiserver::Server;
+use stowage_engine::{Command, Engine, Explanation, Settings};
 use stowage_framework::{Action, Point, Profile, Write};
-use stowage_model::{Decoder, Kind, Pod, Version};
+use stowage_model::{Api, Decoder};
 
 const PLUGINS: [&str; 9] = [
     "PrioritySort",
@@ -24,10 +27,7 @@ const PLUGINS: [&str; 9] = [
 pub struct World {
     pub engine: Engine,
     pub now: Duration,
-    decoder: Decoder,
-    /// By kind and name.
-    stored: BTreeMap<(String, String), Value>,
-    version: Version,
+    server: Server,
     /// The last message of each pod, by name.
     pub messages: BTreeMap<String, String>,
 }
@@ -43,12 +43,11 @@ impl World {
                 profile.enable(point, name, &plugin, 1).unwrap();
             }
         }
+        let settings = Settings::new(vec![profile]);
         let mut world = Self {
-            engine: Engine::new(Settings::new(vec![profile])),
+            server: Server::new(&settings, Duration::ZERO),
+            engine: Engine::new(settings),
             now: Duration::ZERO,
-            decoder: Decoder::default(),
-            stored: BTreeMap::new(),
-            version: 0,
             messages: BTreeMap::new(),
         };
         world.put_all(objects);
@@ -57,8 +56,8 @@ impl World {
 
     /// Stores an object, and shows it to the engine.
     pub fn put(&mut self, object: Value) {
-        let object = self.store(object);
-        self.engine.handle(self.decode(&object), self.now);
+        self.server.store.put(self.api(&object), object).unwrap();
+        self.sync();
     }
 
     pub fn put_all(&mut self, objects: impl IntoIterator<Item = Value>) {
@@ -66,20 +65,14 @@ impl World {
     }
 
     /// Stores an object behind the engine's back.
-    pub fn store(&mut self, mut object: Value) -> Value {
-        self.version += 1;
-        let metadata = &mut object["metadata"];
-        metadata["resourceVersion"] = self.version.to_string().into();
-        if metadata["uid"].is_null() {
-            metadata["uid"] = format!("uid-{}", self.version).into();
-        }
-        let text = |value: &Value| value.as_str().unwrap().to_owned();
-        self.stored.insert((text(&object["kind"]), text(&object["metadata"]["name"])), object.clone());
-        object
+    pub fn store(&mut self, object: Value) -> Value {
+        self.server.store.put(self.api(&object), object.clone()).unwrap();
+        while self.server.store.next_event().is_some() {}
+        self.get(object["kind"].as_str().unwrap(), object["metadata"]["name"].as_str().unwrap())
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Value {
-        self.stored[&(kind.into(), name.into())].clone()
+        self.server.store.get(self.api(&object(kind, name)), "default", name).unwrap().clone()
     }
 
     pub fn edit(&mut self, kind: &str, name: &str, path: &str, value: impl Into<Value>) {
@@ -87,18 +80,13 @@ impl World {
     }
 
     pub fn delete(&mut self, kind: &str, name: &str) {
-        let object = self.stored.remove(&(kind.into(), name.into())).unwrap();
-        let event = match self.decode(&object) {
-            Event::Pod(pod) => Event::PodDeleted(pod.uid.clone()),
-            Event::Object(object) => Event::ObjectDeleted(object.kind(), object.identity().clone()),
-            _ => Event::NodeDeleted(name.into()),
-        };
-        self.engine.handle(event, self.now);
+        self.server.store.delete(self.api(&object(kind, name)), "default", name);
+        self.sync();
     }
 
     /// Judges a pod without storing it.
     pub fn explain(&mut self, pod: Value) -> Explanation {
-        self.engine.explain(&self.pod(&pod))
+        self.engine.explain(&Arc::new(Decoder::default().pod(&pod.to_string()).unwrap()))
     }
 
     /// The nodes that a pod fits, joined.
@@ -127,45 +115,39 @@ impl World {
     }
 
     fn obey(&mut self, command: Command) {
-        match command {
-            Command::Bind { ticket, pod, node, .. } => {
-                self.engine.handle(Event::Bound(ticket, BindOutcome::Bound), self.now);
-                self.edit("Pod", &pod.name, "spec nodeName", node.as_str());
-            }
-            Command::Write { ticket, writes } => {
-                let mut versions = Vec::new();
-                let error = writes.iter().try_for_each(|write| self.write(write).map(|it| versions.push(it))).err();
-                self.engine.handle(Event::Written(ticket, WriteOutcome { versions, error }), self.now);
-            }
+        match &command {
             Command::Report(report) => {
-                self.messages.extend(report.condition.map(|it| (report.pod.name.to_string(), it.message.to_string())));
+                if let Some(condition) = &report.condition {
+                    self.messages.insert(report.pod.name.to_string(), condition.message.to_string());
+                }
             }
+            Command::Write { writes, .. } => writes.iter().for_each(|write| self.check_repeatable(write)),
             _ => {}
         }
-    }
-
-    fn write(&mut self, write: &Write) -> Result<Version, String> {
-        let (Action::Update(edit) | Action::UpdateStatus(edit)) = &write.action else { panic!("cannot {write:?}") };
-        let mut object = self.get(write.api.kind, &write.target.name);
-        edit(&mut object)?;
-        let mut again = object.clone();
-        assert_eq!((edit(&mut again), &again), (Ok(()), &object), "an edit must accept its own result");
-        self.put(object);
-        Ok(self.version)
-    }
-
-    fn pod(&self, pod: &Value) -> Arc<Pod> {
-        Arc::new(self.decoder.pod(&pod.to_string()).unwrap())
-    }
-
-    fn decode(&self, object: &Value) -> Event {
-        let group = object["apiVersion"].as_str().and_then(|it| it.split_once('/')).map(|(group, _)| group);
-        let is_its = |kind: &&Kind| object["kind"] == kind.api.kind && group.is_none_or(|it| it == kind.api.group);
-        match self.engine.kinds().iter().find(is_its) {
-            Some(kind) => Event::Object(kind.decode(&object.to_string(), &self.decoder.interner).unwrap()),
-            None if object["kind"] == "Pod" => Event::Pod(self.pod(object)),
-            None => Event::Node(Box::new(self.decoder.node(&object.to_string()).unwrap())),
+        for reply in self.server.answer(command) {
+            self.engine.handle(reply, self.now);
         }
+        self.sync();
+    }
+
+    fn check_repeatable(&self, Write { api, target, action }: &Write) {
+        let (Action::Update(edit) | Action::UpdateStatus(edit)) = action else { return };
+        let mut object = self.server.store.get(api, &target.namespace, &target.name).unwrap().clone();
+        if edit(&mut object).is_ok() {
+            let mut again = object.clone();
+            assert_eq!((edit(&mut again), &again), (Ok(()), &object), "an edit must accept its own result");
+        }
+    }
+
+    /// Lets the watches catch up.
+    fn sync(&mut self) {
+        while let Some((_, event)) = self.server.store.next_event() {
+            self.engine.handle(event, self.now);
+        }
+    }
+
+    fn api(&self, object: &Value) -> &'static Api {
+        self.server.store.apis_of(object).unwrap()[0]
     }
 }
 

@@ -2,20 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
+use stowage_apiserver::{Error, Observer, Sandbox, Server, Store};
 pub use stowage_engine::Explanation;
-use stowage_engine::{Command, Engine, Event, Settings};
+use stowage_engine::{Command, Settings, Time};
 use stowage_framework::Registry;
-use stowage_model::{Condition, Decoder, Kind, Meta, Name, Pod};
+use stowage_model::{Api, Condition, Name, Pod, Reason, Uid};
 
 use crate::config::Config;
-
-/// Longer than any delay after which a pod is tried again.
-const PAUSE: Duration = Duration::from_secs(3600);
-/// A plugin whose pods never come to rest would otherwise hang the test.
-const MAX_STEPS: usize = 100_000;
 
 /// Plays changes to two schedulers, one with the equivalence cache and one without, and panics
 ///
@@ -24,6 +19,9 @@ const MAX_STEPS: usize = 100_000;
 /// - if a plugin panics.
 ///
 /// That catches state outside a plugin's input, an input whose `Eq` is too generous, and a wrong shortcut.
+///
+/// Each scheduler has an in-memory API server, which takes the writes of a plugin's `Reserve`. After each change the
+/// clock runs until no pod has been bound or evicted for 15 seconds.
 ///
 /// ```
 /// use stowage_scheduler::testing::Rehearsal;
@@ -39,13 +37,9 @@ const MAX_STEPS: usize = 100_000;
 /// ```
 pub struct Rehearsal {
     /// With the cache, and without.
-    engines: [Engine; 2],
-    decoder: Decoder,
-    now: Duration,
-    version: u64,
-    /// By `namespace/name`.
+    sandboxes: [Sandbox; 2],
+    /// By `namespace/name`, as last seen. A victim stays here after the server has deleted it.
     pods: BTreeMap<String, Arc<Pod>>,
-    pending: BTreeSet<String>,
     /// Every object that was applied, for [`Rehearsal::shuffle`].
     history: Vec<Value>,
 }
@@ -59,18 +53,12 @@ impl Rehearsal {
                 configuration.map_or_else(|| Config::load(None, registry), |text| Config::parse(text, registry));
             config.unwrap_or_else(|error| panic!("the configuration is refused: {error}"))
         };
-        let engines = [true, false]
-            .map(|cached| Engine::new(Settings { cached, few_nodes: 0, offline: true, ..load().settings() }));
-        let decoder = load().decoder();
-        Self {
-            engines,
-            decoder,
-            now: Duration::ZERO,
-            version: 0,
-            pods: BTreeMap::new(),
-            pending: BTreeSet::new(),
-            history: Vec::new(),
-        }
+        // Each gets plugins of its own, so that they share no state.
+        let sandboxes = [true, false].map(|cached| {
+            let settings = Settings { cached, few_nodes: 0, fallback_profile: Some(0), ..load().settings() };
+            expect(Sandbox::new(&settings, Server::new(&settings, Time::ZERO)))
+        });
+        Self { sandboxes, pods: BTreeMap::new(), history: Vec::new() }
     }
 
     /// Adds or replaces the objects in some YAML, and schedules what is pending. A pod is replaced by a new pod.
@@ -79,7 +67,9 @@ impl Rehearsal {
     #[track_caller]
     pub fn apply(&mut self, manifests: &str) -> &mut Self {
         let objects: Vec<Value> = serde_saphyr::from_multiple(manifests).unwrap_or_else(|error| panic!("{error}"));
-        objects.iter().for_each(|object| self.put(object.clone()));
+        for object in &objects {
+            self.put(object.clone());
+        }
         self.history.extend(objects);
         self.settle()
     }
@@ -87,8 +77,7 @@ impl Rehearsal {
     /// Deletes an object, by `name` or `namespace/name`, and schedules what is pending.
     #[track_caller]
     pub fn delete(&mut self, kind: &str, name: &str) -> &mut Self {
-        let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
-        self.remove(&serde_json::json!({"kind": kind, "metadata": {"namespace": namespace, "name": name}}));
+        self.remove(&reference(kind, name));
         self.settle()
     }
 
@@ -113,19 +102,29 @@ impl Rehearsal {
         self
     }
 
-    /// The node of the pod called `name` or `namespace/name`, or nothing while it is pending.
+    /// The node of the pod called `name` or `namespace/name`, or nothing until it is bound.
     #[track_caller]
     pub fn node_of(&self, pod: &str) -> Option<&str> {
-        let uid = &self.pod(pod).uid;
-        let mut nodes = self.engines[0].nodes();
-        nodes.find(|node| node.pods().iter().any(|placed| placed.uid == *uid)).map(|it| it.node().name.as_str())
+        self.store().pod(&self.pod(pod).uid)?.node.as_deref()
+    }
+
+    /// The object called `name` or `namespace/name` as the server has it now, with what plugins have written to it.
+    #[track_caller]
+    pub fn get(&self, kind: &str, name: &str) -> Option<&Value> {
+        let reference = reference(kind, name);
+        let (namespace, name) = key(&reference);
+        expect(self.store().apis_of(&reference)).into_iter().find_map(|api| self.store().get(api, namespace, name))
     }
 
     /// Judges that pod against every node: the rejections, the scores and the message.
     #[track_caller]
     pub fn explain(&mut self, pod: &str) -> Explanation {
         let pod = Arc::clone(self.pod(pod));
-        self.engines[1].explain(&pod)
+        self.sandboxes[1].engine.explain(&pod)
+    }
+
+    fn store(&self) -> &Store {
+        &self.sandboxes[0].server.store
     }
 
     #[track_caller]
@@ -134,121 +133,124 @@ impl Rehearsal {
         found.unwrap_or_else(|| panic!("there is no pod called {name}"))
     }
 
-    fn send(&mut self, event: impl Fn() -> Event) {
-        self.engines.iter_mut().for_each(|engine| engine.handle(event(), self.now));
-    }
-
-    /// The watched kinds that `object` is of.
     #[track_caller]
-    fn kinds(&self, object: &Value) -> Vec<Kind> {
-        let group = object["apiVersion"].as_str().map(|it| it.split_once('/').map_or("", |(group, _)| group));
-        let is_its = |kind: &&Kind| object["kind"] == kind.api.kind && group.is_none_or(|it| it == kind.api.group);
-        let kinds: Vec<_> = self.engines[0].kinds().iter().filter(is_its).copied().collect();
-        assert!(!kinds.is_empty(), "no enabled plugin watches the kind {}", object["kind"]);
-        kinds
-    }
-
-    #[track_caller]
-    fn put(&mut self, mut object: Value) {
-        self.version += 1;
-        object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        let name = format!("{} {}", object["kind"], object["metadata"]["name"]);
-        let refuse = |error| -> ! { panic!("{name} cannot be read: {error}") };
-        match object["kind"].as_str() {
-            Some("Pod") => {
-                self.remove(&object);
-                object["metadata"]["uid"] = format!("pod-{}", self.version).into();
-                let pod = Arc::new(self.decoder.pod(&object.to_string()).unwrap_or_else(|it| refuse(it)));
-                self.send(|| Event::Pod(Arc::clone(&pod)));
-                self.pending.extend(pod.node.is_none().then(|| pod.to_string()));
-                self.pods.insert(pod.to_string(), pod);
+    fn put(&mut self, object: Value) {
+        if object["kind"] == Api::PODS.kind {
+            self.remove(&object);
+        }
+        for sandbox in &mut self.sandboxes {
+            let mut object = object.clone();
+            // Copies of one manifest are different pods.
+            if object["kind"] == Api::PODS.kind {
+                object["metadata"]["uid"] = Value::Null;
             }
-            Some("Node") => {
-                let node = self.decoder.node(&object.to_string()).unwrap_or_else(|it| refuse(it));
-                self.send(|| Event::Node(Box::new(node.clone())));
-            }
-            _ => {
-                for kind in self.kinds(&object) {
-                    let decoded = kind.decode(&object.to_string(), &self.decoder.interner);
-                    let decoded = decoded.unwrap_or_else(|it| refuse(it));
-                    self.send(|| Event::Object(Arc::clone(&decoded)));
-                }
-            }
+            expect(sandbox.server.store.apply(&object));
         }
     }
 
     #[track_caller]
     fn remove(&mut self, object: &Value) {
-        let name = object["metadata"]["name"].as_str().unwrap_or_default();
-        let namespace = object["metadata"]["namespace"].as_str().unwrap_or("default");
-        match object["kind"].as_str() {
-            Some("Pod") => {
-                if let Some(pod) = self.pods.remove(&format!("{namespace}/{name}")) {
-                    self.pending.remove(&pod.to_string());
-                    self.send(|| Event::PodDeleted(pod.uid.clone()));
-                }
-            }
-            Some("Node") => self.send(|| Event::NodeDeleted(name.into())),
-            _ => {
-                for kind in self.kinds(object) {
-                    let namespace = if kind.api.namespaced { namespace } else { "" };
-                    let meta = Meta { namespace: namespace.into(), name: name.into(), ..Meta::default() };
-                    self.send(|| Event::ObjectDeleted(kind, meta.clone()));
-                }
+        let (namespace, name) = key(object);
+        if object["kind"] == Api::PODS.kind {
+            self.pods.remove(&format!("{namespace}/{name}"));
+        }
+        for Sandbox { server, .. } in &mut self.sandboxes {
+            for api in expect(server.store.apis_of(object)) {
+                server.store.delete(api, namespace, name);
             }
         }
+    }
+
+    fn remember_pods(&mut self) {
+        let pods = self.sandboxes[0].server.store.pods();
+        self.pods.extend(pods.map(|pod| (pod.to_string(), Arc::clone(pod))));
     }
 
     #[track_caller]
     fn settle(&mut self) -> &mut Self {
-        self.now += PAUSE;
-        let [cached, plain] = self.engines.each_mut().map(|engine| decisions(engine, self.now));
-        assert_eq!(cached, plain, "the decisions with the cache (left) differ from those without it (right)");
-        for engine in &self.engines {
-            let totals = engine.stats().totals;
+        self.remember_pods();
+        let [mut cached, mut plain] = [Log::default(), Log::default()];
+        expect(self.sandboxes[0].settle(&mut cached));
+        expect(self.sandboxes[1].settle(&mut plain));
+        self.remember_pods();
+        assert_eq!(
+            cached.decisions, plain.decisions,
+            "the decisions with the cache (left) differ from those without it (right)"
+        );
+        for sandbox in &self.sandboxes {
+            let totals = sandbox.engine.stats().totals;
             assert_eq!(totals.plugin_panics, 0, "a plugin panicked");
             assert_eq!(totals.disagreements, 0, "a cached result differs from what the plugin says now");
         }
-        for decision in cached {
-            if let Decision::Bind(pod, _) | Decision::Evict(pod) = decision {
-                self.pending.remove(&pod);
-            }
-        }
-        for name in self.pending.clone() {
+        self.check_pending_pods(&cached.nominated);
+        self
+    }
+
+    /// Panics if a pod fits and is not bound, unless its reservation is why. `nominated` have just been given a node.
+    #[track_caller]
+    fn check_pending_pods(&mut self, nominated: &BTreeSet<Uid>) {
+        let waiting = self.sandboxes[0].waiting_pods();
+        let is_up_to_its_reservation = |pod: &Pod| {
+            let has_failed = pod.condition.as_ref().is_some_and(|it| it.reason == Reason::SchedulerError);
+            (has_failed && nominated.contains(&pod.uid)) || waiting.iter().any(|(uid, _)| *uid == pod.uid)
+        };
+        let pending = self.store().pods().filter(|pod| pod.node.is_none() && !is_up_to_its_reservation(pod));
+        for name in pending.map(ToString::to_string).collect::<Vec<_>>() {
             assert_eq!(self.explain(&name).node, None, "{name} fits, but nothing that it was seen to read has changed");
         }
-        self
     }
 }
 
-/// What an engine did with a pod, which is named `namespace/name`.
+#[track_caller]
+fn expect<T>(result: Result<T, Error>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+/// The least manifest that stands for the object called `name` or `namespace/name`.
+fn reference(kind: &str, name: &str) -> Value {
+    let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
+    json!({"kind": kind, "metadata": {"namespace": namespace, "name": name}})
+}
+
+/// The namespace and the name in a manifest.
+fn key(manifest: &Value) -> (&str, &str) {
+    let metadata = &manifest["metadata"];
+    (metadata["namespace"].as_str().unwrap_or("default"), metadata["name"].as_str().unwrap_or_default())
+}
+
+/// What a scheduler did with a pod, which is named `namespace/name`, or with another object.
 #[derive(Debug, PartialEq)]
 enum Decision {
     Bind(String, Name),
     Report(String, Option<Condition>),
     Evict(String),
+    Write(String),
 }
 
-/// Runs `engine` until it rests. Its victims go at once.
-fn decisions(engine: &mut Engine, now: Duration) -> Vec<Decision> {
-    let mut decisions = Vec::new();
-    for _ in 0..MAX_STEPS {
-        let (attempt, commands) = (engine.step(now), engine.commands().collect::<Vec<_>>());
-        if attempt.is_none() && commands.is_empty() {
-            return decisions;
-        }
-        for command in commands {
-            match command {
-                Command::Bind { pod, node, .. } => decisions.push(Decision::Bind(pod.to_string(), node)),
-                Command::Report(report) => decisions.push(Decision::Report(report.pod.to_string(), report.condition)),
-                Command::Evict { ticket, victim, .. } => {
-                    engine.handle(Event::Evicted(ticket, Ok(())), now);
-                    engine.handle(Event::PodDeleted(victim.uid.clone()), now);
-                    decisions.push(Decision::Evict(victim.to_string()));
+/// What one scheduler did after one change.
+#[derive(Default)]
+struct Log {
+    decisions: Vec<Decision>,
+    nominated: BTreeSet<Uid>,
+}
+
+impl Observer for Log {
+    fn commanded(&mut self, command: &Command) {
+        let decision = match command {
+            Command::Bind { pod, node, .. } => Decision::Bind(pod.to_string(), node.clone()),
+            Command::Report(report) => {
+                if report.nominated_node.is_some() {
+                    self.nominated.insert(report.pod.uid.clone());
                 }
-                _ => {}
+                Decision::Report(report.pod.to_string(), report.condition.clone())
             }
-        }
+            Command::Evict { victim, .. } => Decision::Evict(victim.to_string()),
+            Command::Write { writes, .. } => Decision::Write(format!("{writes:?}")),
+            _ => return,
+        };
+        self.decisions.push(decision);
     }
-    panic!("the pending pods never come to rest");
 }

@@ -158,7 +158,7 @@ impl Engine {
 
     pub(super) fn profile_of(&self, pod: &Pod) -> Option<usize> {
         let named = self.settings.profiles.iter().position(|profile| *profile.name() == pod.spec().scheduler_name);
-        named.or(self.settings.offline.then_some(0))
+        named.or(self.settings.fallback_profile)
     }
 
     /// Takes in an unbound pod that is not yet among ours.

@@ -166,8 +166,10 @@ pub fn verdict(simulation: &Simulation) -> String {
         text += &match (added.suffice, added.copies) {
             (true, 0) => " No new node is needed.".into(),
             (true, _) => format!(" It takes {nodes}."),
+            (false, _) if added.is_cut_short => {
+                format!(" That is with {nodes}; no more than {} are tried.", limits::ADDED_NODES)
+            }
             (false, 0) => format!(" More nodes like {} would not help.", added.original),
-            (false, limits::ADDED_NODES) => format!(" That is with {nodes}, the most that are tried."),
             (false, _) => format!(" That is with {nodes}; further ones would not help."),
         };
     }

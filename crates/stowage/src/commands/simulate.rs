@@ -21,7 +21,8 @@ pub struct Args {
     without_nodes: Vec<NodeChoice>,
     /// Find how few copies of this node let everything fit
     #[arg(long, value_name = "NODE")]
-    add_nodes: Option<String>,
+    // A list, since for a single value the last of several would silently win.
+    add_nodes: Vec<String>,
     /// Exit with 3 if any pod stays pending
     #[arg(long)]
     fail_on_pending: bool,
@@ -38,9 +39,12 @@ enum Format {
 }
 
 pub fn execute(args: &Args, registry: &Registry) -> Outcome {
+    if let [first, second, ..] = &args.add_nodes[..] {
+        return Err(format!("--add-nodes is given for both {first} and {second}, and can copy only one node").into());
+    }
     let (settings, progress) = (args.sources.settings(registry)?, Progress::on_terminal());
     let input = args.sources.read(&settings, true, &progress)?;
-    let what_if = WhatIf { without_nodes: args.without_nodes.clone(), add_nodes: args.add_nodes.clone() };
+    let what_if = WhatIf { without_nodes: args.without_nodes.clone(), add_nodes: args.add_nodes.first().cloned() };
     let mut simulation = Simulation::new(input, &settings, &what_if)?;
     progress.clear();
     remark(simulation.remarks());
