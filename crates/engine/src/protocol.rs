@@ -127,7 +127,7 @@ pub enum Command {
     },
     /// Ask extenders, in order.
     Consult {
-        /// For [`Event::Advised`] or [`Event::Vetted`].
+        /// For [`Event::ExtenderVerdicts`] or [`Event::Vetted`].
         ticket: Ticket,
         /// The pod.
         pod: Arc<Pod>,

@@ -29,14 +29,14 @@ impl SchedulerCache {
             repairs += self.recount(slot, pods);
         }
         if pass_ended {
-            repairs += self.restore_missing_pods() + self.census.audit(&self.nodes);
+            repairs += self.restore_missing_pods() + self.count_index.audit(&self.nodes);
         }
         Audited { repairs, pass_ended }
     }
 
     /// Entries in the tables that grow with the pods seen.
     pub(crate) fn index_entries(&self) -> usize {
-        self.census.entries() + self.deadlines.len() + self.pods_by_priority.len()
+        self.count_index.entries() + self.deadlines.len() + self.pods_by_priority.len()
     }
 
     fn is_placed_at(&self, pod: &Arc<stowage_model::Pod>, slot: Slot) -> bool {

@@ -62,7 +62,7 @@ impl SchedulerCache {
         }
         self.changed(slot, facets, !present);
         let stamp = (!self.in_trial()).then_some(self.version);
-        self.news.frees_room |= self.census.count(pod, slot, present, stamp, &mut self.store);
+        self.news.frees_room |= self.count_index.count(pod, slot, present, stamp, &mut self.store);
         self.count_mounts(pod, present);
     }
 
@@ -78,7 +78,7 @@ impl SchedulerCache {
 
     /// A nominated pod's rules and mounts must be known to `prepare`, since filters will meet the pod.
     pub(super) fn nomination_changed(&mut self, pod: &Pod, node: &Name, present: bool) {
-        self.census.count_rules(&pod.template, present, &mut self.store);
+        self.count_index.count_rules(&pod.template, present, &mut self.store);
         self.count_mounts(pod, present);
         if let Some(slot) = self.live_slot(node) {
             // Columns leave nominations out, but proposals and waiting pods depend on them in every filter.

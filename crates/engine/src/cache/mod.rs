@@ -21,7 +21,7 @@ use news::News;
 use nominations::Nominations;
 
 use crate::Time;
-use crate::counts::Census;
+use crate::counts::CountIndex;
 
 /// How long the watch may take to show a binding that the server accepted, before the server is asked.
 const CONFIRMATION_TIME: Duration = Duration::from_secs(30);
@@ -44,7 +44,7 @@ const CONFIRMATION_TIME: Duration = Duration::from_secs(30);
 pub struct SchedulerCache {
     pub(crate) nodes: Nodes,
     pub(crate) store: Store,
-    pub(crate) census: Census,
+    pub(crate) count_index: CountIndex,
     pub(crate) nominations: Nominations,
     pub(crate) log: ChangeLog,
     pub(crate) news: News,
@@ -93,7 +93,7 @@ impl SchedulerCache {
         Self {
             nodes: Nodes::default(),
             store: Store::new(kinds),
-            census: Census::default(),
+            count_index: CountIndex::default(),
             nominations: Nominations::default(),
             log: ChangeLog::default(),
             news: News::default(),
@@ -268,7 +268,7 @@ impl SchedulerCache {
             return;
         }
         if facets.meets(facet::Labels::MASK | facet::Taints::MASK) {
-            self.census.regroup();
+            self.count_index.regroup();
         }
         if facets.meets(facet::Images::MASK) {
             self.store.announce(Read::nodes());

@@ -1,12 +1,12 @@
 //! The counts of pods by domain that cross-node rules declare.
 //!
-//! Pods with one template form a *cohort*, which knows the tallies that it counts in, so placing a replica updates
-//! those and matches no selector. New cohorts and new tallies find each other through an index of labels.
+//! Pods with one template form a *cohort*, which knows the counts that it counts in, so placing a replica updates
+//! those and matches no selector. New cohorts and new counts find each other through an index of labels.
 
-mod census;
+mod domain_count;
+mod index;
 mod layout;
 mod tags;
-mod tally;
 
-pub(crate) use census::Census;
-pub(crate) use tally::Tally;
+pub(crate) use domain_count::DomainCount;
+pub(crate) use index::CountIndex;

@@ -1,4 +1,4 @@
-//! The tags under which cohorts and tallies are filed. A shared tag makes a candidate, which is then matched in full.
+//! The tags under which cohorts and counts are filed. A shared tag makes a candidate, which is then matched in full.
 
 use std::hash::Hash;
 

@@ -8,7 +8,7 @@ use std::cell::Ref;
 use smallvec::SmallVec;
 use stowage_framework::{NodeSet, Slot};
 
-use super::Case;
+use super::CycleContext;
 use super::scoring::Scratch;
 use crate::equivalence::{Intersection, Keys, Ledger, Rating, with};
 
@@ -32,13 +32,13 @@ impl Cells {
     /// Adds the best of the `count` nodes of `fitting` to `winners`.
     pub fn find_winners(
         &mut self,
-        case: Case<'_>,
+        cycle: CycleContext<'_>,
         ledger: &Ledger,
         fitting: &NodeSet,
         count: usize,
         winners: &mut NodeSet,
     ) {
-        let Case { plan, cache, .. } = case;
+        let CycleContext { plan, cache, .. } = cycle;
         self.cold_keys.resize_with(self.cold_keys.len().max(plan.scores.len()), Keys::default);
         let mut kept = SmallVec::<[Option<Ref<'_, Keys>>; 8]>::new();
         for (step, cold) in plan.scores.iter().zip(&mut self.cold_keys) {
@@ -59,13 +59,13 @@ impl Cells {
         }
         let sums = kept_sums.as_deref().unwrap_or(&self.cold_sums);
 
-        let figures: SmallVec<[_; 4]> = plan.tallies.iter().map(|tally| tally.figures()).collect();
+        let figures: SmallVec<[_; 4]> = plan.counts.iter().map(|count| count.figures()).collect();
         let allowance = 16 + count * WORDS_A_NODE / (fitting.words().len() + WORDS_A_CALL);
         let mut splitter = Splitter { cells: SmallVec::new(), split: 0, allowance };
         splitter.add(with(&[], fitting));
         let split = plan.scores.iter().enumerate().all(|(place, step)| match &step.rule {
-            Rating::Counts(_, tallies) => {
-                figures[tallies.clone()].iter().all(|figures| splitter.split(figures.classes().map(|(_, nodes)| nodes)))
+            Rating::Counts(_, counts) => {
+                figures[counts.clone()].iter().all(|figures| splitter.split(figures.classes().map(|(_, nodes)| nodes)))
             }
             rating if rating.relative().is_none() => true,
             Rating::Node(_) => keys(place)
@@ -81,7 +81,7 @@ impl Cells {
         } else {
             scratch.nodes.extend(fitting.iter());
         }
-        scratch.score(case, fitting, |place, _, slot| keys(place).by_slot[slot], false, |_, _| {});
+        scratch.score(cycle, fitting, |place, _, slot| keys(place).by_slot[slot], false, |_, _| {});
         if split {
             take_best_levels(splitter.cells(), &scratch.totals, sums, winners);
         } else {

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use ahash::HashMap;
 use stowage_framework::{NodeSet, Outcome, Verdict};
 
-use super::{Case, Decider, Judge};
+use super::{CycleContext, Decider, Judge};
 use crate::equivalence::{Plan, Rules};
 
 /// The most diagnoses that are kept.
@@ -68,36 +68,38 @@ pub(super) struct Diagnoses {
 
 impl Decider {
     /// Why the pod fits nowhere; or `None` if it does fit, and the cache that said otherwise has been dropped.
-    pub fn diagnose(&mut self, case: Case<'_>) -> Option<Rc<Diagnosis>> {
+    pub fn diagnose(&mut self, cycle: CycleContext<'_>) -> Option<Rc<Diagnosis>> {
         let kept = &mut self.diagnoses;
-        if kept.version != case.cache.version || kept.by_rules.len() >= MOST_KEPT {
-            *kept = Diagnoses { version: case.cache.version, ..Diagnoses::default() };
+        if kept.version != cycle.cache.version || kept.by_rules.len() >= MOST_KEPT {
+            *kept = Diagnoses { version: cycle.cache.version, ..Diagnoses::default() };
         }
-        let shared =
-            case.nominated.is_none() && case.advice.is_none() && !case.plan.fickle_filter && !case.cache.in_trial();
-        let rules = shared.then(|| Rules::of(case.pod, case.plan));
+        let shared = cycle.nominated.is_none()
+            && cycle.advice.is_none()
+            && !cycle.plan.has_uncached_filter
+            && !cycle.cache.in_trial();
+        let rules = shared.then(|| Rules::of(cycle.pod, cycle.plan));
         if let Some((_, diagnosis)) = rules.as_ref().and_then(|rules| kept.by_rules.get(rules)) {
             return Some(Rc::clone(diagnosis));
         }
-        let Some(diagnosis) = case.cache.citing(|| Diagnosis::of(case)).map(Rc::new) else {
-            if !case.plan.fickle_filter {
-                self.disagree(case, "missed a node that fits");
+        let Some(diagnosis) = cycle.cache.citing(|| Diagnosis::of(cycle)).map(Rc::new) else {
+            if !cycle.plan.has_uncached_filter {
+                self.disagree(cycle, "missed a node that fits");
             }
             return None;
         };
-        kept.by_rules.extend(rules.map(|rules| (rules, (Rc::clone(case.plan), Rc::clone(&diagnosis)))));
+        kept.by_rules.extend(rules.map(|rules| (rules, (Rc::clone(cycle.plan), Rc::clone(&diagnosis)))));
         Some(diagnosis)
     }
 }
 
 impl Diagnosis {
-    fn of(case: Case<'_>) -> Option<Self> {
-        let (judge, nodes) = (Judge::new(case), &case.cache.nodes);
+    fn of(cycle: CycleContext<'_>) -> Option<Self> {
+        let (judge, nodes) = (Judge::new(cycle), &cycle.cache.nodes);
         let (mut reasons, mut verdict) = (Reasons::default(), Verdict::with_reasons());
         let (mut objectors, mut curable) = (Vec::new(), NodeSet::with_capacity(nodes.capacity()));
         for slot in nodes.live().iter() {
             let Some(stage) = judge.judge(slot, &mut verdict) else {
-                let advice = case.advice?.get(&case.cache.node(slot).name);
+                let advice = cycle.advice?.get(&cycle.cache.node(slot).name);
                 reasons.add(
                     advice.map_or(Some("node(s) were not put to the extenders"), |it| {
                         it.as_ref().err().map(|it| &**it)

@@ -7,26 +7,26 @@ use stowage_framework::host::{NodeRef, NodeState};
 use stowage_framework::{Facets, Objects, Outcome, Slot, Totals, Trial, Verdict, facet};
 use stowage_model::Pod;
 
-use super::Case;
-use crate::equivalence::{Check, Step};
+use super::CycleContext;
+use crate::equivalence::{Check, PlanStep};
 
 /// Judges nodes for one pod.
 pub(crate) struct Judge<'a> {
-    pub case: Case<'a>,
+    pub cycle: CycleContext<'a>,
     totals: SmallVec<[Totals; 4]>,
 }
 
 /// One node as the filters see it.
 struct Evidence<'a> {
     node: NodeRef<'a>,
-    /// The value here of the plan's tally at some place.
+    /// The value here of the plan's count at some place.
     here: &'a dyn Fn(usize) -> Option<u32>,
     totals: &'a [Totals],
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(case: Case<'a>) -> Self {
-        Self { case, totals: case.plan.filter_tallies().iter().map(|tally| tally.figures().totals()).collect() }
+    pub fn new(cycle: CycleContext<'a>) -> Self {
+        Self { cycle, totals: cycle.plan.filter_counts().iter().map(|count| count.figures().totals()).collect() }
     }
 
     pub(super) fn totals(&self) -> &[Totals] {
@@ -39,9 +39,9 @@ impl<'a> Judge<'a> {
 
     /// Leaves the objections of the first filter that has any in `verdict`, and returns its stage.
     pub fn judge(&self, slot: Slot, verdict: &mut Verdict) -> Option<usize> {
-        let Case { cache, pod, .. } = self.case;
+        let CycleContext { cache, pod, .. } = self.cycle;
         if cache.nominations.len() > 0 && cache.nominations.rivals(&cache.node(slot).name, pod).next().is_some() {
-            return self.sketch(slot).judge(verdict);
+            return self.copy_of(slot).judge(verdict);
         }
         self.with_evidence(slot, |evidence| self.first_objection(evidence, verdict))
     }
@@ -49,7 +49,7 @@ impl<'a> Judge<'a> {
     /// Calls `each` with the stage and the verdict of every filter that objects to the node as it is.
     pub fn each_objection(&self, slot: Slot, verdict: &mut Verdict, mut each: impl FnMut(usize, &Verdict)) {
         self.with_evidence(slot, |evidence| {
-            for step in &self.case.plan.filters {
+            for step in &self.cycle.plan.filters {
                 verdict.reset();
                 self.check(step, evidence, verdict);
                 if !verdict.fits() {
@@ -64,7 +64,7 @@ impl<'a> Judge<'a> {
     /// Counts are left out, since later pods were placed with this one in mind; so are filters on other objects, which
     /// would see its own reservation.
     pub fn still_suits(&self, slot: Slot) -> bool {
-        let Case { cache, plan, pod, .. } = self.case;
+        let CycleContext { cache, plan, pod, .. } = self.cycle;
         let (mut state, mut verdict) = (cache.nodes.states()[slot].clone(), Verdict::default());
         cache.placed(&pod.uid).into_iter().for_each(|placed| _ = state.remove(&placed.pod));
         for step in &plan.filters {
@@ -80,21 +80,21 @@ impl<'a> Judge<'a> {
     /// The message for a node on which a filter fails.
     pub fn error_on(&self, slot: Slot) -> String {
         let mut verdict = Verdict::with_reasons();
-        let plugin = self.judge(slot, &mut verdict).map_or("", |stage| &self.case.profile.stages()[stage].plugin);
+        let plugin = self.judge(slot, &mut verdict).map_or("", |stage| &self.cycle.profile.stages()[stage].plugin);
         let error = verdict.findings().last().map_or("", |finding| &finding.reason);
         format!("running \"{plugin}\" filter plugin: {error}")
     }
 
     /// A copy of the node to try changes on.
-    pub fn sketch(&self, slot: Slot) -> Sketch<'a, '_> {
+    pub fn copy_of(&self, slot: Slot) -> NodeCopy<'a, '_> {
         let changes = SmallVec::from_elem(0, self.totals.len());
-        Sketch { judge: self, slot, state: self.case.cache.nodes.states()[slot].clone(), changes }
+        NodeCopy { judge: self, slot, state: self.cycle.cache.nodes.states()[slot].clone(), changes }
     }
 
     #[inline]
     fn with_evidence<T>(&self, slot: Slot, use_it: impl FnOnce(&Evidence<'_>) -> T) -> T {
-        let Case { cache, plan, .. } = self.case;
-        let here = |tally: usize| plan.tallies[tally].figures().at(slot);
+        let CycleContext { cache, plan, .. } = self.cycle;
+        let here = |count: usize| plan.counts[count].figures().at(slot);
         use_it(&Evidence { node: cache.nodes.node_ref(slot, &cache.store), here: &here, totals: &self.totals })
     }
 
@@ -102,7 +102,7 @@ impl<'a> Judge<'a> {
     fn first_objection(&self, evidence: &Evidence<'_>, verdict: &mut Verdict) -> Option<usize> {
         verdict.reset();
         let mut failed = None;
-        for step in &self.case.plan.filters {
+        for step in &self.cycle.plan.filters {
             self.check(step, evidence, verdict);
             match verdict.outcome() {
                 Outcome::Fits => {}
@@ -117,13 +117,13 @@ impl<'a> Judge<'a> {
     }
 
     #[inline]
-    fn check(&self, step: &Step<Check>, evidence: &Evidence<'_>, verdict: &mut Verdict) {
-        match self.case.plan.enter(step) {
+    fn check(&self, step: &PlanStep<Check>, evidence: &Evidence<'_>, verdict: &mut Verdict) {
+        match self.cycle.plan.enter(step) {
             Check::Node(column) => column.rule.check(evidence.node, verdict),
-            Check::Counts(rule, tallies) => {
-                for (index, tally) in tallies.clone().enumerate() {
+            Check::Counts(rule, counts) => {
+                for (index, count) in counts.clone().enumerate() {
                     if verdict.fits() {
-                        rule.check(index, (evidence.here)(tally), &evidence.totals[tallies.clone()], verdict);
+                        rule.check(index, (evidence.here)(count), &evidence.totals[counts.clone()], verdict);
                     }
                 }
             }
@@ -132,17 +132,17 @@ impl<'a> Judge<'a> {
 }
 
 /// A copy of one node with pods added or taken away, and what that does to the counts.
-pub(crate) struct Sketch<'a, 'j> {
+pub(crate) struct NodeCopy<'a, 'j> {
     judge: &'j Judge<'a>,
     slot: Slot,
     state: NodeState,
     changes: SmallVec<[i32; 4]>,
 }
 
-impl Sketch<'_, '_> {
+impl NodeCopy<'_, '_> {
     /// The pod must fit both with and without those nominated here, since they may never come.
     fn judge(&mut self, verdict: &mut Verdict) -> Option<usize> {
-        let Case { cache, pod, .. } = self.judge.case;
+        let CycleContext { cache, pod, .. } = self.judge.cycle;
         let node = &cache.node(self.slot).name;
         if cache.nominations.rivals(node, pod).next().is_some() {
             cache.nominations.rivals(node, pod).for_each(|rival| self.restore(rival));
@@ -156,35 +156,35 @@ impl Sketch<'_, '_> {
     }
 
     fn judge_as_it_is(&self, verdict: &mut Verdict) -> Option<usize> {
-        let tallies = self.judge.case.plan.filter_tallies().iter().zip(&self.changes);
+        let counts = self.judge.cycle.plan.filter_counts().iter().zip(&self.changes);
         let (here, totals): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
-            tallies.map(|(tally, change)| tally.figures().with(self.slot, *change)).unzip();
+            counts.map(|(count, change)| count.figures().with(self.slot, *change)).unzip();
         let node = NodeRef { state: &self.state, objects: self.objects() };
-        self.judge.first_objection(&Evidence { node, here: &|tally| here[tally], totals: &totals }, verdict)
+        self.judge.first_objection(&Evidence { node, here: &|count| here[count], totals: &totals }, verdict)
     }
 
     fn count(&mut self, pod: &Pod, sign: i32) {
-        for (change, tally) in self.changes.iter_mut().zip(self.judge.case.plan.filter_tallies()) {
-            *change += sign * tally.weight(pod);
+        for (change, count) in self.changes.iter_mut().zip(self.judge.cycle.plan.filter_counts()) {
+            *change += sign * count.weight(pod);
         }
     }
 }
 
-impl<'a> Trial<'a> for Sketch<'a, '_> {
+impl<'a> Trial<'a> for NodeCopy<'a, '_> {
     fn priority(&self) -> i32 {
-        self.judge.case.pod.spec().priority
+        self.judge.cycle.pod.spec().priority
     }
 
     fn pods(&self) -> &'a [Arc<Pod>] {
-        self.judge.case.cache.nodes.states()[self.slot].pods()
+        self.judge.cycle.cache.nodes.states()[self.slot].pods()
     }
 
     fn objects(&self) -> Objects<'a> {
-        self.judge.case.cache.store.objects_for(self.slot)
+        self.judge.cycle.cache.store.objects_for(self.slot)
     }
 
     fn gang_surplus(&self, pod: &Pod) -> Option<usize> {
-        self.judge.case.gangs.surplus(pod, self.judge.case.profile, self.objects())
+        self.judge.cycle.gangs.surplus(pod, self.judge.cycle.profile, self.objects())
     }
 
     fn remove(&mut self, pod: &Arc<Pod>) {
@@ -199,9 +199,9 @@ impl<'a> Trial<'a> for Sketch<'a, '_> {
     }
 
     fn fits(&mut self, verdict: &mut Verdict) -> bool {
-        let running = self.judge.case.plan.running.get();
+        let running = self.judge.cycle.plan.running.get();
         let fits = self.judge(verdict).is_none();
-        self.judge.case.plan.running.set(running);
+        self.judge.cycle.plan.running.set(running);
         fits
     }
 }

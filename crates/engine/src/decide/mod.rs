@@ -20,7 +20,7 @@ use stowage_model::{Name, Pod, Uid};
 
 pub(crate) use diagnosis::{Diagnosis, unavailable};
 pub(crate) use judge::Judge;
-pub(crate) use preemption::{Candidate, Room};
+pub(crate) use preemption::{Candidate, PreemptionOutcome};
 pub(crate) use scoring::plain_scores;
 
 use crate::Settings;
@@ -29,24 +29,24 @@ use crate::equivalence::{Check, EquivalenceCache, Plan};
 use crate::gangs::Gangs;
 
 /// For each node that extenders were asked about, its extra score or why it will not do.
-pub(crate) type Advised = HashMap<Name, Result<i64, String>>;
+pub(crate) type ExtenderVerdicts = HashMap<Name, Result<i64, String>>;
 
-/// A pod, and the world in which it is judged. The plan's tallies must be ready.
+/// A pod, and the world in which it is judged. The plan's counts must be ready.
 #[derive(Clone, Copy)]
-pub(crate) struct Case<'a> {
+pub(crate) struct CycleContext<'a> {
     pub pod: &'a Arc<Pod>,
     pub plan: &'a Rc<Plan>,
     pub profile: &'a Profile,
     pub cache: &'a SchedulerCache,
     pub gangs: &'a Gangs,
     /// Victims that the watch may not show as such yet.
-    pub doomed: &'a HashSet<Uid>,
+    pub being_evicted: &'a HashSet<Uid>,
     /// The node to try before all others.
     pub nominated: Option<Slot>,
-    pub advice: Option<&'a Advised>,
+    pub advice: Option<&'a ExtenderVerdicts>,
 }
 
-impl<'a> Case<'a> {
+impl<'a> CycleContext<'a> {
     /// One in which no extender has had a say.
     pub fn new(
         pod: &'a Arc<Pod>,
@@ -54,10 +54,19 @@ impl<'a> Case<'a> {
         settings: &'a Settings,
         cache: &'a SchedulerCache,
         gangs: &'a Gangs,
-        doomed: &'a HashSet<Uid>,
+        being_evicted: &'a HashSet<Uid>,
     ) -> Self {
         let nominated = cache.nominations.node_of(&pod.uid).and_then(|node| cache.live_slot(node));
-        Self { pod, plan, profile: &settings.profiles[plan.profile], cache, gangs, doomed, nominated, advice: None }
+        Self {
+            pod,
+            plan,
+            profile: &settings.profiles[plan.profile],
+            cache,
+            gangs,
+            being_evicted,
+            nominated,
+            advice: None,
+        }
     }
 
     /// The extenders' extra score for a node, unless they have not accepted it.
@@ -101,9 +110,9 @@ impl Decider {
     }
 
     /// The best node for the pod, if one fits; or a filter's error.
-    pub fn choose(&mut self, case: Case<'_>) -> Result<Option<Slot>, String> {
-        let judge = Judge::new(case);
-        if let Some(slot) = case.nominated.filter(|slot| case.advised(*slot).is_some() && judge.fits(*slot)) {
+    pub fn choose(&mut self, cycle: CycleContext<'_>) -> Result<Option<Slot>, String> {
+        let judge = Judge::new(cycle);
+        if let Some(slot) = cycle.nominated.filter(|slot| cycle.advised(*slot).is_some() && judge.fits(*slot)) {
             return Ok(Some(slot));
         }
         if self.cached {
@@ -111,14 +120,14 @@ impl Decider {
             if choice.is_none_or(|slot| judge.fits(slot)) {
                 return Ok(choice);
             }
-            self.disagree(case, "chose a node that does not fit");
+            self.disagree(cycle, "chose a node that does not fit");
         }
         self.choose_by(&judge, false)
     }
 
     /// The nodes that pass every filter.
-    pub fn fitting(&mut self, case: Case<'_>) -> Result<&NodeSet, String> {
-        self.find_fitting(&Judge::new(case), self.cached)?;
+    pub fn fitting(&mut self, cycle: CycleContext<'_>) -> Result<&NodeSet, String> {
+        self.find_fitting(&Judge::new(cycle), self.cached)?;
         Ok(&self.fitting)
     }
 
@@ -134,18 +143,18 @@ impl Decider {
     }
 
     /// Counts a wrong answer of the cache, and drops the columns that gave it.
-    fn disagree(&mut self, case: Case<'_>, what: &str) {
-        tracing::error!(pod = ?case.pod.to_string(), "the equivalence cache {what}; its columns are dropped");
+    fn disagree(&mut self, cycle: CycleContext<'_>, what: &str) {
+        tracing::error!(pod = ?cycle.pod.to_string(), "the equivalence cache {what}; its columns are dropped");
         self.disagreements += 1;
-        case.plan.drop_results(&self.columns.ledger);
+        cycle.plan.drop_results(&self.columns.ledger);
         self.drop_idle();
     }
 
     fn choose_by(&mut self, judge: &Judge<'_>, cached: bool) -> Result<Option<Slot>, String> {
-        let case = judge.case;
+        let cycle = judge.cycle;
         self.find_fitting(judge, cached)?;
-        if case.advice.is_some() {
-            self.fitting.retain(|slot| case.advised(slot).is_some());
+        if cycle.advice.is_some() {
+            self.fitting.retain(|slot| cycle.advised(slot).is_some());
         }
         let fitting = self.fitting.len();
         if fitting <= 1 {
@@ -156,10 +165,10 @@ impl Decider {
         } else {
             self.winners = NodeSet::with_capacity(self.fitting.capacity());
         }
-        if cached && fitting > self.few_nodes && case.advice.is_none() && !case.plan.fickle_score {
-            self.cells.find_winners(case, &self.columns.ledger, &self.fitting, fitting, &mut self.winners);
+        if cached && fitting > self.few_nodes && cycle.advice.is_none() && !cycle.plan.has_uncached_score {
+            self.cells.find_winners(cycle, &self.columns.ledger, &self.fitting, fitting, &mut self.winners);
         } else {
-            self.scoring.find_winners(case, &self.fitting, &mut self.winners);
+            self.scoring.find_winners(cycle, &self.fitting, &mut self.winners);
         }
         Ok(self.winners.nth(self.draw(self.winners.len())))
     }
@@ -173,7 +182,7 @@ impl Decider {
     }
 
     fn find_fitting(&mut self, judge: &Judge<'_>, cached: bool) -> Result<(), String> {
-        let nodes = &judge.case.cache.nodes;
+        let nodes = &judge.cycle.cache.nodes;
         self.columns.turn(self.budget.unwrap_or((nodes.len() << 11).max(4 << 20)));
         self.fitting.clone_from(nodes.live());
         if cached && self.narrow_by_columns(judge) {
@@ -191,7 +200,7 @@ impl Decider {
 
     /// Returns false if a filter failed on some node, and the plain path must decide.
     fn narrow_by_columns(&mut self, judge: &Judge<'_>) -> bool {
-        let Case { plan, cache, pod, .. } = judge.case;
+        let CycleContext { plan, cache, pod, .. } = judge.cycle;
         let fitting = &mut self.fitting;
         let mut cold = smallvec::SmallVec::<[_; 8]>::new();
         for step in &plan.filters {
@@ -201,11 +210,11 @@ impl Decider {
                     Some(passes) => fitting.intersect(&passes.nodes),
                     None => cold.push((step, column)),
                 },
-                Check::Counts(rule, tallies) => {
-                    for (index, tally) in plan.tallies[tallies.clone()].iter().enumerate() {
-                        for (here, nodes) in tally.figures().classes() {
+                Check::Counts(rule, counts) => {
+                    for (index, count) in plan.counts[counts.clone()].iter().enumerate() {
+                        for (here, nodes) in count.figures().classes() {
                             let mut verdict = Verdict::default();
-                            rule.check(index, here, &judge.totals()[tallies.clone()], &mut verdict);
+                            rule.check(index, here, &judge.totals()[counts.clone()], &mut verdict);
                             match verdict.outcome() {
                                 Outcome::Fits => {}
                                 Outcome::Failed => return false,

@@ -10,7 +10,7 @@ use stowage_model::Pod;
 
 use super::diagnosis::{Reasons, unavailable};
 use super::ranking::Ranking;
-use super::{Case, Decider, Diagnosis, Judge};
+use super::{CycleContext, Decider, Diagnosis, Judge};
 use crate::equivalence::{Plan, Rules};
 
 /// The most classes whose proposals are kept.
@@ -27,7 +27,7 @@ pub(crate) struct Candidate {
 }
 
 /// What preemption can do for a pod.
-pub(crate) enum Room {
+pub(crate) enum PreemptionOutcome {
     /// Its profile does not preempt.
     Unasked,
     /// It may not preempt.
@@ -43,7 +43,7 @@ pub(crate) enum Room {
 #[derive(Default)]
 pub(super) struct Rankings(HashMap<Rules, (Rc<Plan>, Ranking)>);
 
-impl<'a> Case<'a> {
+impl<'a> CycleContext<'a> {
     fn post_filters(self) -> impl Iterator<Item = &'a dyn PostFilter> {
         self.profile.stages().iter().enumerate().filter_map(move |(stage, enabled)| match &enabled.stage {
             Stage::PostFilter(post_filter) => {
@@ -67,7 +67,7 @@ impl<'a> Case<'a> {
             Judge::new(self).judge(*slot, &mut verdict);
             verdict.outcome() != Outcome::Hopeless
         });
-        let as_it_will_be = |pod: &Arc<Pod>| match self.doomed.contains(&pod.uid) {
+        let as_it_will_be = |pod: &Arc<Pod>| match self.being_evicted.contains(&pod.uid) {
             true => Arc::new(Pod { terminating: true, preempted: true, ..Pod::clone(pod) }),
             false => Arc::clone(pod),
         };
@@ -81,7 +81,7 @@ impl Judge<'_> {
     /// The victims on one node, if the pod does not fit there and would without them.
     pub fn proposal(&self, slot: Slot) -> Option<Proposal> {
         let mut verdict = Verdict::default();
-        if !self.case.cache.nodes.live().contains(slot) || !self.has_lower_pods(slot) {
+        if !self.cycle.cache.nodes.live().contains(slot) || !self.has_lower_pods(slot) {
             return None;
         }
         self.judge(slot, &mut verdict);
@@ -90,20 +90,20 @@ impl Judge<'_> {
 
     /// The least that a proposal for one node could cost, if there could be one.
     pub(super) fn least_cost(&self, slot: Slot) -> Option<Vec<i64>> {
-        let pods = Some(self.case.cache.nodes.states()[slot].pods()).filter(|pods| !pods.is_empty())?;
-        self.case.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
+        let pods = Some(self.cycle.cache.nodes.states()[slot].pods()).filter(|pods| !pods.is_empty())?;
+        self.cycle.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
     }
 
     fn has_lower_pods(&self, slot: Slot) -> bool {
-        let priority = self.case.pod.spec().priority;
-        self.case.cache.nodes.states()[slot].pods().iter().any(|pod| pod.spec().priority < priority)
+        let priority = self.cycle.pod.spec().priority;
+        self.cycle.cache.nodes.states()[slot].pods().iter().any(|pod| pod.spec().priority < priority)
     }
 
     fn propose(&self, slot: Slot, why_not: &mut Verdict) -> Option<Proposal> {
-        let priority = self.case.pod.spec().priority;
-        self.case.post_filters().find_map(|post_filter| {
+        let priority = self.cycle.pod.spec().priority;
+        self.cycle.post_filters().find_map(|post_filter| {
             why_not.reset();
-            let proposal = post_filter.propose(&mut self.sketch(slot), why_not)?;
+            let proposal = post_filter.propose(&mut self.copy_of(slot), why_not)?;
             let victims = &proposal.victims;
             (!victims.is_empty() && victims.iter().all(|victim| victim.spec().priority < priority)).then_some(proposal)
         })
@@ -112,26 +112,28 @@ impl Judge<'_> {
 
 impl Decider {
     /// What preemption can do for a pod that fits nowhere, with up to `most` candidates.
-    pub fn make_room(&mut self, case: Case<'_>, most: usize) -> Room {
-        if case.post_filters().next().is_none() {
-            Room::Unasked
-        } else if case.pod.spec().never_preempts {
-            Room::Forbidden
-        } else if let Some(why) = case.hold_off() {
-            Room::Coming(why)
+    pub fn make_room(&mut self, cycle: CycleContext<'_>, most: usize) -> PreemptionOutcome {
+        if cycle.post_filters().next().is_none() {
+            PreemptionOutcome::Unasked
+        } else if cycle.pod.spec().never_preempts {
+            PreemptionOutcome::Forbidden
+        } else if let Some(why) = cycle.hold_off() {
+            PreemptionOutcome::Coming(why)
         } else {
-            Some(self.candidates(case, most)).filter(|found| !found.is_empty()).map_or(Room::None, Room::Found)
+            Some(self.candidates(cycle, most))
+                .filter(|found| !found.is_empty())
+                .map_or(PreemptionOutcome::None, PreemptionOutcome::Found)
         }
     }
 
     /// Up to `most` nodes where evictions would make the pod fit, best first.
-    pub fn candidates(&mut self, case: Case<'_>, most: usize) -> Vec<Candidate> {
-        if !case.can_preempt() {
+    pub fn candidates(&mut self, cycle: CycleContext<'_>, most: usize) -> Vec<Candidate> {
+        if !cycle.can_preempt() {
             return Vec::new();
         }
-        let judge = Judge::new(case);
-        let is_nominated = case.cache.nominations.node_of(&case.pod.uid).is_some();
-        if self.cached && !is_nominated && !case.plan.fickle_filter {
+        let judge = Judge::new(cycle);
+        let is_nominated = cycle.cache.nominations.node_of(&cycle.pod.uid).is_some();
+        if self.cached && !is_nominated && !cycle.plan.has_uncached_filter {
             let found = self.kept_ranking(&judge).best(most, &judge);
             let uids = |victims: &[Arc<Pod>]| victims.iter().map(|victim| victim.uid.clone()).collect::<HashSet<_>>();
             let holds = |best: &Candidate| {
@@ -140,19 +142,19 @@ impl Decider {
             if found.first().is_none_or(holds) {
                 return found;
             }
-            self.disagree(case, "chose other victims than the plain path");
+            self.disagree(cycle, "chose other victims than the plain path");
         }
         Ranking::of_every_node(&judge).best(most, &judge)
     }
 
     /// The node for a gang's next member to preempt on. Where each member moves a count, and so may change every
     /// node's proposal, the nodes keep the order that the first member found until they run out.
-    pub fn gang_candidate(&mut self, case: Case<'_>) -> Option<Candidate> {
-        if !case.can_preempt() || (case.plan.filter_tallies().is_empty() && case.nominated.is_none()) {
-            return self.candidates(case, 1).pop();
+    pub fn gang_candidate(&mut self, cycle: CycleContext<'_>) -> Option<Candidate> {
+        if !cycle.can_preempt() || (cycle.plan.filter_counts().is_empty() && cycle.nominated.is_none()) {
+            return self.candidates(cycle, 1).pop();
         }
-        let (judge, rules) = (Judge::new(case), Rules::of(case.pod, case.plan));
-        let (_, ranking) = self.hints.0.entry(rules).or_insert_with(|| (Rc::clone(case.plan), Ranking::default()));
+        let (judge, rules) = (Judge::new(cycle), Rules::of(cycle.pod, cycle.plan));
+        let (_, ranking) = self.hints.0.entry(rules).or_insert_with(|| (Rc::clone(cycle.plan), Ranking::default()));
         ranking.confirmed_best(&judge).or_else(|| {
             *ranking = Ranking::of_every_node(&judge);
             ranking.best(1, &judge).pop()
@@ -164,16 +166,21 @@ impl Decider {
     }
 
     /// What the pod's message says of preemption. `None` if the plain pass finds victims that the cache missed.
-    pub fn words_for(&mut self, case: Case<'_>, room: &Room, diagnosis: &Diagnosis) -> Option<String> {
+    pub fn preemption_message(
+        &mut self,
+        cycle: CycleContext<'_>,
+        room: &PreemptionOutcome,
+        diagnosis: &Diagnosis,
+    ) -> Option<String> {
         let why = match room {
-            Room::Unasked | Room::Found(_) => return Some(String::new()),
-            Room::Forbidden => "not eligible due to preemptionPolicy=Never.",
-            Room::Coming(why) => why,
-            Room::None => match diagnosis.futility.get() {
+            PreemptionOutcome::Unasked | PreemptionOutcome::Found(_) => return Some(String::new()),
+            PreemptionOutcome::Forbidden => "not eligible due to preemptionPolicy=Never.",
+            PreemptionOutcome::Coming(why) => why,
+            PreemptionOutcome::None => match diagnosis.futility.get() {
                 Some(known) => known,
                 None => {
-                    let Some(fresh) = case.cache.citing(|| futility(case, &diagnosis.curable)) else {
-                        self.disagree(case, "missed a node where evictions would help");
+                    let Some(fresh) = cycle.cache.citing(|| futility(cycle, &diagnosis.curable)) else {
+                        self.disagree(cycle, "missed a node where evictions would help");
                         return None;
                     };
                     diagnosis.futility.get_or_init(|| fresh)
@@ -184,20 +191,20 @@ impl Decider {
     }
 
     fn kept_ranking(&mut self, judge: &Judge<'_>) -> &mut Ranking {
-        let (rankings, rules) = (&mut self.rankings.0, Rules::of(judge.case.pod, judge.case.plan));
+        let (rankings, rules) = (&mut self.rankings.0, Rules::of(judge.cycle.pod, judge.cycle.plan));
         if rankings.len() >= MOST_RANKINGS && !rankings.contains_key(&rules) {
             let oldest = rankings.values().map(|(_, ranking)| ranking.last_used).min();
             rankings.retain(|_, (_, ranking)| Some(ranking.last_used) != oldest);
         }
-        let (_, ranking) = rankings.entry(rules).or_insert_with(|| (Rc::clone(judge.case.plan), Ranking::default()));
+        let (_, ranking) = rankings.entry(rules).or_insert_with(|| (Rc::clone(judge.cycle.plan), Ranking::default()));
         ranking.last_used = self.columns.ledger.decisions;
-        ranking.catch_up(judge, self.untried.entry(judge.case.plan.profile).or_default());
+        ranking.catch_up(judge, self.untried.entry(judge.cycle.plan.profile).or_default());
         ranking
     }
 }
 
-fn futility(case: Case<'_>, curable: &NodeSet) -> Option<String> {
-    let (judge, nodes, can_preempt) = (Judge::new(case), case.cache.nodes.len(), case.can_preempt());
+fn futility(cycle: CycleContext<'_>, curable: &NodeSet) -> Option<String> {
+    let (judge, nodes, can_preempt) = (Judge::new(cycle), cycle.cache.nodes.len(), cycle.can_preempt());
     let (mut reasons, mut why_not, mut tried) = (Reasons::default(), Verdict::with_reasons(), 0);
     for slot in curable.iter().filter(|slot| can_preempt && judge.has_lower_pods(*slot)) {
         if judge.propose(slot, &mut why_not).is_some() {

@@ -9,7 +9,7 @@ use stowage_framework::facet::Mask;
 use stowage_framework::{Proposal, Slot};
 use stowage_model::Pod;
 
-use super::{Candidate, Case, Judge};
+use super::{Candidate, CycleContext, Judge};
 use crate::cache::Cursor;
 
 type Cost = Rc<[i64]>;
@@ -22,7 +22,7 @@ pub(super) struct Ranking {
     by_cost: BTreeMap<(Cost, Slot), Victims>,
     costs: HashMap<Slot, Cost>,
     cursor: Cursor,
-    /// The sum of its tallies' revisions, none before the first use. A count that moves can change every node.
+    /// The sum of its counts' revisions, none before the first use. A count that moves can change every node.
     revision: Option<u64>,
     pub last_used: u64,
 }
@@ -31,15 +31,15 @@ impl Ranking {
     /// The plain way: every node is tried.
     pub fn of_every_node(judge: &Judge<'_>) -> Self {
         let mut ranking = Self::default();
-        judge.case.cache.nodes.live().iter().for_each(|slot| ranking.try_node(slot, judge));
+        judge.cycle.cache.nodes.live().iter().for_each(|slot| ranking.try_node(slot, judge));
         ranking
     }
 
     /// Puts each node that has changed back at the least that it could cost. If all may have, it starts from `untried`,
     /// a ranking in which no node is ever tried, and which so serves every pod of the profile.
     pub fn catch_up(&mut self, judge: &Judge<'_>, untried: &mut Self) {
-        let Case { cache, plan, .. } = judge.case;
-        let revision = Some(plan.filter_tallies().iter().map(|tally| tally.revision.get()).sum());
+        let CycleContext { cache, plan, .. } = judge.cycle;
+        let revision = Some(plan.filter_counts().iter().map(|count| count.revision.get()).sum());
         if self.revision != revision || !self.reset_changed(judge) {
             if untried.revision.is_none() || !untried.reset_changed(judge) {
                 *untried = Self::default();
@@ -52,7 +52,7 @@ impl Ranking {
 
     /// Returns false if the log no longer says which nodes have changed.
     fn reset_changed(&mut self, judge: &Judge<'_>) -> bool {
-        let log = &judge.case.cache.log;
+        let log = &judge.cycle.cache.log;
         let Some(changed) = log.since(self.cursor, Mask::ALL, usize::MAX) else { return false };
         let mut slots: Vec<Slot> = changed.collect();
         slots.sort_unstable();

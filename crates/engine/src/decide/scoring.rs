@@ -5,7 +5,7 @@ use std::ops::Range;
 use stowage_framework::host::CountScoreRule;
 use stowage_framework::{Groups, KeyRange, MAX_SCORE, NodeSet, Slot};
 
-use super::Case;
+use super::CycleContext;
 use crate::equivalence::{Rating, ScoreColumn};
 
 /// Buffers that outlive a decision.
@@ -16,14 +16,14 @@ pub(super) struct Scratch {
     /// Each group's sum of weighted scores.
     pub totals: Vec<i64>,
     scores: Vec<i64>,
-    counts: Vec<Option<u32>>,
+    domain_pods: Vec<Option<u32>>,
 }
 
 impl Scratch {
     /// The plain path: adds the best of `fitting` to `winners`.
-    pub fn find_winners(&mut self, case: Case<'_>, fitting: &NodeSet, winners: &mut NodeSet) {
-        self.score_each(case, fitting, |_, _| {});
-        self.take_best(|slot| case.advised(slot).unwrap_or(0), winners);
+    pub fn find_winners(&mut self, cycle: CycleContext<'_>, fitting: &NodeSet, winners: &mut NodeSet) {
+        self.score_each(cycle, fitting, |_, _| {});
+        self.take_best(|slot| cycle.advised(slot).unwrap_or(0), winners);
     }
 
     /// Adds the nodes whose totals, with `extra`, are the greatest to `winners`.
@@ -37,10 +37,10 @@ impl Scratch {
             .for_each(|(slot, _)| winners.set(*slot, true));
     }
 
-    fn score_each(&mut self, case: Case<'_>, fitting: &NodeSet, each: impl FnMut(usize, &[i64])) {
+    fn score_each(&mut self, cycle: CycleContext<'_>, fitting: &NodeSet, each: impl FnMut(usize, &[i64])) {
         self.nodes.clear();
         self.nodes.extend(fitting.iter());
-        self.score(case, fitting, |_, column, slot| column.key(case.cache, slot), true, each);
+        self.score(cycle, fitting, |_, column, slot| column.key(cycle.cache, slot), true, each);
     }
 
     /// Fills `totals` for the groups of `nodes`, and shows `each` every stage's weighted scores. `key` gives a key of
@@ -48,7 +48,7 @@ impl Scratch {
     #[inline]
     pub fn score(
         &mut self,
-        case: Case<'_>,
+        cycle: CycleContext<'_>,
         fitting: &NodeSet,
         key: impl Fn(usize, &ScoreColumn, Slot) -> i32,
         absolute: bool,
@@ -56,9 +56,9 @@ impl Scratch {
     ) {
         self.totals.clear();
         self.totals.resize(self.nodes.len(), 0);
-        for (place, step) in case.plan.scores.iter().enumerate() {
+        for (place, step) in cycle.plan.scores.iter().enumerate() {
             self.scores.clear();
-            match case.plan.enter(step) {
+            match cycle.plan.enter(step) {
                 Rating::Node(column) => {
                     let normalize = column.rule.normalize();
                     if normalize.is_none() && !absolute {
@@ -72,7 +72,7 @@ impl Scratch {
                         self.scores.iter_mut().for_each(|score| *score = normalize(*score as i32, range).into());
                     }
                 }
-                Rating::Counts(rule, tallies) => self.score_counts(case, fitting, &**rule, tallies.clone()),
+                Rating::Counts(rule, counts) => self.score_counts(cycle, fitting, &**rule, counts.clone()),
             }
             for (total, score) in self.totals.iter_mut().zip(&mut self.scores) {
                 *score = (*score).clamp(0, MAX_SCORE.into()) * i64::from(step.weight);
@@ -82,32 +82,38 @@ impl Scratch {
         }
     }
 
-    fn score_counts(&mut self, case: Case<'_>, fitting: &NodeSet, rule: &dyn CountScoreRule, tallies: Range<usize>) {
-        let tallies = &case.plan.tallies[tallies];
-        self.counts.clear();
-        self.counts.resize(self.nodes.len() * tallies.len(), None);
-        for (index, tally) in tallies.iter().enumerate() {
-            let figures = tally.figures();
-            for (row, slot) in self.counts.chunks_exact_mut(tallies.len()).zip(&self.nodes) {
+    fn score_counts(
+        &mut self,
+        cycle: CycleContext<'_>,
+        fitting: &NodeSet,
+        rule: &dyn CountScoreRule,
+        counts: Range<usize>,
+    ) {
+        let counts = &cycle.plan.counts[counts];
+        self.domain_pods.clear();
+        self.domain_pods.resize(self.nodes.len() * counts.len(), None);
+        for (index, count) in counts.iter().enumerate() {
+            let figures = count.figures();
+            for (row, slot) in self.domain_pods.chunks_exact_mut(counts.len()).zip(&self.nodes) {
                 row[index] = figures.at(*slot);
             }
         }
         let domains = |index: usize, complete: bool| {
-            if !complete || tallies.iter().all(|tally| tally.figures().absent().is_none()) {
-                return tallies[index].domains_in(fitting);
+            if !complete || counts.iter().all(|count| count.figures().absent().is_none()) {
+                return counts[index].domains_in(fitting);
             }
             let mut nodes = fitting.clone();
-            tallies
+            counts
                 .iter()
-                .for_each(|tally| tally.figures().absent().into_iter().for_each(|absent| nodes.subtract(absent)));
-            tallies[index].domains_in(&nodes)
+                .for_each(|count| count.figures().absent().into_iter().for_each(|absent| nodes.subtract(absent)));
+            counts[index].domains_in(&nodes)
         };
         self.scores.resize(self.nodes.len(), 0);
-        rule.score(&Groups { values: &self.counts, counts: tallies.len(), domains: &domains }, &mut self.scores);
+        rule.score(&Groups { values: &self.domain_pods, counts: counts.len(), domains: &domains }, &mut self.scores);
     }
 }
 
 /// Shows `each` every stage's weighted scores for the nodes of `fitting`, in slot order.
-pub(crate) fn plain_scores(case: Case<'_>, fitting: &NodeSet, each: impl FnMut(usize, &[i64])) {
-    Scratch::default().score_each(case, fitting, each);
+pub(crate) fn plain_scores(cycle: CycleContext<'_>, fitting: &NodeSet, each: impl FnMut(usize, &[i64])) {
+    Scratch::default().score_each(cycle, fitting, each);
 }

@@ -7,10 +7,10 @@ use stowage_framework::{Refusal, Slot, Write};
 use stowage_model::{Condition, Reason};
 
 use super::{Engine, Purpose};
-use crate::decide::{Case, Decider, Diagnosis, Room, unavailable};
-use crate::equivalence::{ClassKey, Held, Plan};
+use crate::decide::{CycleContext, Decider, Diagnosis, PreemptionOutcome, unavailable};
+use crate::equivalence::{AnyColumn, ClassKey, Plan};
 use crate::guard::guard;
-use crate::queue::{Key, PodId, Sample, Watch};
+use crate::queue::{Key, PodId, Sample, WakeOn};
 use crate::{Attempt, AttemptResult, Command};
 
 /// Why an attempt ended early, and is to be repeated after a delay.
@@ -41,7 +41,7 @@ impl Engine {
         Attempt { profile, result, pods }
     }
 
-    /// The pod's plan, with its tallies ready.
+    /// The pod's plan, with its counts ready.
     pub(super) fn plan(&mut self, id: PodId) -> Rc<Plan> {
         let entry = &self.pending[id];
         let shared = entry.plan.borrow().clone().filter(|plan| plan.epoch == self.cache.epoch);
@@ -50,15 +50,15 @@ impl Engine {
             let plan = Plan::derive(&entry.pod, profile, &mut self.cache, &mut self.decider.columns);
             self.totals.plugin_panics += u64::from(plan.panicked);
             if entry.has_queued_replicas() {
-                plan.columns().for_each(Held::expect_reuse);
+                plan.columns().for_each(AnyColumn::expect_reuse);
             }
             entry.plan.replace((self.decider.cached && !plan.personal).then(|| Rc::clone(&plan)));
             plan
         });
         if self.decider.cached {
-            self.cache.census.ready(&plan.tallies, &self.cache.nodes);
+            self.cache.count_index.ready(&plan.counts, &self.cache.nodes);
         } else {
-            plan.tallies.iter().for_each(|tally| _ = self.cache.census.recount(tally, &self.cache.nodes));
+            plan.counts.iter().for_each(|count| _ = self.cache.count_index.recount(count, &self.cache.nodes));
         }
         plan
     }
@@ -68,21 +68,23 @@ impl Engine {
         &mut self,
         id: PodId,
         plan: &Rc<Plan>,
-        work: impl FnOnce(&mut Decider, Case<'_>) -> T,
+        work: impl FnOnce(&mut Decider, CycleContext<'_>) -> T,
     ) -> Result<T, Failure> {
         let entry = &self.pending[id];
         let advice = entry.answer.as_ref().and_then(|answer| answer.advice.as_ref());
-        let case =
-            Case { advice, ..Case::new(&entry.pod, plan, &self.settings, &self.cache, &self.gangs, &self.doomed) };
-        guard(|| work(&mut self.decider, case)).map_err(|panic| {
+        let cycle = CycleContext {
+            advice,
+            ..CycleContext::new(&entry.pod, plan, &self.settings, &self.cache, &self.gangs, &self.being_evicted)
+        };
+        guard(|| work(&mut self.decider, cycle)).map_err(|panic| {
             self.totals.plugin_panics += 1;
             plan.drop_results(&self.decider.columns.ledger);
-            Failure::error(plan.blame(case.profile, &panic))
+            Failure::error(plan.blame(cycle.profile, &panic))
         })
     }
 
     pub(super) fn choose(&mut self, id: PodId, plan: &Rc<Plan>) -> Result<Option<Slot>, Failure> {
-        self.decide(id, plan, |decider, case| decider.choose(case))?.map_err(Failure::error)
+        self.decide(id, plan, |decider, cycle| decider.choose(cycle))?.map_err(Failure::error)
     }
 
     fn try_pod(&mut self, id: PodId) -> Result<AttemptResult, Failure> {
@@ -123,7 +125,7 @@ impl Engine {
 
     fn refuse(&mut self, id: PodId, plan: &Rc<Plan>, refusal: &Refusal) -> AttemptResult {
         let condition = self.condition_for(refusal);
-        let watch = if condition.is_some() { Watch::Message } else { Watch::Nothing };
+        let watch = if condition.is_some() { WakeOn::Message } else { WakeOn::Nothing };
         let class = self.queue.class_for(self.class_key(id, plan), watch);
         let result = result_of(condition.as_ref());
         if condition.is_some() {
@@ -147,21 +149,22 @@ impl Engine {
             return Ok(Some(AttemptResult::Deferred));
         }
         let most = self.candidates_wanted(id);
-        let room = self.decide(id, plan, |decider, case| decider.make_room(case, most))?;
+        let room = self.decide(id, plan, |decider, cycle| decider.make_room(cycle, most))?;
         if self.seek_vetting(id, &room) {
             return Ok(Some(AttemptResult::Deferred));
         }
         let old_nomination = self.cache.nominations.node_of(&self.pending[id].pod.uid).cloned();
         let key = match room {
-            Room::Coming(_) | Room::Found(_) => Key::Alone(self.pending[id].pod.uid.clone()),
+            PreemptionOutcome::Coming(_) | PreemptionOutcome::Found(_) => Key::Alone(self.pending[id].pod.uid.clone()),
             _ => self.class_key(id, plan),
         };
-        let watch = Watch::Fit(Sample::new(self.pending[id].pod.clone(), Rc::clone(plan), self.cache.version));
+        let watch = WakeOn::Fit(Sample::new(self.pending[id].pod.clone(), Rc::clone(plan), self.cache.version));
         let class = self.queue.class_for(key, watch);
 
         // No change in the cluster would tell us that an extender or an uncached filter has changed its mind.
-        let on_a_timer = plan.fickle_filter || self.pending[id].answer.is_some();
-        let settled = matches!(room, Room::Coming(_)) || (old_nomination.is_none() && !matches!(room, Room::Found(_)));
+        let on_a_timer = plan.has_uncached_filter || self.pending[id].answer.is_some();
+        let settled = matches!(room, PreemptionOutcome::Coming(_))
+            || (old_nomination.is_none() && !matches!(room, PreemptionOutcome::Found(_)));
         if settled && !on_a_timer && !self.must_speak(id, class) {
             self.park(&[id], class, &plan.reads, None);
             return Ok(Some(AttemptResult::Unschedulable));
@@ -169,10 +172,11 @@ impl Engine {
 
         let Some(Words { message, releases }) = self.words(id, plan, &room)? else { return Ok(None) };
         let condition = Condition { reason: Reason::Unschedulable, message: message.into() };
-        self.totals.preemption_attempts += u64::from(matches!(room, Room::None | Room::Found(_)));
+        self.totals.preemption_attempts +=
+            u64::from(matches!(room, PreemptionOutcome::None | PreemptionOutcome::Found(_)));
         let releasing = !releases.is_empty();
         let chosen = match room {
-            Room::Found(candidates) if !releasing => self.pick_vetted(id, candidates),
+            PreemptionOutcome::Found(candidates) if !releasing => self.pick_vetted(id, candidates),
             _ => None,
         };
         if chosen.is_some() || !settled {
@@ -191,14 +195,19 @@ impl Engine {
     }
 
     /// The message of a pod that fits nowhere, or `None` if the plain path finds that it does or could.
-    pub(super) fn words(&mut self, id: PodId, plan: &Rc<Plan>, room: &Room) -> Result<Option<Words>, Failure> {
-        self.decide(id, plan, |decider, case| {
-            let diagnosis = decider.diagnose(case)?;
-            let (mut remarks, releases) = release(case, &diagnosis);
-            if case.cache.nodes.is_empty() || (matches!(room, Room::Found(_)) && releases.is_empty()) {
+    pub(super) fn words(
+        &mut self,
+        id: PodId,
+        plan: &Rc<Plan>,
+        room: &PreemptionOutcome,
+    ) -> Result<Option<Words>, Failure> {
+        self.decide(id, plan, |decider, cycle| {
+            let diagnosis = decider.diagnose(cycle)?;
+            let (mut remarks, releases) = release(cycle, &diagnosis);
+            if cycle.cache.nodes.is_empty() || (matches!(room, PreemptionOutcome::Found(_)) && releases.is_empty()) {
                 remarks.clear();
             } else if releases.is_empty() {
-                remarks.push(decider.words_for(case, room, &diagnosis)?);
+                remarks.push(decider.preemption_message(cycle, room, &diagnosis)?);
             }
             remarks.retain(|remark| !remark.is_empty());
             let message = format!("{} {}", diagnosis.message, remarks.join(", ")).trim_end().to_owned();
@@ -207,13 +216,13 @@ impl Engine {
     }
 }
 
-fn release(case: Case<'_>, diagnosis: &Diagnosis) -> (Vec<String>, Vec<Write>) {
-    let (stages, mut remarks, mut writes) = (case.profile.stages(), Vec::new(), Vec::new());
+fn release(cycle: CycleContext<'_>, diagnosis: &Diagnosis) -> (Vec<String>, Vec<Write>) {
+    let (stages, mut remarks, mut writes) = (cycle.profile.stages(), Vec::new(), Vec::new());
     for (place, enabled) in stages.iter().enumerate() {
         if let Stage::Release(release) = &enabled.stage {
-            case.plan.running.set(Some(place));
+            cycle.plan.running.set(Some(place));
             let objected = diagnosis.objectors.iter().any(|objector| stages[*objector].plugin == enabled.plugin);
-            let relief = release.release(case.pod, case.cache.store.objects(), objected);
+            let relief = release.release(cycle.pod, cycle.cache.store.objects(), objected);
             remarks.push(relief.message);
             writes.extend(relief.writes);
         }

@@ -67,7 +67,7 @@ impl Engine {
             return false;
         };
         let plan = self.plan(id);
-        let suits = self.decide(id, &plan, |_, case| Judge::new(case).still_suits(slot)).unwrap_or(false);
+        let suits = self.decide(id, &plan, |_, cycle| Judge::new(cycle).still_suits(slot)).unwrap_or(false);
         self.flight(id).checked = disturbances.filter(|_| suits);
         suits
     }

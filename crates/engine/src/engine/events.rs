@@ -128,7 +128,7 @@ impl Engine {
 
     fn observe_bound(&mut self, pod: &Arc<Pod>, node: &Name, id: Option<PodId>, source: Source) {
         let added = self.cache.add(Arc::clone(pod), node);
-        let standing = if self.doomed.contains(&pod.uid) { Standing::Aside } else { Standing::of_placed(pod) };
+        let standing = if self.being_evicted.contains(&pod.uid) { Standing::Aside } else { Standing::of_placed(pod) };
         self.gangs.set(pod, standing);
         if let Some(id) = id {
             self.landed(id, pod, added == Added::Confirmed);
@@ -212,6 +212,6 @@ impl Engine {
         }
         self.cache.remove(uid);
         self.gangs.remove(uid);
-        self.doomed.remove(uid);
+        self.being_evicted.remove(uid);
     }
 }

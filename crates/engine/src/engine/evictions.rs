@@ -24,7 +24,7 @@ impl Engine {
         let (preemptor, node) = (Arc::clone(&self.pending[id].pod), self.cache.node(slot).name.clone());
         for victim in victims {
             let leaving = victim.terminating && victim.preempted && !self.settings.offline;
-            if !leaving && self.doomed.insert(victim.uid.clone()) {
+            if !leaving && self.being_evicted.insert(victim.uid.clone()) {
                 self.totals.victims += 1;
                 if self.pending.id(&victim.uid).is_none() {
                     self.gangs.set(&victim, Standing::Aside);
@@ -49,7 +49,7 @@ impl Engine {
 
     pub(super) fn eviction_ended(&mut self, victim: &Pod, preemptor: &Uid, result: Result<(), String>) {
         let Err(cause) = result else { return };
-        self.doomed.remove(&victim.uid);
+        self.being_evicted.remove(&victim.uid);
         let Some(placed) = self.cache.placed(&victim.uid) else { return };
         if !placed.assumed {
             self.gangs.set(&placed.pod, Standing::of_placed(&placed.pod));

@@ -11,7 +11,7 @@ use stowage_model::Pod;
 use super::Engine;
 use super::attempt::Failure;
 use super::gang::Fate;
-use crate::decide::{Case, Judge, Room, plain_scores};
+use crate::decide::{CycleContext, Judge, PreemptionOutcome, plain_scores};
 use crate::equivalence::{Check, ClassKey, Plan, Rating};
 use crate::gangs::{GangKey, Standing};
 use crate::queue::PodId;
@@ -76,13 +76,13 @@ impl Engine {
             explanation.message = Some(self.message_for(refusal));
             return Ok(());
         }
-        explanation.nodes = self.decide(id, &plan, |_, case| explain_nodes(case))?;
+        explanation.nodes = self.decide(id, &plan, |_, cycle| explain_nodes(cycle))?;
         if let Some(slot) = self.choose(id, &plan)? {
             explanation.node = Some(self.cache.node(slot).name.clone());
         } else {
-            let room = self.decide(id, &plan, |decider, case| decider.make_room(case, 1))?;
+            let room = self.decide(id, &plan, |decider, cycle| decider.make_room(cycle, 1))?;
             explanation.message = self.words(id, &plan, &room)?.map(|words| words.message);
-            if let Room::Found(mut candidates) = room {
+            if let PreemptionOutcome::Found(mut candidates) = room {
                 let preemption = |it: crate::decide::Candidate| Preemption {
                     node: self.cache.node(it.slot).name.clone(),
                     victims: it.victims,
@@ -169,7 +169,7 @@ impl Engine {
 /// For each filter and then each score of `ours`, whether `theirs` has an equal one.
 fn shared<'a>(ours: &'a Plan, theirs: &'a Plan) -> impl Iterator<Item = bool> + 'a {
     let same_counts = |a: &std::ops::Range<usize>, b: &std::ops::Range<usize>| {
-        ours.tallies[a.clone()].iter().map(Rc::as_ptr).eq(theirs.tallies[b.clone()].iter().map(Rc::as_ptr))
+        ours.counts[a.clone()].iter().map(Rc::as_ptr).eq(theirs.counts[b.clone()].iter().map(Rc::as_ptr))
     };
     let filters = ours.filters.iter().map(move |step| {
         theirs.filters.iter().any(|other| match (&step.rule, &other.rule) {
@@ -191,9 +191,9 @@ fn shared<'a>(ours: &'a Plan, theirs: &'a Plan) -> impl Iterator<Item = bool> + 
     }))
 }
 
-fn explain_nodes(case: Case<'_>) -> Vec<NodeExplanation> {
-    let (judge, nodes) = (Judge::new(case), &case.cache.nodes);
-    let plugin = |stage: usize| case.profile.stages()[stage].plugin.clone();
+fn explain_nodes(cycle: CycleContext<'_>) -> Vec<NodeExplanation> {
+    let (judge, nodes) = (Judge::new(cycle), &cycle.cache.nodes);
+    let plugin = |stage: usize| cycle.profile.stages()[stage].plugin.clone();
     let rejections = |stage: usize, verdict: &Verdict| -> Vec<Rejection> {
         let findings = verdict.findings().iter();
         findings
@@ -203,7 +203,7 @@ fn explain_nodes(case: Case<'_>) -> Vec<NodeExplanation> {
     let (mut fitting, mut verdict) = (NodeSet::with_capacity(nodes.capacity()), Verdict::with_details());
     let mut explained = Vec::with_capacity(nodes.len());
     for slot in nodes.live().iter() {
-        let mut node = NodeExplanation { name: case.cache.node(slot).name.clone(), ..NodeExplanation::default() };
+        let mut node = NodeExplanation { name: cycle.cache.node(slot).name.clone(), ..NodeExplanation::default() };
         if let Some(first) = judge.judge(slot, &mut verdict) {
             node.rejections = rejections(first, &verdict);
             judge.each_objection(slot, &mut verdict, |stage, verdict| {
@@ -211,9 +211,9 @@ fn explain_nodes(case: Case<'_>) -> Vec<NodeExplanation> {
             });
         } else {
             fitting.set(slot, true);
-            for step in &case.plan.scores {
-                if let Rating::Node(column) = case.plan.enter(step) {
-                    let remark = column.rule.remark(nodes.node_ref(slot, &case.cache.store));
+            for step in &cycle.plan.scores {
+                if let Rating::Node(column) = cycle.plan.enter(step) {
+                    let remark = column.rule.remark(nodes.node_ref(slot, &cycle.cache.store));
                     node.remarks.extend(remark.map(|remark| (plugin(step.stage), remark)));
                 }
             }
@@ -221,7 +221,7 @@ fn explain_nodes(case: Case<'_>) -> Vec<NodeExplanation> {
         explained.push(node);
     }
     if !fitting.is_empty() {
-        plain_scores(case, &fitting, |stage, scores| {
+        plain_scores(cycle, &fitting, |stage, scores| {
             for (node, score) in explained.iter_mut().filter(|node| node.rejections.is_empty()).zip(scores) {
                 match node.scores.last_mut().filter(|(name, _)| *name == plugin(stage)) {
                     Some((_, total)) => *total += score,

@@ -9,7 +9,7 @@ use stowage_model::{Name, Uid};
 use super::attempt::Failure;
 use super::pending::Answer;
 use super::{Engine, Purpose};
-use crate::decide::{Advised, Candidate, Room};
+use crate::decide::{Candidate, ExtenderVerdicts, PreemptionOutcome};
 use crate::equivalence::Plan;
 use crate::queue::{Order, PodId};
 use crate::{Advice, Command, Extender, Question, Ticket};
@@ -45,7 +45,8 @@ impl Engine {
         if !self.lacks_advice(id) {
             return Ok(false);
         }
-        let fitting = self.decide(id, plan, |decider, case| decider.fitting(case).cloned())?.map_err(Failure::error)?;
+        let fitting =
+            self.decide(id, plan, |decider, cycle| decider.fitting(cycle).cloned())?.map_err(Failure::error)?;
         let offered = if fitting.is_empty() && or_all { self.cache.nodes.live().clone() } else { fitting };
         if offered.is_empty() {
             return Ok(false);
@@ -60,10 +61,10 @@ impl Engine {
 
     /// Whether a node fits that the extenders were not asked about.
     pub(super) fn advice_is_outdated(&mut self, id: PodId, plan: &Rc<Plan>) -> Result<bool, Failure> {
-        self.decide(id, plan, |decider, case| {
-            let Some(advice) = case.advice else { return false };
-            let is_new = |slot| !advice.contains_key(&case.cache.node(slot).name);
-            decider.fitting(case).is_ok_and(|fitting| fitting.iter().any(is_new))
+        self.decide(id, plan, |decider, cycle| {
+            let Some(advice) = cycle.advice else { return false };
+            let is_new = |slot| !advice.contains_key(&cycle.cache.node(slot).name);
+            decider.fitting(cycle).is_ok_and(|fitting| fitting.iter().any(is_new))
         })
     }
 
@@ -72,8 +73,8 @@ impl Engine {
     }
 
     /// Asks which candidates for preemption will do, if that is needed, and returns whether the pod now waits.
-    pub(super) fn seek_vetting(&mut self, id: PodId, room: &Room) -> bool {
-        let Room::Found(candidates) = room else { return false };
+    pub(super) fn seek_vetting(&mut self, id: PodId, room: &PreemptionOutcome) -> bool {
+        let PreemptionOutcome::Found(candidates) = room else { return false };
         if self.candidates_wanted(id) == 1 || self.answer(id).is_some_and(|answer| answer.vetted.is_some()) {
             return false;
         }
@@ -105,7 +106,7 @@ impl Engine {
     pub(super) fn advised(&mut self, ticket: Ticket, uid: &Uid, offered: Vec<Name>, advice: Result<Advice, String>) {
         let advised = advice.map(|Advice { accepted, rejected }| {
             let unmentioned = || Err("node(s) were turned down by an extender".to_owned());
-            let mut advised: Advised = offered.into_iter().map(|node| (node, unmentioned())).collect();
+            let mut advised: ExtenderVerdicts = offered.into_iter().map(|node| (node, unmentioned())).collect();
             let rejected = rejected.into_iter().map(|(node, reason)| (node, Err(reason)));
             for (node, word) in rejected.chain(accepted.into_iter().map(|(node, score)| (node, Ok(score)))) {
                 advised.entry(node).and_modify(|known| *known = word);

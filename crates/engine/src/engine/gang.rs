@@ -17,7 +17,7 @@ use super::{Engine, Purpose};
 use crate::decide::Candidate;
 use crate::gangs::{GangKey, groupings};
 use crate::guard::guard;
-use crate::queue::{Key, PodId, Watch};
+use crate::queue::{Key, PodId, WakeOn};
 use crate::{AttemptResult, Command};
 
 /// A group's status is written at most this often.
@@ -61,7 +61,7 @@ impl Engine {
             Ok(Some(muster)) => muster,
             Err(refusal) => {
                 let condition = self.condition_for(&refusal);
-                let watch = if condition.is_some() { Watch::Message } else { Watch::Nothing };
+                let watch = if condition.is_some() { WakeOn::Message } else { WakeOn::Nothing };
                 let class = self.queue.class_for(Key::Gang(key, None), watch);
                 let result = result_of(condition.as_ref());
                 self.nominate(id, None);
@@ -77,7 +77,7 @@ impl Engine {
         if self.waits_for_peers(id, &members) {
             // The last of them to come back tries the gang. Parking would void this pod's advice, so keep that.
             let (class, answer) =
-                (self.queue.class_for(Key::Gang(key, None), Watch::Message), self.pending[id].answer.take());
+                (self.queue.class_for(Key::Gang(key, None), WakeOn::Message), self.pending[id].answer.take());
             self.queue.park(self.order(id), class, &reads.take());
             self.pending[id].answer = answer;
             return Ok(Some((AttemptResult::Deferred, 1)));
@@ -156,9 +156,9 @@ impl Engine {
         let (mut can_preempt, mut keeps_nominations) = (false, false);
         for &id in members {
             let plan = self.plan(id);
-            let asked = self.decide(id, &plan, |_, case| {
-                let open = case.plan.refusal.is_none();
-                (open && case.can_preempt(), open && case.nominated.is_some() && case.hold_off().is_some())
+            let asked = self.decide(id, &plan, |_, cycle| {
+                let open = cycle.plan.refusal.is_none();
+                (open && cycle.can_preempt(), open && cycle.nominated.is_some() && cycle.hold_off().is_some())
             });
             let (can, holds_off) = asked.unwrap_or_default();
             (can_preempt, keeps_nominations) = (can_preempt || can, keeps_nominations || holds_off);
@@ -200,7 +200,7 @@ impl Engine {
     /// Starts the gang, or else parks its members and evicts whoever must make room for them.
     fn settle_gang(&mut self, muster: &Muster, members: &[PodId], mut reads: Vec<Read>) -> (AttemptResult, usize) {
         let key = |reason| Key::Gang(muster.key.clone(), Some(reason));
-        let class = self.queue.class_for(key(Reason::Unschedulable), Watch::Room(Mask::ALL));
+        let class = self.queue.class_for(key(Reason::Unschedulable), WakeOn::Room(Mask::ALL));
         let explains = members.iter().any(|id| self.must_speak(*id, class));
         let (nominations, condition, on_a_timer) = match self.judge_gang(muster, members, explains) {
             Fate::Starts(seats) => return (AttemptResult::Scheduled, self.start_gang(muster, seats)),
@@ -216,14 +216,14 @@ impl Engine {
             }
         };
 
-        let (also, fickle) = self.watch_members(members, &mut reads);
+        let (also, uncached) = self.watch_members(members, &mut reads);
         if let Some(seats) = &nominations {
             let slots: HashMap<_, _> = seats.iter().map(|seat| (seat.id, seat.slot)).collect();
             members.iter().for_each(|id| self.nominate(*id, slots.get(id).copied()));
         }
         let (result, worded) = (result_of(Some(&condition)), explains || condition.reason == Reason::SchedulerError);
-        let class = self.queue.class_for(key(condition.reason), Watch::Room(also));
-        if on_a_timer || fickle {
+        let class = self.queue.class_for(key(condition.reason), WakeOn::Room(also));
+        if on_a_timer || uncached {
             members.iter().for_each(|id| self.back_off(*id, condition.clone()));
         } else {
             self.park(members, class, &reads, worded.then_some(condition));
@@ -239,22 +239,22 @@ impl Engine {
     /// Adds what the members' plans read to `reads`. Returns the facets whose changes may help them though no room is
     /// freed, and whether an uncached filter has a say.
     fn watch_members(&mut self, members: &[PodId], reads: &mut Vec<Read>) -> (Mask, bool) {
-        let (mut also, mut fickle) = (Mask::NONE, false);
+        let (mut also, mut uncached) = (Mask::NONE, false);
         for &id in members {
             let plan = self.plan(id);
             reads.extend(&plan.reads);
-            fickle |= plan.fickle_filter;
+            uncached |= plan.has_uncached_filter;
             // Any object will do: which ones a trial reads for nodes depends on the columns, and a wake must not.
             if plan.facets.meets(facet::Objects::MASK) {
                 also |= facet::Objects::MASK;
             }
-            if !plan.filter_tallies().is_empty() {
+            if !plan.filter_counts().is_empty() {
                 also |= facet::Pods::MASK;
             }
         }
         reads.sort_unstable();
         reads.dedup();
-        (also, fickle)
+        (also, uncached)
     }
 
     fn start_gang(&mut self, muster: &Muster, seats: Vec<Seat>) -> usize {

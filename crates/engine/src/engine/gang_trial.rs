@@ -139,7 +139,7 @@ impl Engine {
         }
         let candidate = match self.choose(id, plan)? {
             Some(slot) => Some(Candidate { slot, victims: Vec::new() }),
-            None if evicts => self.decide(id, plan, |decider, case| decider.gang_candidate(case))?,
+            None if evicts => self.decide(id, plan, |decider, cycle| decider.gang_candidate(cycle))?,
             None => None,
         };
         // Members of one gang never evict each other.
@@ -175,7 +175,7 @@ impl Engine {
             Some(Refusal::Hold(why)) => Failure::error(why).0,
             Some(refusal) => self.condition_for(refusal).unwrap_or_else(|| unschedulable("")),
             None if !explains => unschedulable(""),
-            None => match self.decide(id, &plan, |decider, case| decider.diagnose(case)) {
+            None => match self.decide(id, &plan, |decider, cycle| decider.diagnose(cycle)) {
                 Ok(Some(diagnosis)) => unschedulable(&diagnosis.message),
                 failure => {
                     trial.failed = true;

@@ -25,7 +25,7 @@ use stowage_model::{Kind, Name, Pod, Uid};
 use crate::cache::SchedulerCache;
 use crate::decide::Decider;
 use crate::gangs::{GangKey, Gangs};
-use crate::queue::{PodId, Queue, Watch};
+use crate::queue::{PodId, Queue, WakeOn};
 use crate::{Attempt, Command, Settings, Stats, Ticket, Time, Totals};
 use pending::Pending;
 
@@ -52,7 +52,7 @@ pub struct Engine {
     /// What the conditions of assumed pods have read.
     flight_readers: BTreeSet<(Read, PodId)>,
     /// Victims that are being evicted.
-    doomed: HashSet<Uid>,
+    being_evicted: HashSet<Uid>,
     lines: BTreeMap<Vec<usize>, extenders::Line>,
     gang_reports_due: Option<Time>,
     /// The groups whose status is being written.
@@ -101,7 +101,7 @@ impl Engine {
             outbox: VecDeque::new(),
             flight_timers: BTreeSet::new(),
             flight_readers: BTreeSet::new(),
-            doomed: HashSet::default(),
+            being_evicted: HashSet::default(),
             lines: BTreeMap::new(),
             gang_reports_due: None,
             gang_reports_open: HashSet::default(),
@@ -187,13 +187,13 @@ impl Engine {
     /// The counters and gauges. It takes time in proportion to the parked classes and columns.
     pub fn stats(&self) -> Stats {
         let (cache, queue, columns) = (&self.cache, &self.queue, &self.decider.columns);
-        let held = queue.classes().filter(|(_, class)| matches!(class.watch, Watch::Nothing));
+        let held = queue.classes().filter(|(_, class)| matches!(class.watch, WakeOn::Nothing));
         let gated = held.map(|(_, class)| class.members().len()).sum();
         let ledger = &columns.ledger;
         let (column_hits, column_misses, column_evictions) = (ledger.hits.get(), ledger.misses.get(), ledger.evictions);
         let own = self.flight_timers.len()
             + self.flight_readers.len()
-            + self.doomed.len()
+            + self.being_evicted.len()
             + self.pending.templates()
             + self.gang_reports_open.len();
         Stats {

@@ -9,7 +9,7 @@ use stowage_model::Condition;
 use super::Engine;
 use crate::gangs::GangKey;
 use crate::guard::guard;
-use crate::queue::{ClassId, Order, PodId, Watch};
+use crate::queue::{ClassId, Order, PodId, WakeOn};
 use crate::{Command, Report, Time};
 
 impl Engine {
@@ -79,7 +79,7 @@ impl Engine {
         let parked = self.queue.class(class);
         let (serial, due) = (parked.serial, self.now >= parked.quiet_until);
         let Some(condition) = condition else {
-            if !matches!(parked.watch, Watch::Nothing) {
+            if !matches!(parked.watch, WakeOn::Nothing) {
                 self.queue.outdate(class);
             }
             return;

@@ -11,7 +11,7 @@ use slab::Slab;
 use stowage_model::{Condition, Name, Pod, Shared, Template, Uid};
 
 use super::flight::Flight;
-use crate::decide::Advised;
+use crate::decide::ExtenderVerdicts;
 use crate::equivalence::Plan;
 use crate::queue::PodId;
 use crate::{Ticket, Time};
@@ -55,7 +55,7 @@ impl Entry {
 /// What extenders have said, good for one attempt.
 #[derive(Default)]
 pub(super) struct Answer {
-    pub advice: Option<Advised>,
+    pub advice: Option<ExtenderVerdicts>,
     /// The nodes where they allow preemption, with the victims.
     pub vetted: Option<Vec<(Name, Vec<Uid>)>>,
 }

@@ -71,19 +71,19 @@ impl Engine {
     /// Asks the plugins what the pod needs on its node, and how to bind it. Nothing changes yet.
     pub(super) fn reserve(&mut self, id: PodId, plan: &Rc<Plan>, slot: Slot) -> Result<Reserved, Failure> {
         let now = SystemTime::UNIX_EPOCH + self.now;
-        let mut reserved = self.decide(id, plan, |_, case| {
-            let (node, objects) = (case.cache.node(slot), case.cache.store.objects());
+        let mut reserved = self.decide(id, plan, |_, cycle| {
+            let (node, objects) = (cycle.cache.node(slot), cycle.cache.store.objects());
             let mut reserved = Reserved::default();
-            for (place, enabled) in case.profile.stages_from(stowage_framework::Point::Reserve) {
+            for (place, enabled) in cycle.profile.stages_from(stowage_framework::Point::Reserve) {
                 plan.running.set(Some(place));
                 match &enabled.stage {
-                    host::Stage::Reserve(reserve) => match reserve.reserve(case.pod, node, objects, now) {
+                    host::Stage::Reserve(reserve) => match reserve.reserve(cycle.pod, node, objects, now) {
                         Ok(None) => {}
                         Ok(Some(reservation)) => reserved.add(&enabled.plugin, reservation),
                         Err(refusal) => return Err(reserve_failure(&enabled.plugin, &refusal)),
                     },
                     host::Stage::Bind(bind) => {
-                        if let Some(binding) = bind.bind(case.pod, node) {
+                        if let Some(binding) = bind.bind(cycle.pod, node) {
                             return Ok(Reserved { binding, ..reserved });
                         }
                     }

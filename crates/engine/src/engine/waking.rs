@@ -7,9 +7,9 @@ use stowage_framework::{Facets, Outcome, Verdict};
 
 use super::Engine;
 use crate::cache::Bulletin;
-use crate::decide::{Case, Judge};
+use crate::decide::{CycleContext, Judge};
 use crate::guard::guard;
-use crate::queue::{PodId, Sample, Watch};
+use crate::queue::{PodId, Sample, WakeOn};
 
 /// With more changed nodes than this, an attempt through the columns is cheaper than a look at each.
 const MOST_NODES_LOOKED_AT: usize = 64;
@@ -38,21 +38,22 @@ impl Engine {
             return;
         }
         let asleep: Vec<_> = self.queue.classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
-        let gangs = asleep.iter().filter(|id| matches!(self.queue.class(**id).watch, Watch::Room(_))).count();
+        let gangs = asleep.iter().filter(|id| matches!(self.queue.class(**id).watch, WakeOn::Room(_))).count();
         let gangs_rest = (gangs > FEW_GANGS && !self.settings.offline).then(|| self.now + REST_A_GANG * gangs as u32);
         for class in asleep {
             let helped = match &self.queue.class(class).watch {
-                Watch::Nothing => None,
-                Watch::Message => news.facets.meets(facet::Name::MASK).then_some(false),
-                Watch::Room(also) => Some(news.frees_room || news.facets.meets(*also)),
-                Watch::Fit(Sample { pod, plan, since }) => {
-                    self.cache.census.ready(plan.filter_tallies(), &self.cache.nodes);
-                    let case = Case::new(pod, plan, &self.settings, &self.cache, &self.gangs, &self.doomed);
-                    guard(|| is_helped(case, *since, self.queue.class(class).is_outdated(), &news))
+                WakeOn::Nothing => None,
+                WakeOn::Message => news.facets.meets(facet::Name::MASK).then_some(false),
+                WakeOn::Room(also) => Some(news.frees_room || news.facets.meets(*also)),
+                WakeOn::Fit(Sample { pod, plan, since }) => {
+                    self.cache.count_index.ready(plan.filter_counts(), &self.cache.nodes);
+                    let cycle =
+                        CycleContext::new(pod, plan, &self.settings, &self.cache, &self.gangs, &self.being_evicted);
+                    guard(|| is_helped(cycle, *since, self.queue.class(class).is_outdated(), &news))
                         .unwrap_or(Some(true))
                 }
             };
-            let rest = gangs_rest.filter(|_| matches!(self.queue.class(class).watch, Watch::Room(_)));
+            let rest = gangs_rest.filter(|_| matches!(self.queue.class(class).watch, WakeOn::Room(_)));
             match helped {
                 Some(true) if let Some(until) = rest => self.queue.wake_by(class, until),
                 Some(true) => self.queue.wake(class),
@@ -65,17 +66,17 @@ impl Engine {
 }
 
 /// Whether the changes may let the pod fit or preempt; `None` if they touch nothing that its plugins read.
-fn is_helped(case: Case<'_>, since: u64, is_outdated: bool, news: &Bulletin) -> Option<bool> {
-    let (tallies, nodes) = (case.plan.filter_tallies(), &case.cache.nodes);
+fn is_helped(cycle: CycleContext<'_>, since: u64, is_outdated: bool, news: &Bulletin) -> Option<bool> {
+    let (counts, nodes) = (cycle.plan.filter_counts(), &cycle.cache.nodes);
     let regrouped = news.facets.meets(facet::Labels::MASK | facet::Taints::MASK);
-    let is_nominated = case.cache.nominations.node_of(&case.pod.uid).is_some();
-    if tallies.iter().any(|tally| regrouped || tally.stamp.get() > since) || (is_nominated && case.nominated.is_none())
+    let is_nominated = cycle.cache.nominations.node_of(&cycle.pod.uid).is_some();
+    if counts.iter().any(|count| regrouped || count.stamp.get() > since) || (is_nominated && cycle.nominated.is_none())
     {
         return Some(true);
     }
-    let preempts = !is_nominated && case.can_preempt();
-    let mut reads = case.plan.facets | facet::Name::MASK;
-    if preempts || is_nominated || !tallies.is_empty() {
+    let preempts = !is_nominated && cycle.can_preempt();
+    let mut reads = cycle.plan.facets | facet::Name::MASK;
+    if preempts || is_nominated || !counts.is_empty() {
         reads |= facet::Pods::MASK | facet::Objects::MASK;
     }
     // A class with a current message was refused on reads that are all cited.
@@ -83,9 +84,9 @@ fn is_helped(case: Case<'_>, since: u64, is_outdated: bool, news: &Bulletin) -> 
         reads = reads.without(facet::Objects::MASK);
     }
     let slots = || news.nodes.iter().filter(|(_, facets)| facets.meets(reads)).map(|(slot, _)| *slot);
-    let (judge, mut verdict) = (Judge::new(case), Verdict::default());
+    let (judge, mut verdict) = (Judge::new(cycle), Verdict::default());
     let helps = |slot| {
-        case.nominated == Some(slot)
+        cycle.nominated == Some(slot)
             || (nodes.live().contains(slot) && {
                 judge.judge(slot, &mut verdict);
                 match verdict.outcome() {

@@ -27,11 +27,11 @@ impl Rules {
             Check::Counts(rule, _) => Rc::as_ptr(rule).addr(),
         });
         let ends = plan.filters.iter().filter_map(|step| match &step.rule {
-            Check::Counts(_, tallies) => Some(tallies.end),
+            Check::Counts(_, counts) => Some(counts.end),
             Check::Node(_) => None,
         });
         let inputs =
-            filters.chain(ends).chain(plan.filter_tallies().iter().map(|tally| Rc::as_ptr(tally).addr())).collect();
+            filters.chain(ends).chain(plan.filter_counts().iter().map(|count| Rc::as_ptr(count).addr())).collect();
         Self { profile: plan.profile, priority: pod.spec().priority, never_preempts: pod.spec().never_preempts, inputs }
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Usage {
 }
 
 /// A column of any type.
-pub(crate) trait Held {
+pub(crate) trait AnyColumn {
     fn usage(&self) -> &Usage;
     fn drop_results(&self, ledger: &Ledger);
 
@@ -54,7 +54,7 @@ pub(crate) trait Held {
     }
 }
 
-impl<R, D> Held for Column<R, D> {
+impl<R, D> AnyColumn for Column<R, D> {
     fn usage(&self) -> &Usage {
         &self.usage
     }

@@ -19,9 +19,9 @@ use stowage_framework::host::{CountFilterRule, FilterRule, Rule, ScoreRule};
 
 pub(crate) use class::{ClassKey, Rules};
 use column::Column;
-pub(crate) use column::{FilterColumn, Held, ScoreColumn, SumColumn};
+pub(crate) use column::{AnyColumn, FilterColumn, ScoreColumn, SumColumn};
 pub(crate) use keys::{Intersection, Keys, with};
-pub(crate) use plan::{Check, Plan, Rating, Step};
+pub(crate) use plan::{Check, Plan, PlanStep, Rating};
 
 use crate::table::Table;
 
@@ -74,18 +74,18 @@ impl EquivalenceCache {
 
     /// How many columns hold results.
     pub fn columns(&self) -> usize {
-        self.held().filter(|(column, _)| column.usage().bytes.get() > 0).count()
+        self.all_columns().filter(|(column, _)| column.usage().bytes.get() > 0).count()
     }
 
     pub fn entries(&self) -> usize {
-        self.held().count() + self.count_filters.len()
+        self.all_columns().count() + self.count_filters.len()
     }
 
     /// Evicts the least recently used columns that no queued pod needs, down to half the budget. Needed ones go only
     /// if they have outgrown all of it: with more classes than room, taking turns would make every use a miss.
     fn make_room(&mut self) {
         let ledger = &self.ledger;
-        let mut columns: Vec<_> = self.held().filter(|(column, _)| column.usage().bytes.get() > 0).collect();
+        let mut columns: Vec<_> = self.all_columns().filter(|(column, _)| column.usage().bytes.get() > 0).collect();
         columns.sort_unstable_by_key(|(column, needed)| (*needed, column.usage().last.get()));
         let (mut bytes, mut evictions) = (ledger.bytes.get(), 0);
         for (column, needed) in columns {
@@ -100,20 +100,20 @@ impl EquivalenceCache {
         self.sweep(|column| column.usage().bytes.get() > 0);
     }
 
-    fn sweep(&mut self, keep: impl Fn(&dyn Held) -> bool) {
+    fn sweep(&mut self, keep: impl Fn(&dyn AnyColumn) -> bool) {
         // Sums first, since they hold on to their parts.
         self.sums.sweep(|column| keep(column));
         self.scores.sweep(|column| keep(column));
         self.filters.sweep(|column| keep(column));
         self.count_filters.sweep(|_| false);
-        self.ledger.bytes.set(self.held().map(|(column, _)| column.usage().bytes.get()).sum());
+        self.ledger.bytes.set(self.all_columns().map(|(column, _)| column.usage().bytes.get()).sum());
     }
 
     /// Each column, and whether a plan holds it.
-    fn held(&self) -> impl Iterator<Item = (&dyn Held, bool)> {
-        let filters = self.filters.iter().map(|(column, needed)| (column as &dyn Held, needed));
-        let scores = self.scores.iter().map(|(column, needed)| (column as &dyn Held, needed));
-        filters.chain(scores).chain(self.sums.iter().map(|(column, needed)| (column as &dyn Held, needed)))
+    fn all_columns(&self) -> impl Iterator<Item = (&dyn AnyColumn, bool)> {
+        let filters = self.filters.iter().map(|(column, needed)| (column as &dyn AnyColumn, needed));
+        let scores = self.scores.iter().map(|(column, needed)| (column as &dyn AnyColumn, needed));
+        filters.chain(scores).chain(self.sums.iter().map(|(column, needed)| (column as &dyn AnyColumn, needed)))
     }
 
     fn filter(&mut self, rule: Box<dyn FilterRule>) -> Rc<FilterColumn> {

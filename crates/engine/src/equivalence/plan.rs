@@ -11,14 +11,14 @@ use stowage_framework::{Context, Count, Profile, Refusal};
 use stowage_model::storage::Claim;
 use stowage_model::{Kind, Pod, Uid};
 
-use super::column::Held;
+use super::column::AnyColumn;
 use super::{EquivalenceCache, FilterColumn, Ledger, ScoreColumn, SumColumn};
 use crate::cache::SchedulerCache;
-use crate::counts::{Census, Tally};
+use crate::counts::{CountIndex, DomainCount};
 use crate::guard::guard;
 
 /// One stage's part in a plan.
-pub(crate) struct Step<T> {
+pub(crate) struct PlanStep<T> {
     /// Its place in the profile.
     pub stage: usize,
     pub weight: i32,
@@ -27,7 +27,7 @@ pub(crate) struct Step<T> {
 
 pub(crate) enum Check {
     Node(Rc<FilterColumn>),
-    /// With its counts' places in [`Plan::tallies`].
+    /// With its counts' places in [`Plan::counts`].
     Counts(Rc<Box<dyn CountFilterRule>>, Range<usize>),
 }
 
@@ -53,12 +53,12 @@ pub(crate) struct Plan {
     pub profile: usize,
     /// Why the pod cannot be placed at all. The plan is then incomplete.
     pub refusal: Option<Refusal>,
-    pub filters: SmallVec<[Step<Check>; 8]>,
-    pub scores: SmallVec<[Step<Rating>; 6]>,
+    pub filters: SmallVec<[PlanStep<Check>; 8]>,
+    pub scores: SmallVec<[PlanStep<Rating>; 6]>,
     pub sum: Option<Rc<SumColumn>>,
     /// The filters' counts, then the scores'.
-    pub tallies: SmallVec<[Rc<Tally>; 4]>,
-    filter_tallies: usize,
+    pub counts: SmallVec<[Rc<DomainCount>; 4]>,
+    filter_counts: usize,
     /// The sorted UIDs of its claims, or the names of absent ones.
     pub claims: SmallVec<[Uid; 1]>,
     /// What was read to find out whether and where it fits.
@@ -66,8 +66,8 @@ pub(crate) struct Plan {
     /// What its filters see of a node.
     pub facets: Mask,
     /// A filter may change its mind with no change in the cluster.
-    pub fickle_filter: bool,
-    pub fickle_score: bool,
+    pub has_uncached_filter: bool,
+    pub has_uncached_score: bool,
     /// A plugin asked which pod this is.
     pub personal: bool,
     /// A plugin panicked, and the refusal says so.
@@ -101,9 +101,9 @@ impl Plan {
         let prepared = guard(|| {
             for (stage, enabled) in profile.stages().iter().enumerate() {
                 plan.running.set(Some(stage));
-                plan.prepare(stage, enabled, &cx, &mut cache.census, columns)?;
+                plan.prepare(stage, enabled, &cx, &mut cache.count_index, columns)?;
                 if enabled.point <= stowage_framework::Point::Filter {
-                    (filter_reads, plan.filter_tallies) = (reads.borrow().len(), plan.tallies.len());
+                    (filter_reads, plan.filter_counts) = (reads.borrow().len(), plan.counts.len());
                 }
             }
             Ok(())
@@ -132,40 +132,40 @@ impl Plan {
         stage: usize,
         enabled: &Enabled,
         cx: &Context<'_>,
-        census: &mut Census,
+        count_index: &mut CountIndex,
         columns: &mut EquivalenceCache,
     ) -> Result<(), Refusal> {
         let weight = enabled.weight;
         let mut declare = |counts: Vec<Count>| {
-            let first = self.tallies.len();
-            self.tallies.extend(counts.into_iter().map(|count| census.tally(count)));
-            first..self.tallies.len()
+            let first = self.counts.len();
+            self.counts.extend(counts.into_iter().map(|count| count_index.declare(count)));
+            first..self.counts.len()
         };
         match &enabled.stage {
             Stage::Admit(admit) => admit.admit(cx)?,
             Stage::Filter(filter) => {
                 if let Some(rule) = filter.rule(cx)? {
                     self.facets |= rule.reads();
-                    self.fickle_filter |= !rule.cached();
-                    self.filters.push(Step { stage, weight, rule: Check::Node(columns.filter(rule)) });
+                    self.has_uncached_filter |= !rule.cached();
+                    self.filters.push(PlanStep { stage, weight, rule: Check::Node(columns.filter(rule)) });
                 }
             }
             Stage::CountFilter(filter) => {
                 if let Some((rule, counts)) = filter.rule(cx)? {
                     let rule = Check::Counts(columns.count_filter(rule), declare(counts));
-                    self.filters.push(Step { stage, weight, rule });
+                    self.filters.push(PlanStep { stage, weight, rule });
                 }
             }
             Stage::Score(score) => {
                 if let Some(rule) = score.rule(cx)? {
-                    self.fickle_score |= !rule.cached();
-                    self.scores.push(Step { stage, weight, rule: Rating::Node(columns.score(rule)) });
+                    self.has_uncached_score |= !rule.cached();
+                    self.scores.push(PlanStep { stage, weight, rule: Rating::Node(columns.score(rule)) });
                 }
             }
             Stage::CountScore(score) => {
                 if let Some((rule, counts)) = score.rule(cx)? {
                     let rule = Rating::Counts(rule, declare(counts));
-                    self.scores.push(Step { stage, weight, rule });
+                    self.scores.push(PlanStep { stage, weight, rule });
                 }
             }
             _ => {}
@@ -173,13 +173,13 @@ impl Plan {
         Ok(())
     }
 
-    pub fn filter_tallies(&self) -> &[Rc<Tally>] {
-        &self.tallies[..self.filter_tallies]
+    pub fn filter_counts(&self) -> &[Rc<DomainCount>] {
+        &self.counts[..self.filter_counts]
     }
 
     /// The rule of `step`, which is about to run.
     #[inline]
-    pub fn enter<'a, T>(&self, step: &'a Step<T>) -> &'a T {
+    pub fn enter<'a, T>(&self, step: &'a PlanStep<T>) -> &'a T {
         self.running.set(Some(step.stage));
         &step.rule
     }
@@ -192,16 +192,16 @@ impl Plan {
         }
     }
 
-    pub fn columns(&self) -> impl Iterator<Item = &dyn Held> {
+    pub fn columns(&self) -> impl Iterator<Item = &dyn AnyColumn> {
         let filters = self.filters.iter().filter_map(|step| match &step.rule {
-            Check::Node(column) => Some(&**column as &dyn Held),
+            Check::Node(column) => Some(&**column as &dyn AnyColumn),
             Check::Counts(..) => None,
         });
         let scores = self.scores.iter().filter_map(|step| match &step.rule {
-            Rating::Node(column) => Some(&**column as &dyn Held),
+            Rating::Node(column) => Some(&**column as &dyn AnyColumn),
             Rating::Counts(..) => None,
         });
-        filters.chain(scores).chain(self.sum.iter().map(|sum| &**sum as &dyn Held))
+        filters.chain(scores).chain(self.sum.iter().map(|sum| &**sum as &dyn AnyColumn))
     }
 
     /// Drops the results of all its columns, after a panic or a disagreement.

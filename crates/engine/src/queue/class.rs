@@ -15,10 +15,10 @@ use crate::equivalence::{ClassKey, Plan};
 use crate::gangs::GangKey;
 
 /// A message is rewritten after 1 s at the earliest, then after twice as long each time, up to this.
-const LONGEST_HUSH: Duration = Duration::from_secs(30);
+const LONGEST_MESSAGE_BACKOFF: Duration = Duration::from_secs(30);
 
 /// And later by this for each parked pod, so that rewrites stay below 50 a second.
-const HUSH_A_POD: Duration = Duration::from_millis(20);
+const MESSAGE_BACKOFF_PER_POD: Duration = Duration::from_millis(20);
 
 /// Which pods are parked together.
 #[derive(Clone)]
@@ -57,7 +57,7 @@ impl std::hash::Hash for Key {
 }
 
 /// Which changes to nodes wake a class.
-pub(crate) enum Watch {
+pub(crate) enum WakeOn {
     /// None: it is held before the queue.
     Nothing,
     /// None, but they may change its message.
@@ -78,19 +78,19 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub fn new(pod: Arc<Pod>, plan: Rc<Plan>, since: u64) -> Self {
-        plan.filter_tallies().iter().for_each(|tally| tally.waiters.update(|waiters| waiters + 1));
+        plan.filter_counts().iter().for_each(|count| count.waiters.update(|waiters| waiters + 1));
         Self { pod, plan, since }
     }
 }
 
 impl Drop for Sample {
     fn drop(&mut self) {
-        self.plan.filter_tallies().iter().for_each(|tally| tally.waiters.update(|waiters| waiters - 1));
+        self.plan.filter_counts().iter().for_each(|count| count.waiters.update(|waiters| waiters - 1));
     }
 }
 
 pub(crate) struct Class {
-    pub watch: Watch,
+    pub watch: WakeOn,
     /// Tells it from earlier classes.
     pub serial: u64,
     /// Pods that already have a message of this class get no new one before this.
@@ -103,13 +103,24 @@ pub(crate) struct Class {
     pub(super) scout: Option<Order>,
     pub(super) reads: Vec<Read>,
     pub(super) timer: Option<Time>,
-    hush: Duration,
+    message_backoff: Duration,
 }
 
 impl Class {
-    pub(super) fn new(key: Key, watch: Watch, serial: u64) -> Self {
-        let (members, reads, hush) = (BTreeSet::new(), Vec::new(), Duration::from_secs(1));
-        Self { watch, serial, quiet_until: Time::ZERO, told: None, key, members, scout: None, reads, timer: None, hush }
+    pub(super) fn new(key: Key, watch: WakeOn, serial: u64) -> Self {
+        let (members, reads, message_backoff) = (BTreeSet::new(), Vec::new(), Duration::from_secs(1));
+        Self {
+            watch,
+            serial,
+            quiet_until: Time::ZERO,
+            told: None,
+            key,
+            members,
+            scout: None,
+            reads,
+            timer: None,
+            message_backoff,
+        }
     }
 
     pub fn is_asleep(&self) -> bool {
@@ -128,8 +139,8 @@ impl Class {
         self.scout.is_none() && self.members.is_empty()
     }
 
-    pub(super) fn hush(&mut self, now: Time, parked: usize) {
-        self.quiet_until = now + self.hush + HUSH_A_POD * parked as u32;
-        self.hush = (self.hush * 2).min(LONGEST_HUSH);
+    pub(super) fn back_off_messages(&mut self, now: Time, parked: usize) {
+        self.quiet_until = now + self.message_backoff + MESSAGE_BACKOFF_PER_POD * parked as u32;
+        self.message_backoff = (self.message_backoff * 2).min(LONGEST_MESSAGE_BACKOFF);
     }
 }

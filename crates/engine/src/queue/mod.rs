@@ -22,7 +22,7 @@ use slab::Slab;
 use stowage_framework::host::Read;
 use stowage_model::Condition;
 
-pub(crate) use class::{Class, Key, Sample, Watch};
+pub(crate) use class::{Class, Key, Sample, WakeOn};
 
 use crate::Time;
 
@@ -135,7 +135,7 @@ impl Queue {
     }
 
     /// The class for `key`, a new one if need be, which from now on wakes for `watch`.
-    pub fn class_for(&mut self, key: Key, watch: Watch) -> ClassId {
+    pub fn class_for(&mut self, key: Key, watch: WakeOn) -> ClassId {
         if let Some(&id) = self.by_key.get(&key) {
             self.classes[id].watch = watch;
             return id;
@@ -195,7 +195,7 @@ impl Queue {
     /// Notes that all pods of a class have its current message.
     pub fn spoke(&mut self, id: ClassId, condition: Condition, now: Time) {
         self.classes[id].told = Some(condition);
-        self.classes[id].hush(now, self.parked);
+        self.classes[id].back_off_messages(now, self.parked);
         self.set_timer(id, None);
     }
 
@@ -292,7 +292,7 @@ mod tests {
 
     fn stuck(pods: usize, reads: &[Read]) -> (Queue, ClassId) {
         let mut queue = Queue::default();
-        let class = queue.class_for(Key::Alone("class".into()), Watch::Nothing);
+        let class = queue.class_for(Key::Alone("class".into()), WakeOn::Nothing);
         (0..pods).for_each(|id| queue.park(order(id, 0), class, reads));
         (queue, class)
     }

@@ -90,7 +90,7 @@ impl Demand {
             }
         }
         for (resource, class) in extended::served(&pod.spec, objects) {
-            let spec = extended::Plan::new(&pod.spec, resource).claim_spec(class);
+            let spec = extended::RequestLayout::new(&pod.spec, resource).claim_spec(class);
             demand.served.push((resource.clone(), catalog.resolve(&spec, objects)?));
         }
         if !demand.served.is_empty() {

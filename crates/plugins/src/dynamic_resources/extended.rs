@@ -40,14 +40,14 @@ pub(super) fn leftovers<'a>(pod: &Uid, objects: Objects<'a>) -> impl Iterator<It
 
 /// The requests that provide one resource to a pod's containers.
 #[derive(Debug, Default)]
-pub(super) struct Plan<'a> {
+pub(super) struct RequestLayout<'a> {
     /// Each request's name and count.
     pub requests: Vec<(Name, usize)>,
     /// Each container's name, with each request whose devices it gets.
     pub mappings: Vec<(&'a Name, Name)>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> RequestLayout<'a> {
     /// An init container borrows the devices of those that start after it, and one more request covers the largest
     /// shortfall. So the pod takes as many devices as it would take units from a node.
     pub(super) fn new(spec: &'a Spec, resource: &Name) -> Self {

@@ -7,7 +7,7 @@ use stowage_framework::{Action, Write};
 use stowage_model::devices::{Allocation, ResourceClaim};
 use stowage_model::{Api, Meta, Name, Object, Pod};
 
-use super::extended::Plan;
+use super::extended::RequestLayout;
 use super::wanted::Wanted;
 
 const CLAIMS: &Api = &ResourceClaim::API;
@@ -139,7 +139,7 @@ pub(super) fn set_extended_status(pod: &Pod, claim: Option<(&Name, &Served)>) ->
             Some(_) if is_bound => return Err("it is already bound".into()),
             Some((claim, served)) => {
                 let mappings = served.iter().flat_map(|(resource, _)| {
-                    Plan::new(&spec, resource).mappings.into_iter().map(move |(container, request)| {
+                    RequestLayout::new(&spec, resource).mappings.into_iter().map(move |(container, request)| {
                         json!({"containerName": container, "resourceName": resource, "requestName": request})
                     })
                 });

@@ -21,14 +21,14 @@ pub(super) struct Needs {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Want {
     pub terms: Shared<Terms>,
-    pub stage: Stage,
+    pub progress: ClaimProgress,
     /// None if its class makes no volumes.
     pub provisioner: Option<Provisioner>,
 }
 
 /// How far a waiting claim has come.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) enum Stage {
+pub(super) enum ClaimProgress {
     /// Any free volume that meets its terms will do.
     Open(Search),
     /// A volume is kept for it.
@@ -123,10 +123,10 @@ impl Want {
         let Some(class) = objects.get::<StorageClass>("", name).filter(|class| class.waits_for_consumer) else {
             return Ok(None);
         };
-        let stage = match (&claim.selected_node, promised(claim, objects)) {
-            (Some(node), _) => Stage::Provisioning(node.clone()),
-            (None, Some(volume)) => Stage::Promised(volume.reach.clone()),
-            (None, None) => Stage::Open(Search::of::<Volume>(name, objects)?),
+        let progress = match (&claim.selected_node, promised(claim, objects)) {
+            (Some(node), _) => ClaimProgress::Provisioning(node.clone()),
+            (None, Some(volume)) => ClaimProgress::Promised(volume.reach.clone()),
+            (None, None) => ClaimProgress::Open(Search::of::<Volume>(name, objects)?),
         };
         let mut provisioner = None;
         if let Some(driver) = &class.provisioner {
@@ -135,13 +135,13 @@ impl Want {
             let capacity = reports.then(|| Search::of::<Capacity>(name, objects)).transpose()?;
             provisioner = Some(Provisioner { topologies: class.topologies.clone(), capacity });
         }
-        Ok(Some(Self { terms: claim.terms.clone(), stage, provisioner }))
+        Ok(Some(Self { terms: claim.terms.clone(), progress, provisioner }))
     }
 
     /// Claims that have their node come first, then the others from the smallest, so that none takes a volume that
     /// only a larger one needs.
     pub fn order(&self) -> impl Ord + use<> {
-        (!matches!(self.stage, Stage::Provisioning(_))).then_some(self.terms.bytes)
+        (!matches!(self.progress, ClaimProgress::Provisioning(_))).then_some(self.terms.bytes)
     }
 }
 

@@ -7,7 +7,7 @@ use stowage_framework::Objects;
 use stowage_model::storage::{Capacity, CsiNode, Nearby, Reach, Terms, Volume};
 use stowage_model::{Labels, Name, Object};
 
-use super::needs::{Search, Stage, Want};
+use super::needs::{ClaimProgress, Search, Want};
 
 /// A node, and the storage around it.
 #[derive(Clone, Copy)]
@@ -72,19 +72,22 @@ impl<'a> Site<'a> {
 
     /// A source for each of `wants`, which take their pick in order.
     pub fn supply<'w>(&self, wants: &'w [Want]) -> Result<SmallVec<[Source<'a>; 2]>, Shortage<'w>> {
-        let is_elsewhere = |want: &&Want| matches!(&want.stage, Stage::Provisioning(node) if node != self.name);
+        let is_elsewhere =
+            |want: &&Want| matches!(&want.progress, ClaimProgress::Provisioning(node) if node != self.name);
         if let Some(want) = wants.iter().find(is_elsewhere) {
             return Err(Shortage { want, cause: Cause::Elsewhere });
         }
         let mut sources = SmallVec::new();
         for want in wants {
-            let source = match &want.stage {
-                Stage::Open(search) => match self.smallest_free(&want.terms, *search, &sources) {
+            let source = match &want.progress {
+                ClaimProgress::Open(search) => match self.smallest_free(&want.terms, *search, &sources) {
                     Some(volume) => Ok(Source::Free(volume)),
                     None => self.provision(want),
                 },
-                Stage::Promised(reach) => self.reaches(reach).then_some(Source::Promised).ok_or(Cause::Elsewhere),
-                Stage::Provisioning(_) => self.provision(want),
+                ClaimProgress::Promised(reach) => {
+                    self.reaches(reach).then_some(Source::Promised).ok_or(Cause::Elsewhere)
+                }
+                ClaimProgress::Provisioning(_) => self.provision(want),
             };
             sources.push(source.map_err(|cause| Shortage { want, cause })?);
         }

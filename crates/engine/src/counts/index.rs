@@ -1,4 +1,4 @@
-//! The cohorts, the tallies, and the index that joins them.
+//! The cohorts, the counts, and the index that joins them.
 
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
@@ -11,15 +11,15 @@ use stowage_framework::host::{Nodes, Store};
 use stowage_framework::{Count, PlacedRule, PodQuery, Slot};
 use stowage_model::{Kind, Meta, Object, Pod, PodAffinityRule, Shared, Template};
 
+use super::domain_count::{DomainCount, Figures};
 use super::layout::{Layout, Layouts};
 use super::tags::{self, Tag};
-use super::tally::{Figures, Tally};
 use crate::table::Table;
 
-/// A tally that no pod needs is dropped once this many others have been made since its last use.
-const IDLE_TALLIES: u64 = 256;
+/// A count that no pod needs is dropped once this many others have been made since its last use.
+const IDLE_COUNTS: u64 = 256;
 
-/// So many tallies keep their figures, at a few bits a node each. The others are counted again when they are needed.
+/// So many counts keep their figures, at a few bits a node each. The others are counted again when they are needed.
 const MOST_FIGURES: usize = 4096;
 
 /// Placed pods that no count can tell apart.
@@ -27,20 +27,20 @@ struct Cohort {
     template: Shared<Template>,
     terminating: bool,
     slots: SmallVec<[u32; 4]>,
-    /// The tallies that it counts in, with its weight in each.
-    tallies: SmallVec<[(Weak<Tally>, i32); 2]>,
+    /// The counts that it counts in, with its weight in each.
+    counts: SmallVec<[(Weak<DomainCount>, i32); 2]>,
 }
 
 impl Cohort {
-    fn weight(&self, tally: &Tally) -> i32 {
-        tally.count.pods.weight(&self.template, self.terminating) as i32
+    fn weight(&self, count: &DomainCount) -> i32 {
+        count.declared.pods.weight(&self.template, self.terminating) as i32
     }
 
-    fn join(&mut self, tally: &Rc<Tally>) {
-        let (weight, link) = (self.weight(tally), Rc::downgrade(tally));
+    fn join(&mut self, count: &Rc<DomainCount>) {
+        let (weight, link) = (self.weight(count), Rc::downgrade(count));
         if weight > 0 {
-            self.tallies.retain(|(known, _)| known.strong_count() > 0 && !known.ptr_eq(&link));
-            self.tallies.push((link, weight));
+            self.counts.retain(|(known, _)| known.strong_count() > 0 && !known.ptr_eq(&link));
+            self.counts.push((link, weight));
         }
     }
 }
@@ -64,8 +64,8 @@ impl Cohorts {
         ranges.flat_map(|range| self.by_tag.range(range)).map(|(.., id)| *id as usize)
     }
 
-    fn distinct_candidates(&self, tally: &Tally) -> Vec<usize> {
-        let mut ids: Vec<_> = self.candidates(&tally.count.pods, &tally.tags).collect();
+    fn distinct_candidates(&self, count: &DomainCount) -> Vec<usize> {
+        let mut ids: Vec<_> = self.candidates(&count.declared.pods, &count.tags).collect();
         ids.sort_unstable();
         ids.dedup();
         ids
@@ -74,69 +74,69 @@ impl Cohorts {
 
 /// Keeps every declared count current as pods come and go.
 #[derive(Default)]
-pub(crate) struct Census {
+pub(crate) struct CountIndex {
     cohorts: Cohorts,
-    tallies: Table<Tally>,
+    counts: Table<DomainCount>,
     /// Filed within each of their namespaces, or else for any.
-    tallies_by_tag: HashMap<Tag, SmallVec<[Weak<Tally>; 2]>>,
+    counts_by_tag: HashMap<Tag, SmallVec<[Weak<DomainCount>; 2]>>,
     /// Those that were given figures.
-    counted: Vec<Weak<Tally>>,
+    counted: Vec<Weak<DomainCount>>,
     layouts: Layouts,
     /// Each affinity rule of a placed pod: its name in the store, and how many have it.
     rules: HashMap<Shared<PodAffinityRule>, (Meta, usize)>,
-    tallies_made: u64,
+    counts_made: u64,
     evictions: u64,
     audits: usize,
     hasher: RandomState,
 }
 
-impl Census {
-    /// The tally of `count`, shared with all who declare an equal one.
-    pub fn tally(&mut self, count: Count) -> Rc<Tally> {
-        if self.tallies.is_crowded() {
-            let horizon = self.tallies_made.saturating_sub(IDLE_TALLIES);
-            self.drop_tallies(|tally| tally.last_used.get() < horizon);
+impl CountIndex {
+    /// The live count for `declared`, shared with all who declare an equal one.
+    pub fn declare(&mut self, declared: Count) -> Rc<DomainCount> {
+        if self.counts.is_crowded() {
+            let horizon = self.counts_made.saturating_sub(IDLE_COUNTS);
+            self.drop_counts(|count| count.last_used.get() < horizon);
         }
-        let make = |count: Count| {
-            let rarity = |tags: &Vec<Tag>| self.cohorts.candidates(&count.pods, tags).take(64).count();
-            let mut choices = Tag::choices(&count.pods);
+        let make = |declared: Count| {
+            let rarity = |tags: &Vec<Tag>| self.cohorts.candidates(&declared.pods, tags).take(64).count();
+            let mut choices = Tag::choices(&declared.pods);
             let tags = if choices.len() == 1 { choices.pop() } else { choices.into_iter().rev().min_by_key(rarity) };
-            let tally = Rc::new(Tally::new(count, tags.unwrap_or_default()));
-            for id in self.cohorts.distinct_candidates(&tally) {
-                self.cohorts.all[id].join(&tally);
+            let count = Rc::new(DomainCount::new(declared, tags.unwrap_or_default()));
+            for id in self.cohorts.distinct_candidates(&count) {
+                self.cohorts.all[id].join(&count);
             }
-            filing(&tally).for_each(|tag| self.tallies_by_tag.entry(tag).or_default().push(Rc::downgrade(&tally)));
-            self.tallies_made += 1;
-            tally
+            filing(&count).for_each(|tag| self.counts_by_tag.entry(tag).or_default().push(Rc::downgrade(&count)));
+            self.counts_made += 1;
+            count
         };
-        let tally =
-            self.tallies.intern(self.hasher.hash_one(&count), count, |known, count| known.count == *count, make);
-        tally.last_used.set(self.tallies_made);
-        tally
+        let count =
+            self.counts.intern(self.hasher.hash_one(&declared), declared, |known, new| known.declared == *new, make);
+        count.last_used.set(self.counts_made);
+        count
     }
 
-    /// Gives figures to those of `tallies` that have none. They last until the next call.
+    /// Gives figures to those of `counts` that have none. They last until the next call.
     #[inline]
-    pub fn ready(&mut self, tallies: &[Rc<Tally>], nodes: &Nodes) {
+    pub fn ready(&mut self, counts: &[Rc<DomainCount>], nodes: &Nodes) {
         while self.counted.len() > MOST_FIGURES {
             // At random, since pods that take turns would always need the oldest next. No answer depends on it.
             self.evictions += 1;
             let at = self.hasher.hash_one(self.evictions) as usize % self.counted.len();
             self.counted.swap_remove(at).upgrade().inspect(|evicted| drop(evicted.figures.take()));
         }
-        for tally in tallies {
-            if tally.figures.borrow().as_ref().map(Figures::capacity) != Some(nodes.capacity()) {
-                self.count_from_cohorts(tally, nodes);
+        for count in counts {
+            if count.figures.borrow().as_ref().map(Figures::capacity) != Some(nodes.capacity()) {
+                self.count_from_cohorts(count, nodes);
             }
         }
     }
 
     /// The plain counterpart of all this: counts by looking at every pod. Returns whether the figures differed.
-    pub fn recount(&mut self, tally: &Tally, nodes: &Nodes) -> bool {
-        let pods = nodes.states().iter().map(|state| state.pods().iter().map(|pod| tally.weight(pod)).sum());
-        let figures = Figures::new(self.layout(tally, nodes), pods.enumerate());
-        let differed = tally.figures.borrow().as_ref().is_some_and(|old| old.by_domain != figures.by_domain);
-        tally.figures.replace(Some(figures));
+    pub fn recount(&mut self, count: &DomainCount, nodes: &Nodes) -> bool {
+        let pods = nodes.states().iter().map(|state| state.pods().iter().map(|pod| count.weight(pod)).sum());
+        let figures = Figures::new(self.layout(count, nodes), pods.enumerate());
+        let differed = count.figures.borrow().as_ref().is_some_and(|old| old.by_domain != figures.by_domain);
+        count.figures.replace(Some(figures));
         differed
     }
 
@@ -151,13 +151,13 @@ impl Census {
         };
         let cohort = &mut self.cohorts.all[id];
         let mut awaited = false;
-        for (tally, weight) in cohort.tallies.iter().filter_map(|(tally, weight)| Some((tally.upgrade()?, *weight))) {
+        for (count, weight) in cohort.counts.iter().filter_map(|(count, weight)| Some((count.upgrade()?, *weight))) {
             let change = if present { weight } else { -weight };
-            tally.figures.borrow_mut().iter_mut().for_each(|figures| figures.add(slot, change));
-            tally.revision.update(|revision| revision + 1);
+            count.figures.borrow_mut().iter_mut().for_each(|figures| figures.add(slot, change));
+            count.revision.update(|revision| revision + 1);
             if let Some(stamp) = stamp {
-                tally.stamp.set(stamp);
-                awaited |= tally.waiters.get() > 0;
+                count.stamp.set(stamp);
+                awaited |= count.waiters.get() > 0;
             }
         }
         if present {
@@ -192,25 +192,25 @@ impl Census {
         if self.layouts.len() > 0 {
             self.layouts = Layouts::default();
             self.counted.clear();
-            for (tally, _) in self.tallies.iter() {
-                tally.figures.take();
-                tally.revision.update(|revision| revision + 1);
+            for (count, _) in self.counts.iter() {
+                count.figures.take();
+                count.revision.update(|revision| revision + 1);
             }
         }
     }
 
-    /// Recounts one tally, a different one each time, and returns how many were wrong.
+    /// Recounts one count, a different one each time, and returns how many were wrong.
     pub fn audit(&mut self, nodes: &Nodes) -> u64 {
         if self.cohorts.all.is_empty() {
-            self.drop_tallies(|_| true);
+            self.drop_counts(|_| true);
         }
         self.audits += 1;
-        let Some(tally) = self.tallies.nth(self.audits) else { return 0 };
-        self.ready(std::slice::from_ref(&tally), nodes);
-        let differed = self.recount(&tally, nodes);
+        let Some(count) = self.counts.nth(self.audits) else { return 0 };
+        self.ready(std::slice::from_ref(&count), nodes);
+        let differed = self.recount(&count, nodes);
         if differed {
-            tracing::error!(count = ?tally.count, "a count of pods differed from a recount, and was repaired");
-            tally.revision.update(|revision| revision + 1);
+            tracing::error!(count = ?count.declared, "a count of pods differed from a recount, and was repaired");
+            count.revision.update(|revision| revision + 1);
         }
         differed.into()
     }
@@ -218,31 +218,31 @@ impl Census {
     pub fn entries(&self) -> usize {
         let Cohorts { all, by_template, by_tag } = &self.cohorts;
         let cohorts = all.len() + by_template.len() + by_tag.len();
-        cohorts + self.tallies.len() + self.tallies_by_tag.len() + self.layouts.len() + self.rules.len()
+        cohorts + self.counts.len() + self.counts_by_tag.len() + self.layouts.len() + self.rules.len()
     }
 
-    fn layout(&mut self, tally: &Tally, nodes: &Nodes) -> Rc<Layout> {
+    fn layout(&mut self, count: &DomainCount, nodes: &Nodes) -> Rc<Layout> {
         if self.layouts.capacity().is_some_and(|capacity| capacity != nodes.capacity()) {
             self.regroup();
         }
-        self.layouts.get(&tally.count.domains, &tally.count.scope, nodes)
+        self.layouts.get(&count.declared.domains, &count.declared.scope, nodes)
     }
 
     #[cold]
-    fn count_from_cohorts(&mut self, tally: &Rc<Tally>, nodes: &Nodes) {
-        let layout = self.layout(tally, nodes);
-        let cohorts = self.cohorts.distinct_candidates(tally).into_iter().map(|id| &self.cohorts.all[id]);
-        let counting = cohorts.map(|cohort| (cohort, cohort.weight(tally))).filter(|(_, weight)| *weight > 0);
+    fn count_from_cohorts(&mut self, count: &Rc<DomainCount>, nodes: &Nodes) {
+        let layout = self.layout(count, nodes);
+        let cohorts = self.cohorts.distinct_candidates(count).into_iter().map(|id| &self.cohorts.all[id]);
+        let counting = cohorts.map(|cohort| (cohort, cohort.weight(count))).filter(|(_, weight)| *weight > 0);
         let pods = counting.flat_map(|(cohort, weight)| cohort.slots.iter().map(move |slot| (*slot as Slot, weight)));
-        tally.figures.replace(Some(Figures::new(layout, pods)));
-        self.counted.push(Rc::downgrade(tally));
+        count.figures.replace(Some(Figures::new(layout, pods)));
+        self.counted.push(Rc::downgrade(count));
     }
 
-    fn drop_tallies(&mut self, is_idle: impl Fn(&Tally) -> bool) {
-        self.tallies.sweep(|tally| !is_idle(tally));
-        self.tallies_by_tag.retain(|_, tallies| {
-            tallies.retain(|tally| tally.strong_count() > 0);
-            !tallies.is_empty()
+    fn drop_counts(&mut self, is_idle: impl Fn(&DomainCount) -> bool) {
+        self.counts.sweep(|count| !is_idle(count));
+        self.counts_by_tag.retain(|_, counts| {
+            counts.retain(|count| count.strong_count() > 0);
+            !counts.is_empty()
         });
         self.layouts.drop_unused();
     }
@@ -250,12 +250,12 @@ impl Census {
     fn found_cohort(&mut self, key: (Shared<Template>, bool), store: &mut Store) -> usize {
         let (template, id) = (&key.0, self.cohorts.all.vacant_key());
         let mut cohort =
-            Cohort { template: template.clone(), terminating: key.1, slots: SmallVec::new(), tallies: SmallVec::new() };
+            Cohort { template: template.clone(), terminating: key.1, slots: SmallVec::new(), counts: SmallVec::new() };
         let namespace = Tag::everything_in(&template.namespace);
         for tag in Tag::of_pod(template) {
             self.cohorts.by_tag.insert((tag, namespace, id as u32));
-            let candidates = [tag, tag.mixed(namespace)].into_iter().filter_map(|tag| self.tallies_by_tag.get(&tag));
-            candidates.flatten().filter_map(Weak::upgrade).for_each(|tally| cohort.join(&tally));
+            let candidates = [tag, tag.mixed(namespace)].into_iter().filter_map(|tag| self.counts_by_tag.get(&tag));
+            candidates.flatten().filter_map(Weak::upgrade).for_each(|count| cohort.join(&count));
         }
         self.count_rules(template, true, store);
         self.cohorts.by_template.insert(key, id);
@@ -271,10 +271,10 @@ impl Census {
     }
 }
 
-/// The tags under which new cohorts look for `tally`.
-fn filing(tally: &Tally) -> impl Iterator<Item = Tag> {
-    let namespaces = tags::namespaces(&tally.count.pods);
+/// The tags under which new cohorts look for `count`.
+fn filing(count: &DomainCount) -> impl Iterator<Item = Tag> {
+    let namespaces = tags::namespaces(&count.declared.pods);
     let within =
-        namespaces.into_iter().flatten().flat_map(|namespace| tally.tags.iter().map(|tag| tag.within(namespace)));
-    within.chain(tally.tags.iter().copied().take_while(move |_| namespaces.is_none()))
+        namespaces.into_iter().flatten().flat_map(|namespace| count.tags.iter().map(|tag| tag.within(namespace)));
+    within.chain(count.tags.iter().copied().take_while(move |_| namespaces.is_none()))
 }

@@ -12,8 +12,8 @@ use crate::levels::Levels;
 
 /// A [`Count`] and its figures.
 #[derive(Debug)]
-pub(crate) struct Tally {
-    pub(super) count: Count,
+pub(crate) struct DomainCount {
+    pub(super) declared: Count,
     /// Where it is filed, for new cohorts to find it.
     pub(super) tags: Vec<Tag>,
     /// None until it is first used, and again after nodes were regrouped.
@@ -27,25 +27,25 @@ pub(crate) struct Tally {
     pub waiters: Cell<u32>,
 }
 
-impl Tally {
-    pub(super) fn new(count: Count, tags: Vec<Tag>) -> Self {
+impl DomainCount {
+    pub(super) fn new(declared: Count, tags: Vec<Tag>) -> Self {
         let (last_used, revision, stamp, waiters) = Default::default();
-        Self { count, tags, figures: RefCell::new(None), last_used, revision, stamp, waiters }
+        Self { declared, tags, figures: RefCell::new(None), last_used, revision, stamp, waiters }
     }
 
-    /// The figures, which [`Census::ready`](super::Census::ready) has made.
+    /// The figures, which [`CountIndex::ready`](super::CountIndex::ready) has made.
     pub fn figures(&self) -> Ref<'_, Figures> {
-        Ref::map(self.figures.borrow(), |figures| figures.as_ref().expect("a plan's tallies are readied before use"))
+        Ref::map(self.figures.borrow(), |figures| figures.as_ref().expect("a plan's counts are readied before use"))
     }
 
     /// How many times a pod counts.
     pub fn weight(&self, pod: &stowage_model::Pod) -> i32 {
-        self.count.pods.weight(&pod.template, pod.terminating) as i32
+        self.declared.pods.weight(&pod.template, pod.terminating) as i32
     }
 
     /// How many domains have a node in `set`, as [`Groups::domains`](stowage_framework::Groups::domains) counts them.
     pub fn domains_in(&self, set: &NodeSet) -> usize {
-        if matches!(self.count.domains, Domains::PerNode(_)) {
+        if matches!(self.declared.domains, Domains::PerNode(_)) {
             return set.len();
         }
         let figures = self.figures();
