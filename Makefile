@@ -3,7 +3,7 @@ CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := --release --workspace --locked
 
-.PHONY: test soak lint lint-config examples demo bench compare
+.PHONY: test soak lint lint-config chart package examples demo bench compare
 
 # Runs every test. The first run installs a control plane into the user's cache folder.
 test:
@@ -26,6 +26,15 @@ lint-config:
 	shellcheck .ci/run benches/dump.sh examples/plugins/build-outside
 	actionlint
 	sed '1,/^spec:/d' config/monitoring/alerts.yaml | promtool check rules /dev/stdin
+
+# Refreshes the chart's copies of the manifests. Helm reads nothing outside a chart, and some installers drop links.
+chart:
+	cp config/deploy/cluster-role.yaml config/crds/pod-group.yaml config/monitoring/alerts.yaml \
+	  config/monitoring/dashboard.json config/chart/files/
+
+# Packages the crates, and builds each from its package alone.
+package:
+	$(CARGO) package --workspace --locked
 
 # Builds the example plugins outside the checkout, against the last commit, and runs them.
 examples:

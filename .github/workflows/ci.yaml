@@ -29,4 +29,16 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: docker build --tag stowage .
-      - run: docker run --rm --entrypoint kube-scheduler stowage --version
+      - name: Start it by each of kube-scheduler's paths
+        run: |
+          for folder in "" / /bin/ /usr/bin/ /usr/local/bin/; do
+            docker run --rm --entrypoint "${folder}kube-scheduler" stowage --version
+          done
+
+  package:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup default 1.95
+      - run: make package

@@ -12,15 +12,16 @@ jobs:
     strategy:
       matrix:
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
+          - {runner: ubuntu-24.04, platform: linux-amd64}
+          - {runner: ubuntu-24.04-arm, platform: linux-arm64}
     runs-on: ${{ matrix.runner }}
+    # A binary needs at most the glibc that it was linked with, and this one's is older than the runner's.
+    container: rust:1.95-bookworm
     timeout-minutes: 60
     env:
       PLATFORM: ${{ matrix.platform }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup default 1.95
       - run: cargo build --release --locked --package stowage-scheduler
       - name: Check that the tag is the version
         run: test "$(target/release/stowage --version)" = "stowage ${GITHUB_REF_NAME#v}"

@@ -1,7 +1,6 @@
 # Gives stowage the new pods of every namespace labelled stowage-scheduler=enabled.
-# On Kubernetes 1.34, kube-apiserver needs:
-#   --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true
-apiVersion: admissionregistration.k8s.io/v1beta1
+# It needs Kubernetes 1.36 or later. For 1.34 and 1.35, see config/admission-v1beta1.
+apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
   name: stowage
@@ -32,7 +31,7 @@ spec:
       jsonPatch:
         expression: "[JSONPatch{op: 'replace', path: '/spec/schedulerName', value: 'stowage'}]"
 ---
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
 metadata:
   name: stowage

@@ -1,4 +1,4 @@
-# These defaults give the same objects as config/deploy.
+# In kube-system, these defaults give the same objects as config/deploy.
 
 image:
   # No image is published: build one, push it, and name it here.
@@ -26,7 +26,20 @@ nodeSelector:
 tolerations: []
 podAnnotations: {}
 
+podGroupDefinition:
+  # Installs the PodGroup definition unless the cluster has one. `helm template`, which Argo CD uses, cannot see the
+  # cluster: there, turn this off if something else installs the definition.
+  enabled: true
+
+# These two need the Prometheus Operator, and the labels by which your Prometheus selects them.
 serviceMonitor:
-  # Needs the Prometheus Operator.
   enabled: false
   labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+dashboard:
+  enabled: false
+  # Grafana's sidecar loads the ConfigMaps that have this label.
+  labels: {grafana_dashboard: "1"}

@@ -1,8 +1,18 @@
-# The PodGroup that gangs name in the label scheduling.x-k8s.io/pod-group. Skip it if the cluster has one already.
+# The PodGroup that gangs name in the label scheduling.x-k8s.io/pod-group. Its fields are those of the
+# scheduler-plugins project, which may have installed it too.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: podgroups.scheduling.x-k8s.io
+  labels:
+    app.kubernetes.io/component: shared-definition
+  annotations:
+    # Flux leaves a definition that is there already.
+    kustomize.toolkit.fluxcd.io/ssa: IfNotPresent
+    # Deleting the definition would delete every PodGroup, so it outlives the installation.
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: scheduling.x-k8s.io
   scope: Namespaced

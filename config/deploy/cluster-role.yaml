@@ -1,4 +1,4 @@
-# The Helm chart reads its rules from this file too.
+# Edit this in config/deploy. `make chart` copies it into the Helm chart.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -6,6 +6,7 @@ labels:
   - pairs:
       app.kubernetes.io/name: stowage
 resources:
+  - ../crds
   - account.yaml
   - cluster-role.yaml
   - deployment.yaml

@@ -1,4 +1,4 @@
-# Three workers that start together or not at all. On a cluster, apply config/crds first.
+# Three workers that start together or not at all. A cluster needs config/crds, which both installs bring.
 apiVersion: scheduling.x-k8s.io/v1alpha1
 kind: PodGroup
 metadata: {name: train}

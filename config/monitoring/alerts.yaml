@@ -22,7 +22,7 @@ spec:
         - alert: StowageQueueStalled
           expr: >-
             max(scheduler_pending_pods{job="stowage", queue="active"}
-              unless on (instance) leader_election_master_status{job="stowage"} == 0) > 0
+            unless on (instance) leader_election_master_status{job="stowage"} == 0) > 0
             and sum(rate(scheduler_schedule_attempts_total{job="stowage"}[5m])) == 0
           for: 5m
           labels: {severity: critical}

@@ -20,3 +20,9 @@ namespace: {{ .Release.Namespace | quote }}
 {{- define "stowage.config" -}}
 {{ if kindIs "string" .Values.config }}{{ .Values.config }}{{ else }}{{ toYaml .Values.config }}{{ end }}
 {{- end }}
+
+{{- /* The text of a file in files/, given the root context and its name. Helm itself takes a missing file for empty. */}}
+{{- define "stowage.file" -}}
+{{- $path := printf "files/%s" (last .) -}}
+{{ (first .).Files.Get $path | required (printf "the chart lacks %s" $path) }}
+{{- end }}

@@ -5,7 +5,7 @@ metadata: {{- include "stowage.namespacedMetadata" . | nindent 2 }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "stowage.metadata" . | nindent 2 }}
-rules: {{ (.Files.Get "cluster-role.yaml" | fromYaml).rules | toYaml | nindent 2 }}
+rules: {{ (include "stowage.file" (list . "cluster-role.yaml") | fromYaml).rules | toYaml | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -27,3 +27,24 @@ spec:
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       tlsConfig: {insecureSkipVerify: true}
 {{- end }}
+{{- if .Values.prometheusRule.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ .Release.Name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ merge (include "stowage.labels" . | fromYaml) .Values.prometheusRule.labels | toJson }}
+spec: {{- (include "stowage.file" (list . "alerts.yaml") | fromYaml).spec | toYaml | nindent 2 }}
+{{- end }}
+{{- if .Values.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ printf "%s-dashboard" .Release.Name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ merge (include "stowage.labels" . | fromYaml) .Values.dashboard.labels | toJson }}
+data:
+  stowage.json: {{ include "stowage.file" (list . "dashboard.json") | toJson }}
+{{- end }}

@@ -1,1 +1,0 @@
-../deploy/cluster-role.yaml
