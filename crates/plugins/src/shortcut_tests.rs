@@ -1,12 +1,17 @@
-//! Holds every `check_all` and `score_all` of the core plugins equal to the method for one node.
+//! Holds every `check_all` and `score_all` equal to the method for one node, and checks that each of them runs.
 
 use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use stowage_framework::host::{Nodes, Stage, Store};
+use stowage_framework::host::{Nodes, Pass, Stage, Store};
 use stowage_framework::{Context, Point, Profile, Verdict, lanes};
-use stowage_model::{Decoder, Pod};
+use stowage_model::storage::{Claim, Volume};
+use stowage_model::{Decoder, Kind, Pod};
+
+const ZONE_KEYS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
+/// The names of the claims, each of which is bound to the volume of its name.
+const CLAIMS: [&str; 3] = ["one", "two", "three"];
 
 fn profile() -> Profile {
     let weighted = json!([{"name": "cpu", "weight": 3}, {"name": "memory", "weight": 7}, {"name": "a.io/gpu", "weight": 100},
@@ -25,6 +30,8 @@ fn profile() -> Profile {
     let plugins = [
         ("TaintToleration", json!({})),
         ("ImageLocality", json!({})),
+        ("VolumeBinding", json!({})),
+        ("VolumeZone", json!({})),
         ("NodeAffinity", json!({})),
         ("NodeAffinity", added),
         ("NodeResourcesFit", json!({})),
@@ -112,8 +119,28 @@ impl Maker {
             "initContainers": self.some(|it| json!({"image": it.pick(&["web", "db:1", "absent"])})),
             "tolerations": self.some(Self::mark),
             "affinity": {"nodeAffinity": affinity},
+            "volumes": self.some(|it| json!({"name": "data", "persistentVolumeClaim": {"claimName": it.pick(&CLAIMS)}})),
         });
         self.decoder.pod(&json!({"spec": spec}).to_string()).unwrap()
+    }
+
+    fn store(&mut self, kinds: &[Kind]) -> Store {
+        let mut store = Store::new(kinds);
+        for name in CLAIMS {
+            let annotations = json!({"pv.kubernetes.io/bind-completed": "yes"});
+            let claim = json!({
+                "metadata": {"namespace": "default", "name": name, "annotations": annotations},
+                "spec": {"volumeName": name},
+            });
+            let volume = json!({
+                "metadata": {"name": name, "labels": {self.pick(&ZONE_KEYS): self.pick(&["east", "east__west"])}},
+                "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": self.some(Self::term)}}},
+            });
+            for (kind, object) in [(Kind::of::<Claim>(), claim), (Kind::of::<Volume>(), volume)] {
+                store.put(kind.decode(&object.to_string(), &self.decoder.interner).unwrap());
+            }
+        }
+        store
     }
 
     fn nodes(&mut self) -> Nodes {
@@ -123,7 +150,12 @@ impl Maker {
         for number in 0..self.rng.usize(1..200) {
             let (mut allocatable, pods) = like.clone().unwrap_or_else(|| (self.amounts(100), self.rng.u8(..6)));
             allocatable["pods"] = pods.into();
-            let labels = json!({self.pick(&["rank", "zone"]): self.pick(&["1", "02", "3", "x"])});
+            let mut labels = json!({self.pick(&["rank", "zone"]): self.pick(&["1", "02", "3", "x"])});
+            for key in ZONE_KEYS {
+                if self.rng.bool() {
+                    labels[key] = self.pick(&["east", "west", "north"]).into();
+                }
+            }
             let images = self
                 .some(|it| json!({"names": [it.pick(&["web:latest", "db:1"])], "sizeBytes": it.rng.u64(1..4) << 30}));
             let node = json!({
@@ -147,43 +179,61 @@ impl Maker {
 }
 
 #[test]
-fn passes_over_all_nodes_agree_with_each_node() {
-    let (profile, store) = (profile(), Store::new(&[]));
-    let scales = [100, 64_000, 1 << 36, lanes::LIMIT as u64 / 2, lanes::LIMIT as u64, 1 << 62];
-    for seed in 0..42 {
-        let mut maker =
-            Maker { rng: Rng::with_seed(seed), scale: scales[seed as usize % 6], decoder: Decoder::default() };
-        let nodes = maker.nodes();
-        for _ in 0..10 {
-            let pod = maker.pod();
-            let cx = Context::new(&pod, &nodes, store.objects());
-            for enabled in profile.stages() {
-                compare(enabled.stage.clone(), &cx, &nodes, &store, &format!("{} with seed {seed}", enabled.plugin));
+fn passes_over_all_nodes_run_and_agree_with_each_node() {
+    const SEEDS_A_SCALE: u64 = 7;
+    let profile = profile();
+    let limit = lanes::LIMIT as u64;
+    for (number, scale) in (0..).zip([100, 64_000, 1 << 36, limit / 2, limit, 1 << 62]) {
+        let mut shortcuts_taken = vec![0; profile.stages().len()];
+        for seed in number * SEEDS_A_SCALE..(number + 1) * SEEDS_A_SCALE {
+            let mut maker = Maker { rng: Rng::with_seed(seed), scale, decoder: Decoder::default() };
+            let nodes = maker.nodes();
+            let store = maker.store(profile.kinds());
+            for _ in 0..10 {
+                let pod = maker.pod();
+                let cx = Context::new(&pod, &nodes, store.objects());
+                for (enabled, taken) in profile.stages().iter().zip(&mut shortcuts_taken) {
+                    let what = format!("{} with seed {seed}", enabled.plugin);
+                    if compare(&enabled.stage, &cx, &nodes, &store, &what) == Some(Pass::AtOnce) {
+                        *taken += 1;
+                    }
+                }
+            }
+        }
+        // A shortcut that declines is replaced by the plain path, which would then be compared with itself. Only
+        // amounts that are too large for the arrays are a reason to decline every time.
+        if scale <= limit / 2 {
+            for (enabled, taken) in profile.stages().iter().zip(shortcuts_taken) {
+                assert!(taken > 0, "{} never took its {:?} shortcut at scale {scale}", enabled.plugin, enabled.point);
             }
         }
     }
 }
 
-fn compare(stage: Stage, cx: &Context<'_>, nodes: &Nodes, store: &Store, what: &str) {
+/// Holds a stage's pass over all nodes equal to its answer for each, and returns how it made that pass. A stage that
+/// has no rule for the pod makes none.
+fn compare(stage: &Stage, cx: &Context<'_>, nodes: &Nodes, store: &Store, what: &str) -> Option<Pass> {
     match stage {
         Stage::Filter(filter) => {
-            let Ok(Some(rule)) = filter.rule(cx) else { return };
+            let rule = filter.rule(cx).ok()??;
             let mut fitting = nodes.live().clone();
-            rule.narrow(nodes, store, &mut fitting);
+            let pass = rule.narrow(nodes, store, &mut fitting);
             let fits = |slot: &usize| {
                 let mut verdict = Verdict::with_details();
                 rule.check(nodes.node_ref(*slot, store), &mut verdict);
                 verdict.fits()
             };
             assert!(fitting.iter().eq(nodes.live().iter().filter(fits)), "{what}: {rule:?}");
+            Some(pass)
         }
         Stage::Score(score) => {
-            let Ok(Some(rule)) = score.rule(cx) else { return };
+            let rule = score.rule(cx).ok()??;
             let mut keys = vec![-7; nodes.capacity()];
-            rule.fill(nodes, store, nodes.live(), &mut keys);
+            let pass = rule.fill(nodes, store, nodes.live(), &mut keys);
             for slot in nodes.live().iter() {
                 assert_eq!(keys[slot], rule.key(nodes.node_ref(slot, store)), "{what}, slot {slot}: {rule:?}");
             }
+            Some(pass)
         }
         _ => unreachable!("these plugins have only filters and scores"),
     }
