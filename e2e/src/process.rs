@@ -89,7 +89,9 @@ pub struct Process {
 }
 
 impl Process {
-    pub(crate) fn quiet(mut self) -> Self {
+    /// Keeps it from printing its output during a panic.
+    #[must_use]
+    pub fn quiet(mut self) -> Self {
         self.tells_on_panic = false;
         self
     }

@@ -8,6 +8,7 @@ mod harness;
 mod install;
 mod newer;
 mod offline;
+mod parity;
 mod plugins;
 mod profiles;
 mod scheduling;
