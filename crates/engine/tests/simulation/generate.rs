@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 pub const HOST: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const GROUP: &str = "scheduling.x-k8s.io/pod-group";
+pub const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 pub const DRIVER: &str = "example.com";
 pub const GANG_SIZE: usize = 3;
 
@@ -62,8 +63,9 @@ pub fn equipment(dice: &mut Rng, node: &str) -> Vec<Value> {
         (0..2).map(|n| json!({"name": format!("gpu-{n}"), "attributes": {"large": {"bool": dice.bool()}}})).collect();
     let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});
     let slice = json!({"spec": {"driver": DRIVER, "nodeName": node, "pool": pool, "devices": devices}});
-    let limit =
-        json!({"spec": {"drivers": [{"name": DRIVER, "nodeID": node, "allocatable": {"count": dice.u8(1..3)}}]}});
+    let mut driver = json!({"name": DRIVER, "nodeID": node, "allocatable": {"count": dice.u8(1..3)}});
+    driver["topologyKeys"] = json!(pick(dice, &[None, Some([ZONE])]));
+    let limit = json!({"spec": {"drivers": [driver]}});
     let all = [
         volume(&format!("disk-{node}"), "local", HOST, node),
         object("ResourceSlice", "", node, slice),
@@ -126,7 +128,7 @@ pub fn fixture(dice: &mut Rng) -> Value {
     }
 }
 
-/// The members of `even` are all alike and have no rule, so whether it fits does not depend on their order.
+/// The members of `even` are all alike and have no rule. Those of `odd` are replicas of any template.
 pub fn gang(dice: &mut Rng) -> &'static str {
     pick(dice, &["even", "odd"])
 }
@@ -167,7 +169,6 @@ fn add_rule(dice: &mut Rng, spec: &mut Value, own: &str) {
     let key = pick(dice, &[HOST, ZONE, "disk"]);
     let mut term = json!({"topologyKey": key, "labelSelector": selector});
     let rank = json!({"matchExpressions": [{"key": "rank", "operator": pick(dice, &["Gt", "Lt", "In", "NotIn"]), "values": ["1"]}]});
-    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
     const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
     match dice.u8(..14) {
         0 => spec["nodeSelector"] = json!({"disk": "ssd"}),

@@ -1,19 +1,21 @@
-//! The engine against a model of the API server, with seeded changes and faults.
+//! The engine against the in-memory API server, with seeded changes and faults.
 //!
 //! Two engines get the same events, one with the equivalence cache and one without, and must issue the same commands.
 //! `SEEDS=FIRST..END` picks the seeds, and a failure names the one to run again.
 
 mod checks;
-mod controllers;
+mod decisions;
 mod generate;
 mod network;
 mod scenarios;
 mod server;
+mod users;
 mod world;
 
 use std::sync::Mutex;
 
-use world::{Coverage, World};
+use network::Coverage;
+use world::World;
 
 const MOST_FAILURES: usize = 8;
 
@@ -42,8 +44,9 @@ fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("{} seeds: {coverage:?}", end - first);
 
-    let wanted =
-        ["bound", "late binding", "eviction", "gang", "volume", "device", "column hit", "restart", "calm", "advice"];
-    let missed: Vec<_> = wanted.into_iter().filter(|what| coverage.get(what).is_none_or(|count| *count == 0)).collect();
+    let events = ["bound", "late binding", "eviction", "gang", "column hit", "restart", "calm", "advice"];
+    let rules = ["volume", "device", "spread", "pod affinity", "node affinity", "attach limit", "pending pod"];
+    let wanted = events.into_iter().chain(rules);
+    let missed: Vec<_> = wanted.filter(|what| coverage.get(what).is_none_or(|count| *count == 0)).collect();
     assert!(end - first < 100 || missed.is_empty(), "the seeds never reached {missed:?}");
 }

@@ -1,16 +1,18 @@
 //! Carries commands to the server and replies back, late, twice or not at all.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use stowage_engine::{Advice, BindOutcome, Command, Event, Question, Setback};
-use stowage_model::{Name, Pod};
+use stowage_engine::{BindOutcome, Command, Event, Setback};
 
 use crate::checks;
 use crate::generate::chance;
-use crate::server::Server;
-use crate::world::Coverage;
+use crate::server::{LaggingServer, node_of};
+
+/// How often each thing of interest happened.
+pub type Coverage = BTreeMap<&'static str, usize>;
 
 pub struct Network {
     dice: Rng,
@@ -21,7 +23,7 @@ pub struct Network {
     pub coverage: Coverage,
     requests: Vec<Command>,
     /// Bindings that were answered as unknown, and are still on their way.
-    strays: Vec<(Arc<Pod>, Name)>,
+    strays: Vec<Command>,
     /// The events of one reply keep their order.
     pub replies: Vec<Vec<Event>>,
 }
@@ -59,16 +61,16 @@ impl Network {
     }
 
     /// The scheduler has died: what it sent lands now or never. A write that outlives a restart is beyond the promise.
-    pub fn cut(&mut self, server: &mut Server) {
+    pub fn cut(&mut self, server: &mut LaggingServer) {
         self.requests.retain(|_| self.dice.bool());
         while self.serve_one(server) {}
         while self.land_stray(server) {}
         self.replies.clear();
     }
 
-    pub fn land_stray(&mut self, server: &mut Server) -> bool {
-        let Some((pod, node)) = take_any(&mut self.dice, &mut self.strays) else { return false };
-        let landed = self.bind(server, &pod, &node);
+    pub fn land_stray(&mut self, server: &mut LaggingServer) -> bool {
+        let Some(binding) = take_any(&mut self.dice, &mut self.strays) else { return false };
+        let (landed, _) = self.bind(server, binding);
         self.saw("late binding", landed.into());
         true
     }
@@ -82,91 +84,88 @@ impl Network {
     }
 
     /// Lets any one request reach the server.
-    pub fn serve_one(&mut self, server: &mut Server) -> bool {
+    pub fn serve_one(&mut self, server: &mut LaggingServer) -> bool {
         let Some(command) = take_any(&mut self.dice, &mut self.requests) else { return false };
         let fails = chance(&mut self.dice, self.faults);
         let reply = match command {
-            Command::Bind { ticket, pod, node, .. } => {
-                let outcome = self.serve_binding(server, &pod, node, fails);
-                let read = matches!(outcome, BindOutcome::Refused(_)).then(|| server.read(&pod));
-                read.into_iter().chain([Event::Bound(ticket, outcome)]).collect()
+            Command::Bind { ticket, .. } if fails => {
+                vec![Event::Bound(ticket, self.fail_binding(server, command))]
             }
-            Command::Report(report) => {
-                server.report(&report);
-                vec![server.read(&report.pod)]
-            }
-            Command::Read(pod) => Vec::from_iter((!fails).then(|| server.read(&pod))),
-            Command::Write { ticket, writes } => {
-                let allowed = if fails { self.dice.usize(..writes.len()) } else { usize::MAX };
-                vec![Event::Written(ticket, server.write(&writes, allowed))]
-            }
-            Command::Evict { ticket, victim, preemptor, .. } => {
-                assert!(victim.spec().priority < preemptor.spec().priority, "{preemptor} evicts {victim}");
-                if !fails {
-                    server.evict(&victim);
-                    self.saw("eviction", 1);
+            Command::Bind { .. } => self.bind(server, command).1,
+            Command::Read(_) if fails => Vec::new(),
+            Command::Write { ticket, mut writes } if fails => {
+                writes.truncate(self.dice.usize(..writes.len()));
+                let mut reply = server.answer(Command::Write { ticket, writes });
+                if let Some(Event::Written(_, outcome)) = reply.last_mut() {
+                    outcome.error.get_or_insert("forbidden".into());
                 }
-                vec![Event::Evicted(ticket, if fails { Err("forbidden".into()) } else { Ok(()) })]
+                reply
             }
-            Command::Consult { ticket, question, .. } => vec![self.answer(ticket, question, fails)],
+            Command::Evict { ticket, ref victim, ref preemptor, .. } => {
+                assert!(victim.spec().priority < preemptor.spec().priority, "{preemptor} evicts {victim}");
+                self.saw("eviction", usize::from(!fails));
+                if fails { vec![Event::Evicted(ticket, Err("forbidden".into()))] } else { server.answer(command) }
+            }
+            Command::Consult { .. } => {
+                let mut reply = server.answer(command);
+                reply.iter_mut().for_each(|answer| self.be_choosy(answer, fails));
+                reply
+            }
             Command::Scheduled { pod, node, .. } => {
-                let stored = server.stored(&pod).map(crate::server::node_of);
+                let stored = server.stored(&pod).map(node_of);
                 assert!(
                     stored.is_none_or(|stored| stored == Some(&node)),
                     "{pod} is said to be on {node}, and is on {stored:?}"
                 );
                 Vec::new()
             }
+            _ => server.answer(command),
         };
         self.replies.push(reply);
         true
     }
 
-    fn serve_binding(&mut self, server: &mut Server, pod: &Arc<Pod>, node: Name, fails: bool) -> BindOutcome {
+    /// A binding is throttled or lost, or its reply is lost, or it is held up past its timeout.
+    fn fail_binding(&mut self, server: &mut LaggingServer, binding: Command) -> BindOutcome {
         let setback = |cause: &str, seconds| Setback { cause: cause.into(), retry_after: Duration::from_secs(seconds) };
-        match fails.then(|| self.dice.u8(..5)) {
-            None if self.bind(server, pod, &node) => return BindOutcome::Bound,
-            None => return BindOutcome::Refused(setback("conflict", 0)),
-            Some(0) => return BindOutcome::Refused(setback("throttled", self.dice.u64(..3))),
-            Some(1) => {}
-            Some(2) => _ = self.bind(server, pod, &node),
-            Some(_) => self.strays.push((Arc::clone(pod), node)),
+        match self.dice.u8(..5) {
+            0 => return BindOutcome::Refused(setback("throttled", self.dice.u64(..3))),
+            1 => {}
+            2 => _ = self.bind(server, binding),
+            _ => self.strays.push(binding),
         }
         BindOutcome::Unknown(setback("timeout", 0))
     }
 
-    fn bind(&mut self, server: &mut Server, pod: &Pod, node: &str) -> bool {
-        let Some(stored) = server.bindable(pod) else { return false };
-        if self.judged {
-            checks::hard_rules(server, stored, node);
+    /// Lets a binding reach the server. Returns whether it was stored, and the reply.
+    fn bind(&mut self, server: &mut LaggingServer, binding: Command) -> (bool, Vec<Event>) {
+        let Command::Bind { pod, node, .. } = &binding else { unreachable!("only bindings come here") };
+        let (pod, node) = (Arc::clone(pod), node.clone());
+        let unbound = server.stored(&pod).filter(|stored| self.judged && node_of(stored).is_none());
+        let verdict = unbound.map_or(Ok(()), |stored| checks::hard_rules(server, stored, &node));
+        let reply = server.answer(binding);
+        let landed = matches!(reply.last(), Some(Event::Bound(_, BindOutcome::Bound)));
+        if landed {
+            assert_eq!(verdict, Ok(()), "{pod} on {node} breaks a rule");
+            self.saw("bound", 1);
+            self.saw("volume", pod.template.claims.len());
+            self.saw("device", pod.template.device_claims.len());
+            self.saw("node affinity", usize::from(pod.spec().node_affinity.is_some()));
         }
-        server.bind(&pod.name, node);
-        self.saw("bound", 1);
-        self.saw("volume", pod.template.claims.len());
-        self.saw("device", pod.template.device_claims.len());
-        true
+        (landed, reply)
     }
 
-    /// An extender that is choosy only while there are faults.
-    fn answer(&mut self, ticket: u64, question: Question, fails: bool) -> Event {
+    /// Gives an extender's answer scores, and while there are faults, refusals.
+    fn be_choosy(&mut self, answer: &mut Event, fails: bool) {
         self.saw("advice", 1);
-        match question {
-            Question::Filter(_) if fails => Event::Advised(ticket, Err("the extender is down".into())),
-            Question::Filter(nodes) => {
-                let accepted = nodes.into_iter().filter_map(|node| {
-                    (!chance(&mut self.dice, self.faults)).then(|| (node.name, self.dice.i64(0..50)))
-                });
-                Event::Advised(ticket, Ok(Advice { accepted: accepted.collect(), rejected: Vec::new() }))
-            }
-            Question::Preempt(candidates) => {
-                let allowed = candidates.into_iter().filter(|_| !fails);
-                Event::Vetted(
-                    ticket,
-                    Ok(allowed
-                        .map(|(node, victims)| (node, victims.iter().map(|it| it.uid.clone()).collect()))
-                        .collect()),
-                )
-            }
+        match answer {
+            Event::Advised(_, advice) if fails => *advice = Err("the extender is down".into()),
+            Event::Advised(_, Ok(advice)) => advice.accepted.retain_mut(|(_, score)| {
+                *score = self.dice.i64(0..50);
+                !chance(&mut self.dice, self.faults)
+            }),
+            Event::Vetted(_, Ok(candidates)) if fails => candidates.clear(),
+            _ => {}
         }
     }
 }

@@ -1,22 +1,24 @@
-//! A model of the API server: objects as JSON, preconditions, and a watch for each kind that can lag.
+//! The in-memory API server, with watches and controllers that can lag, and with objects called by kind and name.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use serde_json::{Value, json};
-use stowage_engine::{Event, Report, WriteOutcome};
-use stowage_framework::{Action, Write};
-use stowage_model::{Decoder, Kind, Pod, Version};
+use serde_json::Value;
+use stowage_apiserver::{Change, Lifetime, Server};
+use stowage_engine::{Binder, Command, Event, Settings, Time};
+use stowage_framework::Binding;
+use stowage_model::{Api, Pod};
 
-/// Objects by kind and name. Names are unique across namespaces.
-pub struct Server {
-    /// Each with the event that shows it.
-    objects: BTreeMap<String, BTreeMap<String, (Value, Event)>>,
+/// Objects are in one of these, and no name is in both.
+const NAMESPACES: [&str; 2] = ["a", "b"];
+
+pub struct LaggingServer {
+    server: Server,
+    apis: Vec<&'static Api>,
     /// The events that each kind's watch has yet to deliver.
     pub watches: BTreeMap<String, VecDeque<Event>>,
-    kinds: Vec<Kind>,
-    decoder: Decoder,
-    version: Version,
+    /// What the kubelets and controllers have yet to see.
+    pub changes: Vec<Change>,
 }
 
 pub fn text(value: &Value) -> &str {
@@ -35,169 +37,109 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-impl Server {
-    pub fn new(kinds: Vec<Kind>) -> Self {
-        let decoder = Decoder { annotations: true, ..Decoder::default() };
-        Self { objects: BTreeMap::new(), watches: BTreeMap::new(), kinds, decoder, version: 0 }
+impl LaggingServer {
+    pub fn new(settings: &Settings) -> Self {
+        let server = Server::new(settings, Time::ZERO);
+        let mut apis = server.store.apis();
+        // Here `PodGroup` means that of scheduling.x-k8s.io.
+        apis.retain(|api| api.group != "scheduling.k8s.io");
+        Self { server, apis, watches: BTreeMap::new(), changes: Vec::new() }
+    }
+
+    pub fn kinds(&self) -> Vec<String> {
+        self.apis.iter().map(|api| api.kind.to_owned()).collect()
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Option<&Value> {
-        self.objects.get(kind)?.get(name).map(|(object, _)| object)
+        NAMESPACES.iter().find_map(|namespace| self.server.store.get(self.api(kind), namespace, name))
     }
 
     pub fn all(&self, kind: &str) -> impl Iterator<Item = &Value> + Clone {
-        self.objects.get(kind).into_iter().flat_map(BTreeMap::values).map(|(object, _)| object)
+        self.server.store.all(self.api(kind)).into_iter()
     }
 
     pub fn names(&self, kind: &str) -> Vec<String> {
         self.all(kind).map(|object| name(object).to_owned()).collect()
     }
 
-    pub fn kinds(&self) -> Vec<String> {
-        self.objects.keys().cloned().collect()
-    }
-
     /// The pods that take room.
     pub fn placed(&self) -> impl Iterator<Item = &Value> + Clone {
-        self.all("Pod").filter(|pod| node_of(pod).is_some() && pod["status"]["phase"] != "Failed")
-    }
-
-    /// Stores an object, unless it is there as it is. Returns its version.
-    pub fn put(&mut self, mut object: Value) -> Version {
-        let kind = text(&object["kind"]).to_owned();
-        if self.get(&kind, name(&object)) != Some(&object) {
-            self.version += 1;
-            object["metadata"]["resourceVersion"] = self.version.to_string().into();
-            if object["metadata"]["uid"].is_null() {
-                object["metadata"]["uid"] = format!("uid-{}", self.version).into();
-            }
-            let event = self.event(&object);
-            self.watches.entry(kind.clone()).or_default().push_back(event.clone());
-            self.objects.entry(kind).or_default().insert(name(&object).to_owned(), (object, event));
-            return self.version;
-        }
-        text(&object["metadata"]["resourceVersion"]).parse().expect("a version")
-    }
-
-    pub fn edit(&mut self, kind: &str, name: &str, edit: impl FnOnce(&mut Value)) {
-        if let Some(mut object) = self.get(kind, name).cloned() {
-            edit(&mut object);
-            self.put(object);
-        }
-    }
-
-    pub fn delete(&mut self, kind: &str, name: &str) {
-        let Some((_, shown)) = self.objects.get_mut(kind).and_then(|objects| objects.remove(name)) else { return };
-        let event = match shown {
-            Event::Pod(pod) => Event::PodDeleted(pod.uid.clone()),
-            Event::Node(node) => Event::NodeDeleted(node.name),
-            Event::Object(object) => Event::ObjectDeleted(object.kind(), object.identity().clone()),
-            _ => unreachable!(),
-        };
-        self.watches.entry(kind.to_owned()).or_default().push_back(event);
+        let has_finished = |pod: &Value| ["Failed", "Succeeded"].contains(&text(&pod["status"]["phase"]));
+        self.all("Pod").filter(move |pod| node_of(pod).is_some() && !has_finished(pod))
     }
 
     /// A consistent list of `kind`.
-    pub fn list(&self, kind: &str) -> Event {
-        let (mut pods, mut nodes, mut objects) = (Vec::new(), Vec::new(), Vec::new());
-        for (_, shown) in self.objects[kind].values() {
-            match shown.clone() {
-                Event::Pod(pod) => pods.push(pod),
-                Event::Node(node) => nodes.push(*node),
-                Event::Object(object) => objects.push(object),
-                _ => unreachable!(),
-            }
-        }
-        match kind {
-            "Pod" => Event::Pods(pods),
-            "Node" => Event::Nodes(nodes),
-            _ => Event::Objects(self.kind(kind), objects),
-        }
+    pub fn list(&self, kind: &str) -> Vec<Event> {
+        self.server.store.list(self.api(kind))
     }
 
     /// A stored pod, as the engine gets it.
     pub fn decode(&self, pod: &Value) -> Arc<Pod> {
-        let Event::Pod(pod) = &self.objects["Pod"][name(pod)].1 else { unreachable!() };
-        Arc::clone(pod)
-    }
-
-    /// What a read of `pod` shows.
-    pub fn read(&self, pod: &Pod) -> Event {
-        self.stored(pod)
-            .map_or_else(|| Event::PodDeleted(pod.uid.clone()), |stored| Event::PodRead(self.decode(stored)))
+        Arc::clone(self.server.store.pod(&text(&pod["metadata"]["uid"]).into()).expect("a stored pod"))
     }
 
     pub fn stored(&self, pod: &Pod) -> Option<&Value> {
         self.get("Pod", &pod.name).filter(|stored| stored["metadata"]["uid"] == pod.uid.as_str())
     }
 
-    /// The pod, if a binding that carries its UID and version would be accepted.
-    pub fn bindable(&self, pod: &Pod) -> Option<&Value> {
-        self.stored(pod)
-            .filter(|it| node_of(it).is_none() && text(&it["metadata"]["resourceVersion"]).parse() == Ok(pod.version))
+    pub fn put(&mut self, object: Value) {
+        let api = self.api(text(&object["kind"]));
+        self.act(|server| server.store.put(api, object).expect("a valid object"));
     }
 
-    pub fn bind(&mut self, name: &str, node: &str) {
-        self.edit("Pod", name, |pod| {
-            pod["spec"]["nodeName"] = node.into();
-            pod["status"] = json!({});
-        });
-    }
-
-    pub fn report(&mut self, Report { pod, condition, nominated_node }: &Report) {
-        if self.stored(pod).is_some_and(|stored| node_of(stored).is_none()) {
-            self.edit("Pod", &pod.name, |pod| {
-                pod["status"]["nominatedNodeName"] = json!(nominated_node);
-                if let Some(it) = condition {
-                    let (reason, message) = (it.reason.as_str(), &*it.message);
-                    pod["status"]["conditions"] =
-                        json!([{"type": "PodScheduled", "status": "False", "reason": reason, "message": message}]);
-                }
-            });
-        }
-    }
-
-    pub fn evict(&mut self, victim: &Pod) {
-        match self.stored(victim).map(node_of) {
-            None => {}
-            Some(None) => self.delete("Pod", &victim.name),
-            Some(Some(_)) => self.edit("Pod", &victim.name, |pod| {
-                pod["metadata"]["deletionTimestamp"] = "2030-01-01T00:00:00Z".into();
-                pod["status"]["conditions"] =
-                    json!([{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]);
-            }),
-        }
-    }
-
-    /// Makes the first `allowed` of `writes`, up to one that fails.
-    pub fn write(&mut self, writes: &[Write], allowed: usize) -> WriteOutcome {
-        let mut versions = Vec::new();
-        let made = writes.iter().try_for_each(|Write { api, target, action }| {
-            let same = |it: &&Value| target.uid.is_empty() || it["metadata"]["uid"] == target.uid.as_str();
-            match (action, self.get(api.kind, &target.name).filter(same).cloned()) {
-                _ if versions.len() == allowed => return Err("forbidden".to_owned()),
-                (Action::Update(edit) | Action::UpdateStatus(edit), Some(mut object)) => {
-                    edit(&mut object)?;
-                    versions.push(self.put(object));
-                }
-                _ => return Err("not found".to_owned()),
+    pub fn edit(&mut self, kind: &str, name: &str, edit: impl FnOnce(&mut Value)) {
+        if let Some(mut object) = self.get(kind, name).cloned() {
+            edit(&mut object);
+            if self.get(kind, name) != Some(&object) {
+                self.put(object);
             }
-            Ok(())
-        });
-        WriteOutcome { versions, error: made.err() }
-    }
-
-    fn kind(&self, name: &str) -> Kind {
-        let named = |kind: &&Kind| kind.api.kind == name && kind.api.group != "scheduling.k8s.io";
-        *self.kinds.iter().find(named).unwrap_or_else(|| panic!("no plugin reads {name}"))
-    }
-
-    fn event(&self, object: &Value) -> Event {
-        let json = || object.to_string();
-        match text(&object["kind"]) {
-            "Pod" => Event::Pod(Arc::new(self.decoder.pod(&json()).expect("a valid pod"))),
-            "Node" => Event::Node(Box::new(self.decoder.node(&json()).expect("a valid node"))),
-            kind => Event::Object(self.kind(kind).decode(&json(), &self.decoder.interner).expect("a valid object")),
         }
+    }
+
+    pub fn delete(&mut self, kind: &str, name: &str) {
+        let api = self.api(kind);
+        self.act(|server| NAMESPACES.iter().for_each(|namespace| server.store.delete(api, namespace, name)));
+    }
+
+    /// Binds a pod, as someone other than the engine would.
+    pub fn bind(&mut self, name: &str, node: &str) {
+        let pod = self.decode(self.get("Pod", name).expect("a stored pod"));
+        self.answer(Command::Bind { ticket: 0, pod, node: node.into(), binder: Binder::Api(Binding::default()) });
+    }
+
+    /// What a read of `pod` shows.
+    pub fn read(&mut self, pod: &Arc<Pod>) -> Event {
+        self.answer(Command::Read(Arc::clone(pod))).remove(0)
+    }
+
+    pub fn answer(&mut self, command: Command) -> Vec<Event> {
+        self.act(|server| server.answer(command))
+    }
+
+    pub fn reconcile(&mut self, change: &Change) {
+        self.act(|server| server.reconcile(change).expect("valid objects"));
+    }
+
+    pub fn set_lifetime(&mut self, name: &str, lifetime: Lifetime) {
+        let pod = self.decode(self.get("Pod", name).expect("a stored pod"));
+        self.act(|server| server.set_lifetime(&pod.uid, lifetime));
+    }
+
+    pub fn advance_to(&mut self, time: Time) {
+        self.act(|server| server.advance_to(time));
+    }
+
+    /// Does something to the server, and queues what follows from it.
+    fn act<T>(&mut self, action: impl FnOnce(&mut Server) -> T) -> T {
+        let result = action(&mut self.server);
+        while let Some((api, event)) = self.server.store.next_event() {
+            self.watches.entry(api.kind.to_owned()).or_default().push_back(event);
+        }
+        self.changes.extend(std::iter::from_fn(|| self.server.store.next_change()));
+        result
+    }
+
+    fn api(&self, kind: &str) -> &'static Api {
+        self.apis.iter().find(|api| api.kind == kind).unwrap_or_else(|| panic!("no plugin reads {kind}"))
     }
 }

@@ -5,19 +5,17 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 use stowage_engine::{AttemptResult, Command, Engine, Event, Extender, Question, Settings, Stats, Ticket, Time};
 use stowage_framework::Profile;
 use stowage_model::Pod;
 
 use crate::checks;
-use crate::controllers::Users;
-use crate::generate::{GANG_SIZE, GROUP, chance, pick};
-use crate::network::Network;
-use crate::server::{Server, name, node_of};
-
-/// How often each thing of interest happened.
-pub type Coverage = BTreeMap<&'static str, usize>;
+use crate::decisions::{Delivered, Placement, View, placements};
+use crate::generate::{GANG_SIZE, GROUP, REQUIRED, chance, pick};
+use crate::network::{Coverage, Network};
+use crate::server::{LaggingServer, items, name, node_of};
+use crate::users::Users;
 
 pub static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
     let resources = json!([{"name": "cpu", "weight": 1}, {"name": "example.com/gpu", "weight": 3}]);
@@ -34,7 +32,8 @@ pub struct World {
     plain: Engine,
     /// The plain engine's ticket for each of the cached one's.
     tickets: BTreeMap<Ticket, Ticket>,
-    server: Server,
+    delivered: Delivered,
+    server: LaggingServer,
     users: Users,
     network: Network,
     hostile: bool,
@@ -58,13 +57,27 @@ impl World {
                 binds: false,
             });
         }
-        let mut server = Server::new(settings.kinds());
+        let mut server = LaggingServer::new(&settings);
         let users = Users::new(dice.fork(), &mut server);
         let network = Network::new(dice.fork(), pick(&mut dice, &[0, 10, 40]));
         let (cached, plain) = (Engine::new(settings.clone()), Engine::new(settings.clone()));
         let (hostile, now, verbose) =
             (dice.bool(), Duration::from_secs(1 << 30), std::env::var_os("VERBOSE").is_some());
-        Self { dice, settings, cached, plain, tickets: BTreeMap::new(), server, users, network, hostile, now, verbose }
+        server.advance_to(now);
+        Self {
+            dice,
+            settings,
+            cached,
+            plain,
+            tickets: BTreeMap::new(),
+            delivered: Delivered::default(),
+            server,
+            users,
+            network,
+            hostile,
+            now,
+            verbose,
+        }
     }
 
     pub fn play(mut self) -> Coverage {
@@ -88,8 +101,16 @@ impl World {
             }
             25..42 => self.users.controllers(&mut self.server, 60),
             42..45 => _ = self.network.land_stray(&mut self.server),
-            45..53 => self.now += Duration::from_millis(pick(&mut self.dice, &[300, 1500, 11_000, 40_000])),
-            53..56 => self.dice.choice(self.server.kinds()).into_iter().for_each(|kind| self.relist(&kind)),
+            45..53 => {
+                let millis = pick(&mut self.dice, &[300, 1500, 11_000, 40_000]);
+                self.wait(Duration::from_millis(millis));
+            }
+            53..56 => {
+                let in_use = self.server.watches.keys().cloned();
+                if let Some(kind) = self.dice.choice(in_use) {
+                    self.relist(&kind);
+                }
+            }
             56 => {
                 self.network.cut(&mut self.server);
                 self.network.saw("restart", 1);
@@ -112,6 +133,11 @@ impl World {
         }
     }
 
+    fn wait(&mut self, time: Duration) {
+        self.now += time;
+        self.server.advance_to(self.now);
+    }
+
     fn restart(&mut self) {
         self.check_totals();
         self.cached = Engine::new(self.settings.clone());
@@ -121,8 +147,10 @@ impl World {
     }
 
     fn relist(&mut self, kind: &str) {
-        self.server.watches.remove(kind);
-        self.handle(self.server.list(kind));
+        if let Some(undelivered) = self.server.watches.get_mut(kind) {
+            undelivered.clear();
+        }
+        self.server.list(kind).into_iter().for_each(|list| self.handle(list));
     }
 
     fn handle(&mut self, event: Event) {
@@ -138,6 +166,7 @@ impl World {
         if self.verbose {
             println!("{}", describe_event(&event));
         }
+        self.delivered.note(&event);
         self.cached.handle(event, self.now);
         self.plain.handle(twin, self.now);
     }
@@ -157,18 +186,19 @@ impl World {
 
     /// Lets both engines do all that they can, and holds their commands equal.
     fn run_engines(&mut self) {
-        let mut before = gang_sizes(&self.cached);
+        let mut placed = placements(&self.cached);
         for steps in 0.. {
             assert!(steps < 10_000, "the engine never comes to rest");
             let Some(attempt) = self.cached.step(self.now) else { break };
-            let after = gang_sizes(&self.cached);
+            let earlier = std::mem::replace(&mut placed, placements(&self.cached));
+            self.check_decisions(&earlier, &placed);
+            let (before, after) = (gang_sizes(&earlier), gang_sizes(&placed));
             let started_in_part = |(gang, size): (&String, &usize)| before.get(gang) < Some(size) && *size < GANG_SIZE;
             assert!(
                 self.users.deleted_a_node || !after.iter().any(started_in_part),
                 "a gang is assumed in part: {after:?}"
             );
             self.network.saw("gang", usize::from(attempt.result == AttemptResult::Scheduled && attempt.pods > 1));
-            before = after;
         }
         while self.plain.step(self.now).is_some() {}
 
@@ -180,6 +210,35 @@ impl World {
         assert_eq!(described.get(at), expected.get(at), "the cached engine differs from the plain one");
         self.tickets.extend(tickets.into_iter().zip(twins));
         ours.into_iter().for_each(|command| self.network.send(command));
+    }
+
+    /// Panics if the pods that one step has given a node break a rule that depends on other pods.
+    fn check_decisions(&mut self, before: &[Placement], after: &[Placement]) {
+        let is_among =
+            |(pod, node): &Placement, all: &[Placement]| all.iter().any(|it| it.0.uid == pod.uid && it.1 == *node);
+        let new: Vec<_> = after.iter().filter(|it| !is_among(it, before)).collect();
+        if new.is_empty() {
+            return;
+        }
+        // A pod that has been deleted meanwhile has no rules left to break, and still counts for its gang's.
+        let spec = |pod: &Pod| self.server.stored(pod).map_or(&Value::Null, |stored| &stored["spec"]);
+        let new: Vec<_> = new.into_iter().map(|placement| (placement, spec(&placement.0))).collect();
+        // The step may also have given up some assumed pods, before its decision or after it.
+        let kept = before.iter().filter(|it| is_among(it, after)).cloned().collect();
+        let verdict = View::new(&self.cached, &self.delivered, kept).admits_all(&new);
+        let verdict = verdict.or_else(|_| View::new(&self.cached, &self.delivered, before.to_vec()).admits_all(&new));
+        let names: Vec<_> = new.iter().map(|((pod, node), _)| format!("{pod} on {node}")).collect();
+        assert_eq!(verdict, Ok(()), "{names:?} break a rule");
+
+        let view = View::new(&self.cached, &self.delivered, after.to_vec());
+        for ((pod, node), spec) in new {
+            let spreads =
+                items(&spec["topologySpreadConstraints"]).iter().any(|it| it["whenUnsatisfiable"] == "DoNotSchedule");
+            let fills_node = !pod.template.claims.is_empty() && view.attachments_left(node) == Some(0);
+            self.network.saw("spread", spreads.into());
+            self.network.saw("pod affinity", items(&spec["affinity"]["podAffinity"][REQUIRED]).len());
+            self.network.saw("attach limit", fills_node.into());
+        }
     }
 
     /// Delivers everything, with no time passing.
@@ -211,32 +270,48 @@ impl World {
         self.network.saw("calm", 1);
         assert_eq!(checks::accounts(&self.cached), checks::recount(&self.server));
 
-        let is_ours = |pod: &&serde_json::Value| {
-            pod["spec"]["schedulerName"] != "other" && pod["metadata"]["labels"][GROUP] != "odd"
-        };
-        let mut pending = self.server.all("Pod").filter(|pod| node_of(pod).is_none()).filter(is_ours).peekable();
-        if pending.peek().is_some() {
-            let mut fresh = Engine::new(self.settings.clone());
-            self.server.kinds().iter().for_each(|kind| fresh.handle(self.server.list(kind), self.now));
-            let pending: Vec<_> = pending.collect();
-            for pod in self.dice.choose_multiple(pending, 6) {
-                let verdict = fresh.explain(&self.server.decode(pod));
-                assert_eq!(verdict.node, None, "{} fits, and is left pending", name(pod));
-                assert!(
-                    verdict.preemption.is_none(),
-                    "{} could preempt: {:?}",
-                    name(pod),
-                    verdict.preemption.map(|it| it.node)
-                );
-                let is_held = verdict.message.is_some_and(|message| !message.contains("nodes"));
-                assert!(
-                    is_held || !pod["status"]["conditions"].is_null(),
-                    "{} is not told why it is pending",
-                    name(pod)
-                );
-            }
+        let is_pending = |pod: &&Value| node_of(pod).is_none() && pod["spec"]["schedulerName"] != "other";
+        let sample = self.dice.choose_multiple(self.server.all("Pod").filter(is_pending), 6);
+        if !sample.is_empty() {
+            self.network.saw("pending pod", sample.len());
+            self.ask_a_fresh_engine(&sample);
+            sample.iter().for_each(|pod| self.search_for_a_node(pod));
         }
         true
+    }
+
+    /// Panics if an engine that has just started would help one of the `pending` pods, or if one has no message.
+    fn ask_a_fresh_engine(&self, pending: &[&Value]) {
+        let mut fresh = Engine::new(self.settings.clone());
+        for list in self.server.kinds().iter().flat_map(|kind| self.server.list(kind)) {
+            fresh.handle(list, self.now);
+        }
+        for pod in pending {
+            let explanation = fresh.explain(&self.server.decode(pod));
+            assert_eq!(explanation.node, None, "{} fits, and is left pending", name(pod));
+            assert_eq!(explanation.preemption.map(|it| it.node), None, "{} could preempt", name(pod));
+            let is_held = explanation.message.is_some_and(|message| !message.contains("nodes"));
+            assert!(is_held || !pod["status"]["conditions"].is_null(), "{} is not told why it is pending", name(pod));
+        }
+    }
+
+    /// Panics if the test's own rules let a pending pod onto some node, which shows a plugin that is too strict.
+    ///
+    /// They do not choose volumes or devices or place gangs, and leave it to the engine which room is nominated.
+    fn search_for_a_node(&self, pod: &Value) {
+        let spec = &pod["spec"];
+        let is_plain =
+            spec["volumes"].is_null() && spec["resourceClaims"].is_null() && pod["metadata"]["labels"][GROUP].is_null();
+        if !is_plain || self.server.all("Pod").any(|other| !other["status"]["nominatedNodeName"].is_null()) {
+            return;
+        }
+        let view = View::new(&self.cached, &self.delivered, placements(&self.cached));
+        let decoded = self.server.decode(pod);
+        for node in self.server.names("Node") {
+            let fits = view.admits(&decoded, spec, &node.as_str().into()).is_ok()
+                && checks::hard_rules(&self.server, pod, &node).is_ok();
+            assert!(!fits, "{} keeps every rule on {node}, and is left pending", name(pod));
+        }
     }
 
     fn check_totals(&mut self) {
@@ -271,7 +346,7 @@ impl World {
             if rounds > 0 && self.check_at_rest(rounds > 10 && !self.settings.extenders.is_empty()) {
                 break;
             }
-            self.now += Duration::from_secs(31);
+            self.wait(Duration::from_secs(31));
         }
         self.network.saw("column hit", self.cached.stats().totals.column_hits as usize);
     }
@@ -288,9 +363,9 @@ impl World {
 }
 
 /// How many members of each gang take room.
-fn gang_sizes(engine: &Engine) -> BTreeMap<String, usize> {
+fn gang_sizes(placed: &[Placement]) -> BTreeMap<String, usize> {
     let mut sizes = BTreeMap::new();
-    let groups = engine.nodes().flat_map(|node| node.pods()).filter_map(|pod| pod.template.group.as_ref());
+    let groups = placed.iter().filter_map(|(pod, _)| pod.template.group.as_ref());
     groups.for_each(|group| *sizes.entry(group.name.to_string()).or_default() += 1);
     sizes
 }

@@ -34,7 +34,8 @@ fn an_unknown_binding_keeps_its_room_until_it_is_fenced() {
     assert_eq!(story.sent(), ["first>a"]);
 
     let first = story.answer(BindOutcome::Refused(Setback::default()));
-    story.tell([story.server.read(&first)]);
+    let read = story.server.read(&first);
+    story.tell([read]);
     assert!(!story.engine.is_settled() && story.sent().is_empty(), "neither a refusal nor a read is proof");
     assert!(story.message("first").is_some_and(|message| message.contains("unknown outcome")));
 

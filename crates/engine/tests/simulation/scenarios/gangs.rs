@@ -75,11 +75,9 @@ fn gang_awaiting_a_volume() -> Story {
 #[test]
 fn a_gang_whose_node_goes_bad_while_it_waits_binds_nobody() {
     let mut story = gang_awaiting_a_volume();
-    let write = story.others.iter().find_map(|command| match command {
-        Command::Write { ticket, writes } => Some(Event::Written(*ticket, story.server.write(writes, usize::MAX))),
-        _ => None,
-    });
-    story.tell(write);
+    let write = story.others.extract_if(.., |command| matches!(command, Command::Write { .. })).next();
+    let reply = story.server.answer(write.expect("a write"));
+    story.tell(reply);
     let has_no_claim = |node: &&NodeState| node.pods().iter().all(|pod| pod.template.claims.is_empty());
     let spoilt = story.engine.nodes().find(has_no_claim).expect("a node").node().name.clone();
     story.server.edit("Node", &spoilt, |node| node["spec"]["unschedulable"] = true.into());

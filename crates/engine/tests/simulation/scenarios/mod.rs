@@ -14,13 +14,13 @@ use stowage_model::{Name, Pod};
 use stowage_plugins::NoArgs;
 
 use crate::generate::{HOST, object};
-use crate::server::Server;
+use crate::server::LaggingServer;
 use crate::world::PROFILES;
 
 /// One engine and a server, with every delivery made by hand.
 struct Story {
     engine: Engine,
-    server: Server,
+    server: LaggingServer,
     now: Time,
     attempts: usize,
     bindings: Vec<(Ticket, Arc<Pod>, Name)>,
@@ -34,7 +34,7 @@ impl Story {
     }
 
     fn with(settings: Settings, nodes: &[&str]) -> Self {
-        let (server, engine) = (Server::new(settings.kinds()), Engine::new(settings));
+        let (server, engine) = (LaggingServer::new(&settings), Engine::new(settings));
         let mut story = Self { engine, server, now: Time::ZERO, attempts: 0, bindings: Vec::new(), others: Vec::new() };
         story.add(nodes.iter().map(|name| node(name)));
         story
@@ -48,7 +48,7 @@ impl Story {
     }
 
     fn add(&mut self, objects: impl IntoIterator<Item = Value>) {
-        objects.into_iter().for_each(|object| _ = self.server.put(object));
+        objects.into_iter().for_each(|object| self.server.put(object));
         self.sync();
     }
 

@@ -1,12 +1,15 @@
-//! What users, kubelets and controllers do to the cluster.
+//! What users do to the cluster, and when its controllers get round to their work.
+
+use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use stowage_apiserver::{Change, Lifetime};
 
-use crate::generate::{self, GROUP, HOST, ZONE, chance, pick};
-use crate::server::{Server, items, name, node_of, text};
+use crate::generate::{self, GROUP, ZONE, chance, pick};
+use crate::server::{LaggingServer, name, node_of, text};
 
-const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+const CLAIM: &str = "PersistentVolumeClaim";
 
 /// Makes random changes.
 pub struct Users {
@@ -18,18 +21,18 @@ pub struct Users {
 }
 
 impl Users {
-    pub fn new(mut dice: Rng, server: &mut Server) -> Self {
+    pub fn new(mut dice: Rng, server: &mut LaggingServer) -> Self {
         let templates = (0..dice.usize(2..7)).map(|_| generate::template(&mut dice)).collect();
         let mut users = Self { dice, templates, made: 0, deleted_a_node: false };
         // Some clusters fill up at once, and some outgrow one word of a node set.
         let nodes = pick(&mut users.dice, &[1, 3, 5, 12, 16, 24, 62]);
         (0..nodes).for_each(|_| users.add_node(server));
-        (0..users.dice.usize(..25)).for_each(|_| _ = server.put(generate::fixture(&mut users.dice)));
+        (0..users.dice.usize(..25)).for_each(|_| server.put(generate::fixture(&mut users.dice)));
         users
     }
 
     /// A change that takes nothing from a pod that is being placed.
-    pub fn harmless_change(&mut self, server: &mut Server) {
+    pub fn harmless_change(&mut self, server: &mut LaggingServer) {
         match self.dice.u8(..20) {
             0..=7 => self.add_pods(server),
             8 => self.add_gang(server),
@@ -42,19 +45,15 @@ impl Users {
             15 => self.edit(server, "Pod", |_, pod| pod["spec"]["schedulingGates"] = Value::Null),
             16 => self.add_node(server),
             17 => self.edit(server, "Node", |_, node| node["status"]["allocatable"]["cpu"] = 4.into()),
-            _ => {
-                let fixture = generate::fixture(&mut self.dice);
-                let uid = server.get(text(&fixture["kind"]), name(&fixture)).map(|old| old["metadata"]["uid"].clone());
-                server.put(with_uid(fixture, uid));
-            }
+            _ => server.put(generate::fixture(&mut self.dice)),
         }
     }
 
     /// A change that a scheduler with a lagging watch cannot be blamed for running into.
-    pub fn hostile_change(&mut self, server: &mut Server) {
+    pub fn hostile_change(&mut self, server: &mut LaggingServer) {
         let Some(node) = self.some(server, "Node") else { return };
         match self.dice.u8(..9) {
-            0 | 1 => _ = server.put(generate::node(&mut self.dice, &node)),
+            0 | 1 => server.put(generate::node(&mut self.dice, &node)),
             2 => {
                 server.delete("Node", &node);
                 self.deleted_a_node = true;
@@ -105,51 +104,38 @@ impl Users {
         }
     }
 
-    /// One turn of the kubelets and controllers, each of which acts with a chance of `percent`.
-    pub fn controllers(&mut self, server: &mut Server, percent: u32) {
-        let leaving = server.all("Pod").filter(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
-        let gone: Vec<_> =
-            leaving.filter(|_| chance(&mut self.dice, percent)).map(|pod| name(pod).to_owned()).collect();
-        gone.iter().for_each(|pod| server.delete("Pod", pod));
-        let unbound = server.all("PersistentVolumeClaim").filter(|claim| claim["spec"]["volumeName"].is_null());
-        for claim in unbound.filter(|_| chance(&mut self.dice, percent)).cloned().collect::<Vec<_>>() {
-            self.serve_claim(server, claim, percent < 100);
-        }
-        for claim in server.names("ResourceClaim") {
-            let users = items(&server.get("ResourceClaim", &claim).expect("listed")["status"]["reservedFor"]);
-            let is_left =
-                !users.is_empty() && users.iter().all(|user| server.get("Pod", text(&user["name"])).is_none());
-            if is_left && chance(&mut self.dice, percent) {
-                server.edit("ResourceClaim", &claim, |claim| claim["status"] = json!({}));
+    /// One turn of the kubelets and controllers. They see each change with a chance of `percent`, in any order.
+    pub fn controllers(&mut self, server: &mut LaggingServer, percent: u32) {
+        self.provision_immediate_claims(server, percent);
+        let mut changes = std::mem::take(&mut server.changes);
+        self.dice.shuffle(&mut changes);
+        for change in changes {
+            if !chance(&mut self.dice, percent) {
+                server.changes.push(change);
+                continue;
             }
+            if let Change::Written(api, claim) = &change
+                && api.kind == CLAIM
+                && percent < 100
+                && self.dice.bool()
+            {
+                give_up_provisioning(server, &claim.name);
+            }
+            server.reconcile(&change);
         }
     }
 
-    fn serve_claim(&mut self, server: &mut Server, mut claim: Value, may_give_up: bool) {
-        let (uid, node) = (claim["metadata"]["uid"].clone(), claim["metadata"]["annotations"][SELECTED_NODE].clone());
-        let fresh = format!("disk-{}", text(&uid));
-        let chosen = server.all("PersistentVolume").find(|volume| volume["spec"]["claimRef"]["uid"] == uid).cloned();
-        let mut volume = match chosen {
-            Some(chosen) => chosen,
-            None if claim["spec"]["storageClassName"] == "zonal" => {
-                generate::volume(&fresh, "zonal", ZONE, pick(&mut self.dice, &["east", "west"]))
+    /// The server makes no volume for a class that binds immediately, since it cannot know the zone.
+    fn provision_immediate_claims(&mut self, server: &mut LaggingServer, percent: u32) {
+        let zonal = server.all(CLAIM).filter(|claim| claim["spec"]["storageClassName"] == "zonal");
+        for claim in zonal.map(|claim| claim["metadata"].clone()).collect::<Vec<_>>() {
+            let name = format!("disk-{}", text(&claim["uid"]));
+            if server.get("PersistentVolume", &name).is_none() && chance(&mut self.dice, percent) {
+                let mut volume = generate::volume(&name, "zonal", ZONE, pick(&mut self.dice, &["east", "west"]));
+                volume["spec"]["claimRef"] = claim;
+                server.put(volume);
             }
-            None if node.is_null() => return,
-            None if may_give_up && self.dice.bool() => {
-                claim["metadata"]["annotations"] = json!({});
-                server.put(claim);
-                return;
-            }
-            None => generate::volume(&fresh, "dynamic", HOST, text(&node)),
-        };
-        volume["spec"]["claimRef"] =
-            json!({"namespace": claim["metadata"]["namespace"], "name": name(&claim), "uid": uid});
-        volume["status"]["phase"] = "Bound".into();
-        claim["spec"]["volumeName"] = name(&volume).into();
-        claim["metadata"]["annotations"]["pv.kubernetes.io/bind-completed"] = "yes".into();
-        claim["status"] = json!({"phase": "Bound"});
-        server.put(volume);
-        server.put(claim);
+        }
     }
 
     fn fresh_name(&mut self, stem: &str) -> String {
@@ -157,20 +143,20 @@ impl Users {
         format!("{stem}-{:03}", self.made)
     }
 
-    fn some(&mut self, server: &Server, kind: &str) -> Option<String> {
+    fn some(&mut self, server: &LaggingServer, kind: &str) -> Option<String> {
         self.dice.choice(server.names(kind))
     }
 
-    fn edit(&mut self, server: &mut Server, kind: &str, edit: impl FnOnce(&mut Rng, &mut Value)) {
+    fn edit(&mut self, server: &mut LaggingServer, kind: &str, edit: impl FnOnce(&mut Rng, &mut Value)) {
         if let Some(name) = self.some(server, kind) {
             server.edit(kind, &name, |object| edit(&mut self.dice, object));
         }
     }
 
-    fn add_node(&mut self, server: &mut Server) {
+    fn add_node(&mut self, server: &mut LaggingServer) {
         let name = self.fresh_name("node");
         server.put(generate::node(&mut self.dice, &name));
-        generate::equipment(&mut self.dice, &name).into_iter().for_each(|object| _ = server.put(object));
+        generate::equipment(&mut self.dice, &name).into_iter().for_each(|object| server.put(object));
     }
 
     fn replica(&mut self) -> Value {
@@ -179,7 +165,7 @@ impl Users {
         pod
     }
 
-    fn add_pods(&mut self, server: &mut Server) {
+    fn add_pods(&mut self, server: &mut LaggingServer) {
         let mut pod = self.replica();
         let (extra, shares) = (self.dice.u8(..10), chance(&mut self.dice, 25));
         let mut claim = self.fresh_name("claim");
@@ -190,10 +176,14 @@ impl Users {
             }
             self.equip(server, &mut pod, extra, &claim);
             server.put(pod.clone());
+            if chance(&mut self.dice, 30) {
+                let runs_for = pick(&mut self.dice, &[None, Some(Duration::from_secs(20))]);
+                server.set_lifetime(name(&pod), Lifetime { runs_for, grace_period: Duration::from_secs(30) });
+            }
         }
     }
 
-    fn equip(&mut self, server: &mut Server, pod: &mut Value, extra: u8, claim: &str) {
+    fn equip(&mut self, server: &mut LaggingServer, pod: &mut Value, extra: u8, claim: &str) {
         let namespace = text(&pod["metadata"]["namespace"]).to_owned();
         let object = match extra {
             0 | 1 => {
@@ -212,7 +202,7 @@ impl Users {
         }
     }
 
-    fn add_gang(&mut self, server: &mut Server) {
+    fn add_gang(&mut self, server: &mut LaggingServer) {
         let gang = generate::gang(&mut self.dice);
         for _ in 0..self.dice.usize(1..6) {
             let mut pod =
@@ -230,7 +220,11 @@ impl Users {
     }
 }
 
-fn with_uid(mut object: Value, uid: Option<Value>) -> Value {
-    object["metadata"]["uid"] = uid.unwrap_or_default();
-    object
+/// A provisioner that fails asks for another node.
+fn give_up_provisioning(server: &mut LaggingServer, claim: &str) {
+    server.edit(CLAIM, claim, |claim| {
+        if claim["spec"]["volumeName"].is_null() {
+            claim["metadata"]["annotations"] = json!({});
+        }
+    });
 }
