@@ -8,8 +8,8 @@ use stowage_apiserver::StoredObject;
 use stowage_model::{Kind, Labels, Meta, Name, Node, Pod};
 
 use crate::admission::Admission;
-use crate::controllers::{Daemon, pinned};
-use crate::input::Entry;
+use crate::controllers::{DaemonSet, pinned};
+use crate::input_pod::InputPod;
 use crate::records::{Record, Records};
 use crate::remake::{is_daemon, unbound};
 use crate::{Error, edit, kinds, stored};
@@ -18,7 +18,7 @@ use crate::{Error, edit, kinds, stored};
 pub struct Original {
     node: Node,
     /// Its DaemonSet and mirror pods.
-    residents: Vec<Entry>,
+    residents: Vec<InputPod>,
 }
 
 impl Original {
@@ -49,7 +49,7 @@ pub struct NodeCopy {
 pub struct Copier {
     original: Original,
     attached: Vec<Record>,
-    daemons: Vec<Daemon>,
+    daemons: Vec<DaemonSet>,
     taken: AHashSet<Name>,
     admission: Admission,
     kinds: Vec<Kind>,
@@ -57,11 +57,11 @@ pub struct Copier {
 }
 
 impl Copier {
-    pub fn original(name: &str, nodes: &[Node], pods: &[Entry]) -> Result<Original, Error> {
+    pub fn original(name: &str, nodes: &[Node], pods: &[InputPod]) -> Result<Original, Error> {
         let Some(node) = nodes.iter().find(|node| node.name == name) else {
             return Err(Error::Question(format!("--add-nodes {name}: the input has no node of that name")));
         };
-        let resides = |it: &&Entry| {
+        let resides = |it: &&InputPod| {
             (it.mirror || is_daemon(&it.pod))
                 && it.pod.node.as_deref() == Some(name)
                 && !it.pod.is_finished()
@@ -73,14 +73,14 @@ impl Copier {
     pub fn new(
         mut original: Original,
         attached: Vec<Record>,
-        daemons: Vec<Daemon>,
+        daemons: Vec<DaemonSet>,
         nodes: &[Node],
         admission: Admission,
         kinds: Vec<Kind>,
     ) -> Self {
         // A DaemonSet that is not in the input is known by its pod on the original.
-        original.residents.retain(|Entry { pod, mirror, .. }| {
-            let is_own = |daemon: &Daemon| {
+        original.residents.retain(|InputPod { pod, mirror, .. }| {
+            let is_own = |daemon: &DaemonSet| {
                 let Meta { namespace, name, .. } = daemon.meta();
                 *namespace == *pod.namespace() && pod.template.owner.as_ref().is_some_and(|owner| owner.name == *name)
             };
@@ -124,7 +124,7 @@ impl Copier {
 
         let mut mirror_pods = Vec::new();
         let mut daemon_pods = Vec::new();
-        for Entry { pod, mirror, .. } in &self.original.residents {
+        for InputPod { pod, mirror, .. } in &self.original.residents {
             let pod = self.admission.replica(&unbound(pod, false), format!("{}-{name}", pod.name).into());
             if *mirror {
                 mirror_pods.push(Arc::new(Pod { node: Some(name.clone()), ..pod }));
@@ -133,7 +133,7 @@ impl Copier {
             }
         }
         for daemon in self.daemons.iter_mut().filter(|daemon| daemon.runs_on(&node)) {
-            daemon_pods.push(Arc::new(daemon.cast(&name, &mut self.admission)?));
+            daemon_pods.push(Arc::new(daemon.make(&name, &mut self.admission)?));
         }
 
         let mut records = Vec::new();

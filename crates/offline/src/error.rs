@@ -25,11 +25,14 @@ impl Error {
     }
 }
 
-/// Where an object begins.
+/// What is wrong with an object. [`Place::blame`] adds which object that is.
+pub(crate) type Cause = Box<dyn std::error::Error>;
+
+/// The file and line at which an object begins.
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
     pub source: Arc<str>,
-    /// From 1; 0 where there are no lines.
+    /// Counted from 1. It is 0 for what came from a cluster, which has no lines.
     pub line: u64,
 }
 

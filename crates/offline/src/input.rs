@@ -6,27 +6,19 @@ use std::sync::Arc;
 
 use ahash::AHashMap;
 use memchr::memmem;
-use serde::Deserialize;
 use serde_json::Value;
 use stowage_engine::Settings;
-use stowage_model::decode::{Text, from_json};
-use stowage_model::{Api, Decoder, Kind, Meta, Name, Node, Pod};
+use stowage_model::decode::from_json;
+use stowage_model::{Api, Decoder, Kind, Meta, Name, Node};
 
-use crate::drafts::Drafts;
-use crate::error::Place;
+use crate::error::{Cause, Place};
+use crate::identity::{Identity, name_or_generated};
+use crate::input_pod::InputPod;
 use crate::read::{self, Found, Sink};
 use crate::records::{Record, Records, Uids};
 use crate::skipped::Skipped;
+use crate::unadmitted::UnadmittedPods;
 use crate::{Error, Progress, completeness, kinds};
-
-/// A pod, and its place in the whole input.
-#[derive(Clone)]
-pub(crate) struct Entry {
-    pub pod: Arc<Pod>,
-    pub order: usize,
-    /// It stands for a static pod, which its kubelet runs from a file.
-    pub mirror: bool,
-}
 
 /// The objects of any number of files and a cluster. A later one replaces an earlier one of its name.
 pub struct Input<'a> {
@@ -36,8 +28,8 @@ pub struct Input<'a> {
     /// The scheduler names that the settings serve.
     pub(crate) profiles: Vec<Name>,
     pub(crate) nodes: Vec<Node>,
-    pub(crate) pods: Vec<Entry>,
-    pub(crate) drafts: Drafts,
+    pub(crate) pods: Vec<InputPod>,
+    pub(crate) unadmitted: UnadmittedPods,
     pub(crate) records: Records,
     pub(crate) uids: Uids,
     pub(crate) unavailable: Vec<(Api, String)>,
@@ -45,33 +37,15 @@ pub struct Input<'a> {
     pub(crate) skipped: Skipped,
     namespace: Name,
     apis: Vec<&'static Api>,
-    node_places: AHashMap<Name, usize>,
+    node_indexes: AHashMap<Name, usize>,
+    /// Text searches, which spare most pods a second parse.
     mirror_mark: memmem::Finder<'static>,
     uid_mark: memmem::Finder<'static>,
+    /// How many objects have been added.
     count: usize,
 }
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"), expecting = "a map")]
-pub(crate) struct Identity<'a> {
-    pub name: Text<'a>,
-    pub generate_name: Text<'a>,
-    pub namespace: Text<'a>,
-    pub uid: Text<'a>,
-}
-
-impl<'a> Identity<'a> {
-    fn of(json: &'a str) -> Result<Self, stowage_model::DecodeError> {
-        #[derive(Deserialize)]
-        #[serde(bound(deserialize = "'de: 'a"))]
-        struct Object<'a> {
-            metadata: Option<Identity<'a>>,
-        }
-        Ok(from_json::<Object>(json)?.metadata.unwrap_or_default())
-    }
-}
 
 impl<'a> Input<'a> {
     /// Empty, for the plugins of `settings`.
@@ -91,14 +65,14 @@ impl<'a> Input<'a> {
             profiles: settings.profiles.iter().map(|profile| profile.name().clone()).collect(),
             nodes: Vec::new(),
             pods: Vec::new(),
-            drafts: Drafts::default(),
+            unadmitted: UnadmittedPods::default(),
             records: Records::default(),
             uids: Uids::default(),
             unavailable: Vec::new(),
             warnings: Vec::new(),
             namespace: "default".into(),
             apis,
-            node_places: AHashMap::new(),
+            node_indexes: AHashMap::new(),
             skipped: Skipped::default(),
             mirror_mark: memmem::Finder::new(MIRROR),
             uid_mark: memmem::Finder::new(r#""uid""#),
@@ -144,14 +118,14 @@ impl<'a> Input<'a> {
     pub fn add_listed(&mut self, api: &Api, json: &str) -> Result<(), Error> {
         let Some(api) = self.apis.iter().copied().find(|known| kinds::same(known, api)) else { return Ok(()) };
         let added = self.add(api, json, &Place { source: "the cluster".into(), line: 0 });
-        // The asker cannot mend another's pod, and it still takes room.
+        // The user cannot correct a pod in the cluster that fails to decode, so it is no error. It still takes room.
         if let Err(error) = &added
             && *api == Api::PODS
             && let Err(cause) = self.decoder.pod(json)
             && let Some(pod) = self.decoder.salvage_pod(json, &cause)
         {
             self.warnings.push(format!("{error}; if it has a node, that counts as full"));
-            self.pods.push(Entry { pod: Arc::new(pod), order: self.count, mirror: false });
+            self.pods.push(InputPod { pod: Arc::new(pod), order: self.count, mirror: false });
             return Ok(());
         }
         added
@@ -191,16 +165,16 @@ impl<'a> Input<'a> {
         if self.uid_mark.find(json.as_bytes()).is_some() {
             let pod = self.decoder.pod(json)?;
             if !pod.uid.is_empty() && !pod.name.is_empty() {
-                self.pods.push(Entry { pod: Arc::new(pod), order: self.count, mirror });
+                self.pods.push(InputPod { pod: Arc::new(pod), order: self.count, mirror });
                 return Ok(());
             }
         }
-        self.drafts.add(json, &self.namespace, place, self.count, mirror)
+        self.unadmitted.add(json, &self.namespace, place, self.count, mirror)
     }
 
     fn add_node(&mut self, json: &str) -> Result<(), Cause> {
         let node = self.decoder.node(json)?;
-        match *self.node_places.entry(node.name.clone()).or_insert(self.nodes.len()) {
+        match *self.node_indexes.entry(node.name.clone()).or_insert(self.nodes.len()) {
             at if at < self.nodes.len() => self.nodes[at] = node,
             _ => self.nodes.push(node),
         }
@@ -216,7 +190,7 @@ impl<'a> Input<'a> {
             completeness::check(api.kind, &from_json(json)?)?;
         }
         let replaced = self.records.get(api, &namespace, &name);
-        // What these are bound to cannot be changed by applying them again.
+        // Applying a manifest again does not unbind a stored claim or volume, so the stored one stays.
         let is_binding = [&kinds::CLAIMS, &kinds::VOLUMES, &kinds::DEVICE_CLAIMS].iter().any(|it| kinds::same(it, api));
         if is_binding && !stored && replaced.is_some_and(|replaced| replaced.stored) {
             return Ok(());
@@ -227,23 +201,13 @@ impl<'a> Input<'a> {
             None => self.uids.next(),
         };
         let meta = Meta { namespace, name, uid, version: 0 };
-        // An export that has been edited still has its UID. A dump that follows a manifest, though, is no change to it.
+        // The first version is kept, to tell later whether a template has changed. A stored object that follows a
+        // manifest is not a change to that manifest, so nothing is kept then.
         let first = replaced.map(|replaced| replaced.earlier.as_deref().unwrap_or(replaced));
         let earlier = first.filter(|first| first.stored || !stored).cloned().map(Box::new);
         let (json, place) = (json.into(), place.clone());
         self.records.put(Record { api, meta, stored, json, place, order: self.count, earlier });
         Ok(())
-    }
-}
-
-/// What is wrong with an object, without its place.
-pub(crate) type Cause = Box<dyn std::error::Error>;
-
-pub(crate) fn name_or_generated(name: &str, prefix: &str, order: usize) -> Result<Name, Cause> {
-    match (name, prefix) {
-        ("", "") => Err("metadata.name: every object needs a name".into()),
-        ("", prefix) => Ok(format!("{prefix}{order:05}").into()),
-        (name, _) => Ok(name.into()),
     }
 }
 
@@ -254,7 +218,8 @@ impl Sink for Input<'_> {
         if let Some(api) = exact.filter(|api| api.versions.contains(&version)) {
             return self.add(api, json, place);
         }
-        // Only Kubernetes' own groups lack a dot. To skip a workload of a retired type would be to say that it fits.
+        // A known kind in a retired group or version is refused: if it were skipped, its pods would seem to fit.
+        // A group without a dot is one of Kubernetes' own, so the kind cannot be a custom resource of the same name.
         let meant = || self.apis.iter().find(|api| !group.contains('.') && api.kind.eq_ignore_ascii_case(kind));
         if let Some(api) = exact.or_else(meant) {
             let current = [api.group, api.versions[0]].join("/");
@@ -265,7 +230,7 @@ impl Sink for Input<'_> {
         self.skipped.add(group, version, kind, json, place)
     }
 
-    fn stray(&mut self, place: &Place) {
-        self.skipped.add_stray(place);
+    fn non_object(&mut self, place: &Place) {
+        self.skipped.add_non_object(place);
     }
 }

@@ -32,11 +32,11 @@ pub const DEVICE_CLAIM_TEMPLATES: Api = Api {
 };
 pub const SLICES: Api = ResourceSlice::API;
 
-/// Those that make pods. StatefulSets come first, since their pods' names are not free to choose.
+/// The kinds that make pods. StatefulSets come first, since their pods' names are not free to choose.
 pub const WORKLOADS: [&Api; 7] =
     [&STATEFUL_SETS, &DEPLOYMENTS, &REPLICA_SETS, &CONTROLLERS, &DAEMON_SETS, &JOBS, &CRON_JOBS];
 
-/// The others that shape new pods and claims.
+/// The kinds that admission reads or makes, which shape new pods and claims.
 pub const SUPPORTING: [&Api; 9] = [
     &NAMESPACES,
     &LIMIT_RANGES,

@@ -20,7 +20,7 @@ impl Uids {
     }
 }
 
-/// One object.
+/// One object, with where it came from.
 #[derive(Clone)]
 pub struct Record {
     pub api: &'static Api,
@@ -30,14 +30,14 @@ pub struct Record {
     pub stored: bool,
     pub json: Box<str>,
     pub place: Place,
-    /// Its place in the whole input.
+    /// How many objects came up to and including it.
     pub order: usize,
-    /// The first of the objects that it was laid over.
+    /// If it replaced objects of the same name, the first of them.
     pub earlier: Option<Box<Record>>,
 }
 
 impl Record {
-    /// One that a controller makes, for the object at `place`.
+    /// An object that a controller makes. Errors in it are reported at `place`, where its owner is.
     pub fn made(api: &'static Api, meta: Meta, object: &Value, place: &Place) -> Self {
         Self {
             api,
@@ -50,7 +50,8 @@ impl Record {
         }
     }
 
-    /// Whether a person may have written it: it is new, or an export that was laid over the stored object.
+    /// Whether a person may have written it: it has no UID, or it replaced an object of its name, as an edited
+    /// export of a stored object does.
     pub fn may_be_edited(&self) -> bool {
         !self.stored || self.earlier.is_some()
     }
@@ -68,7 +69,7 @@ impl Record {
         Ok(self.read::<Wire>()?.metadata.unwrap_or_default())
     }
 
-    /// The object, with only as much of its identity as the JSON has.
+    /// Decodes the JSON, which may lack the namespace and the UID that `meta` has.
     pub fn decode<T: Object>(&self, interner: &Interner) -> Result<T, Error> {
         T::decode(&self.json, interner).map_err(|cause| self.blame(cause))
     }

@@ -12,7 +12,7 @@ use crate::error::Place;
 use crate::text::some_of;
 use crate::{Error, Remarks, edit};
 
-/// The kinds of the groups that pods and workloads are in. Any other there is a slip of the pen.
+/// The kinds of the groups that pods and workloads are in. Any other kind in those groups is a misspelling.
 const BUILT_IN: [&str; 17] = [
     "APIResourceList",
     "Binding",
@@ -37,10 +37,13 @@ const BUILT_IN: [&str; 17] = [
 pub struct Skipped {
     by_kind: BTreeMap<String, usize>,
     /// The files with documents that are no objects.
-    strays: Vec<Arc<str>>,
+    non_objects: Vec<Arc<str>>,
+    /// Kinds that the built-in groups do not have.
     unknown: BTreeSet<String>,
+    /// Custom kinds whose controllers probably make pods.
     with_pods: BTreeSet<String>,
-    /// One that asks for several replicas. Charts leave `replicas` out of its workload.
+    /// A HorizontalPodAutoscaler without a UID asks for several replicas. Charts then leave `replicas` out of the
+    /// workload, which so gets only one pod here.
     has_new_autoscaler: bool,
     has_kustomization: bool,
 }
@@ -75,11 +78,11 @@ impl Skipped {
         Ok(())
     }
 
-    pub fn add_stray(&mut self, place: &Place) {
+    pub fn add_non_object(&mut self, place: &Place) {
         // kustomize does not insist on its file's kind.
         self.has_kustomization |= Path::new(&*place.source).file_stem().is_some_and(|name| name == "kustomization");
-        if self.strays.last() != Some(&place.source) {
-            self.strays.push(Arc::clone(&place.source));
+        if self.non_objects.last() != Some(&place.source) {
+            self.non_objects.push(Arc::clone(&place.source));
         }
     }
 
@@ -88,12 +91,13 @@ impl Skipped {
     }
 
     pub fn remarks(&self) -> Remarks {
-        let Self { by_kind, strays, unknown, with_pods, has_new_autoscaler, has_kustomization } = self;
+        let Self { by_kind, non_objects, unknown, with_pods, has_new_autoscaler, has_kustomization } = self;
         let kinds = by_kind.iter().map(|(kind, count)| format!("{count} {kind}"));
         let mut remarks = Remarks::default();
         remarks.note(!by_kind.is_empty(), || format!("skipped, as no decision reads them: {}", some_of(kinds, 20)));
-        remarks
-            .note(!strays.is_empty(), || format!("skipped, as not Kubernetes objects: {}", some_of(strays.iter(), 5)));
+        remarks.note(!non_objects.is_empty(), || {
+            format!("skipped, as not Kubernetes objects: {}", some_of(non_objects.iter(), 5))
+        });
         remarks.warn(!unknown.is_empty(), || format!("Kubernetes has no kind {}", some_of(unknown.iter(), 5)));
         remarks.warn(!with_pods.is_empty(), || {
             format!("any pods of {} are left out, as their controller is not known", some_of(with_pods.iter(), 5))

@@ -9,15 +9,15 @@ use stowage_engine::{Event, Settings};
 use stowage_model::{Api, Effect, Meta, Name, Node, Pod, Uid};
 
 use crate::admission::Admission;
-use crate::controllers::{self, Daemon, Parents, Reconciled, target_node};
+use crate::controllers::{self, DaemonSet, Parents, Reconciled, target_node};
 use crate::copies::{Copier, NodeCopy};
 use crate::error::Place;
-use crate::input::Entry;
+use crate::input_pod::InputPod;
 use crate::records::{Record, Records, Uids};
 use crate::remake::{is_daemon, unbound};
 use crate::text::{count, some_of};
 use crate::usage::Usage;
-use crate::{Error, Input, NodeChoice, binder, claims, gaps, kinds, stored};
+use crate::{Error, Input, NodeChoice, Remarks, binder, claims, gaps, kinds, stored};
 
 /// Changes to try on the cluster.
 #[derive(Clone, Debug, Default)]
@@ -26,15 +26,6 @@ pub struct WhatIf {
     pub without_nodes: Vec<NodeChoice>,
     /// Add as few copies of the node of this name as let everything fit.
     pub add_nodes: Option<String>,
-}
-
-/// What there is to say besides the answer.
-#[derive(Clone, Debug, Default)]
-pub struct Remarks {
-    /// Reasons to doubt the answer.
-    pub warnings: Vec<String>,
-    /// What was left out or replaced.
-    pub notes: Vec<String>,
 }
 
 #[derive(Default)]
@@ -64,7 +55,7 @@ impl World {
             profiles,
             nodes,
             mut pods,
-            drafts,
+            unadmitted,
             mut records,
             uids,
             unavailable,
@@ -73,7 +64,7 @@ impl World {
         } = input;
         remarks.warnings.extend(warnings);
         let mut admission = Admission::new(decoder, uids, &records)?;
-        drafts.admit(&mut admission, &mut pods)?;
+        unadmitted.admit(&mut admission, &mut pods)?;
         for replaced in keep_latest(&mut pods, &mut admission.uids).iter().filter(|pod| pod.node.is_some()) {
             claims::release(replaced, &mut records)?;
         }
@@ -104,17 +95,17 @@ impl World {
     /// Sorts the input's pods and the new ones into bound, pending and gone, and returns the DaemonSets.
     fn take_pods(
         &mut self,
-        pods: Vec<Entry>,
+        pods: Vec<InputPod>,
         done: Reconciled,
         removed: &[Node],
         records: &mut Records,
-    ) -> Result<Vec<Daemon>, Error> {
+    ) -> Result<Vec<DaemonSet>, Error> {
         let Reconciled { made, outdated, changed, fixed, daemons, parents, idle } = done;
         (self.parents, self.removed) = (parents, removed.iter().map(Usage::empty).collect());
         let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
         let unchecked = made.iter().filter(|entry| entry.pod.node.is_some()).count();
         let (mut pending, given) = (Vec::new(), pods.len());
-        for (at, Entry { pod, order, mirror }) in pods.into_iter().chain(made).enumerate() {
+        for (at, InputPod { pod, order, mirror }) in pods.into_iter().chain(made).enumerate() {
             let stays_with_node = mirror || is_daemon(&pod);
             let node = if stays_with_node { target_node(&pod) } else { pod.node.as_ref() };
             if pod.is_finished() || (pod.terminating && pod.node.is_none()) {
@@ -240,18 +231,8 @@ impl World {
     }
 }
 
-impl Remarks {
-    pub(crate) fn note(&mut self, applies: bool, text: impl FnOnce() -> String) {
-        self.notes.extend(applies.then(text));
-    }
-
-    pub(crate) fn warn(&mut self, applies: bool, text: impl FnOnce() -> String) {
-        self.warnings.extend(applies.then(text));
-    }
-}
-
 /// Leaves the last pod of each name, in input order and each with a UID of its own, and returns the others.
-fn keep_latest(pods: &mut Vec<Entry>, uids: &mut Uids) -> Vec<Arc<Pod>> {
+fn keep_latest(pods: &mut Vec<InputPod>, uids: &mut Uids) -> Vec<Arc<Pod>> {
     pods.sort_by_key(|entry| entry.order);
     let mut names = AHashSet::with_capacity(pods.len());
     let mut is_latest: Vec<bool> =

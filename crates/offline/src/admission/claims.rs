@@ -1,15 +1,22 @@
-//! New claims: what the API server does to them, and those that are made from templates for one pod.
+//! The default class of new claims, and the claims that controllers make from templates for one pod.
 
 use std::cmp::Reverse;
 
+use ahash::AHashMap;
 use serde_json::{Value, json};
-use stowage_model::storage::Claim;
-use stowage_model::{Api, Meta, Name, Quantity};
+use stowage_model::Name;
 
-use super::Admission;
-use crate::error::Place;
-use crate::records::{Record, Records};
+use crate::records::Records;
 use crate::{Error, edit, kinds};
+
+/// The `spec` of each ResourceClaimTemplate, by namespace and name.
+pub type DeviceTemplates = AHashMap<(Name, Name), Value>;
+
+/// A claim that belongs to one pod.
+pub struct PodClaim {
+    pub name: String,
+    pub object: Value,
+}
 
 /// The StorageClass of claims that name none. Of several, the newest wins, and then the first by name.
 pub fn default_class(records: &Records) -> Result<Option<Name>, Error> {
@@ -26,55 +33,42 @@ pub fn default_class(records: &Records) -> Result<Option<Name>, Error> {
     Ok(defaults.into_iter().max().map(|(_, name)| name.0.clone()))
 }
 
-impl Admission {
-    /// Gives a new PersistentVolumeClaim the default class, and returns why the API server would refuse it, if so.
-    pub fn claim(&self, record: &mut Record) -> Result<Option<String>, Error> {
-        // An edit could hide a fault.
-        let bytes = record.decode::<Claim>(&self.decoder.interner)?.terms.bytes;
-        if let Some(class) = &self.default_class {
-            // The old annotation for a class overrides this field.
-            record.edit(|claim| edit::fill(claim, &["spec", "storageClassName"], class.as_str()))?;
-        }
-        Ok(self.limit_ranges.check_claim(&record.meta, Quantity::from_units(bytes)).err())
-    }
+/// The PersistentVolumeClaims of `pod`'s ephemeral volumes.
+pub fn for_volumes(pod: &Value) -> Vec<PodClaim> {
+    let ephemeral = edit::items(&pod["spec"]["volumes"]).iter().filter(|volume| volume["ephemeral"].is_object());
+    ephemeral.map(|volume| from_template(pod, volume, &volume["ephemeral"]["volumeClaimTemplate"])).collect()
+}
 
-    /// Makes the claims of `pod`'s ephemeral volumes and devices, and names the latter in its status.
-    ///
-    /// The error names a ResourceClaimTemplate that is missing. In a cluster the pod would wait for it.
-    pub(super) fn make_claims(&mut self, pod: &mut Value, place: &Place) -> Result<(), String> {
-        let [namespace, name, uid] =
-            ["namespace", "name", "uid"].map(|field| Name::new(pod["metadata"][field].as_str().unwrap_or_default()));
-        let owned = |mut claim: Value| {
-            let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": true});
-            edit::push(&mut claim, &["metadata", "ownerReferences"], owner);
-            claim
+/// The ResourceClaims that `pod` has yet to get from templates. Their names are written to its status.
+///
+/// The error names a template that is missing. In a cluster the pod would wait for it.
+pub fn for_devices(pod: &mut Value, namespace: &Name, templates: &DeviceTemplates) -> Result<Vec<PodClaim>, String> {
+    let mut claims = Vec::new();
+    for wanted in edit::items(&pod["spec"]["resourceClaims"].clone()) {
+        let statuses = edit::items(&pod["status"]["resourceClaimStatuses"]);
+        let is_made = statuses.iter().any(|status| status["name"] == wanted["name"]);
+        let Some(template) = edit::text(&wanted["resourceClaimTemplateName"]).filter(|_| !is_made) else { continue };
+        let Some(template) = templates.get(&(namespace.clone(), template.into())) else {
+            // Otherwise the scheduler would report only that the claim is yet to be made, and hide the cause.
+            edit::take(pod, "/spec/resourceClaims");
+            return Err(format!("no ResourceClaimTemplate {template:?} of namespace {namespace} is in the input"));
         };
-        let claim_name = |part: &Value| format!("{name}-{}", part["name"].as_str().unwrap_or_default());
-        for volume in edit::items(&pod["spec"]["volumes"]).iter().filter(|volume| volume["ephemeral"].is_object()) {
-            let claim = owned(volume["ephemeral"]["volumeClaimTemplate"].clone());
-            self.make(&kinds::CLAIMS, &namespace, &claim_name(volume), &claim, place);
-        }
-        for wanted in edit::items(&pod["spec"]["resourceClaims"].clone()) {
-            let is_made =
-                edit::items(&pod["status"]["resourceClaimStatuses"]).iter().any(|it| it["name"] == wanted["name"]);
-            let Some(template) = edit::text(&wanted["resourceClaimTemplateName"]).filter(|_| !is_made) else {
-                continue;
-            };
-            let Some(template) = self.device_templates.get(&(namespace.clone(), template.into())) else {
-                // Otherwise the scheduler would report only that the claim is yet to be made, and hide the cause.
-                edit::take(pod, "/spec/resourceClaims");
-                return Err(format!("no ResourceClaimTemplate {template:?} of namespace {namespace} is in the input"));
-            };
-            self.make(&kinds::DEVICE_CLAIMS, &namespace, &claim_name(wanted), &owned(template.clone()), place);
-            let status = json!({"name": wanted["name"], "resourceClaimName": claim_name(wanted)});
-            edit::push(pod, &["status", "resourceClaimStatuses"], status);
-        }
-        Ok(())
+        let claim = from_template(pod, wanted, template);
+        let status = json!({"name": wanted["name"], "resourceClaimName": claim.name});
+        edit::push(pod, &["status", "resourceClaimStatuses"], status);
+        claims.push(claim);
     }
+    Ok(claims)
+}
 
-    /// Makes an object of `api` from `template`, for the pod or workload at `place`.
-    pub fn make(&mut self, api: &'static Api, namespace: &Name, name: &str, template: &Value, place: &Place) {
-        let meta = Meta { namespace: namespace.clone(), name: name.into(), uid: self.uids.next(), version: 0 };
-        self.made.push(Record::made(api, meta, template, place));
-    }
+/// A claim that `pod` owns, named after the pod and after `entry`, its volume or resource claim.
+fn from_template(pod: &Value, entry: &Value, template: &Value) -> PodClaim {
+    let metadata = &pod["metadata"];
+    let owner = json!({
+        "apiVersion": "v1", "kind": "Pod", "name": metadata["name"], "uid": metadata["uid"], "controller": true,
+    });
+    let mut object = template.clone();
+    edit::push(&mut object, &["metadata", "ownerReferences"], owner);
+    let [pod_name, entry_name] = [metadata, entry].map(|it| it["name"].as_str().unwrap_or_default());
+    PodClaim { name: format!("{pod_name}-{entry_name}"), object }
 }

@@ -10,7 +10,7 @@ use crate::edit;
 
 const LISTS: [&str; 2] = ["initContainers", "containers"];
 
-/// Init containers first.
+/// Every container of a pod's spec, init containers first.
 pub fn all(spec: &Value) -> impl Iterator<Item = &Value> {
     LISTS.iter().flat_map(|list| edit::items(&spec[list]))
 }
@@ -31,6 +31,7 @@ pub fn total(spec: &Value, list: &str, resource: &str) -> Option<Quantity> {
     amount(spec, list, resource).or_else(|| peak(spec, list, resource))
 }
 
+/// The most that the containers need at any one time: each init container runs beside only the sidecars before it.
 fn peak(spec: &Value, list: &str, resource: &str) -> Option<Quantity> {
     let (mut running, mut peak) = (Quantity::ZERO, None);
     for (place, container) in all(spec).enumerate() {

@@ -48,10 +48,10 @@ const TOLERATION: &str = "effect key operator tolerationSeconds value";
 pub struct UnknownFields(BTreeMap<String, Place>);
 
 impl UnknownFields {
-    /// Looks through a pod or a template, to which `path` leads.
+    /// Looks through a pod or a template. `path` is the way to it from the top of its object.
     pub fn find_in_pod(&mut self, pod: &Value, path: &str, place: &Place) {
         let mut check = |value: &Value, within: fmt::Arguments<'_>, known| {
-            // serde takes a list for a struct's fields in order, so a stray dash is no error.
+            // A dash too many in YAML makes a list of a map. serde would decode that without an error.
             let keys = edit::entries(value).map(|(key, _)| &**key).chain(value.get(0).map(|_| "[0]"));
             self.check(keys, format_args!("{path}{within}"), known, place);
         };

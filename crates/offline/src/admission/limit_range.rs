@@ -67,7 +67,7 @@ impl LimitRanges {
     pub fn apply(&self, namespace: &str, spec: &mut Value) -> Result<(), String> {
         let of_type = |wanted| self.rules(namespace, wanted);
         for rule in of_type("Container") {
-            // A range's own defaults: each of these stands in for the one before it.
+            // The API server fills in a LimitRange's missing defaults from its other fields, in this order.
             let limits = [&rule.default, &rule.max];
             let requests = [&rule.default_request, &rule.default, &rule.max, &rule.min];
             containers::edit_each(spec, |container| {

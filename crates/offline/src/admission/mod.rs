@@ -12,14 +12,14 @@ use limit_range::LimitRanges;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stowage_model::decode::{List, Map, Size, Text};
-use stowage_model::{Decoder, Name, Pod, Spec, Template};
+use stowage_model::storage::Claim;
+use stowage_model::{Api, Decoder, Meta, Name, Pod, Quantity, Spec, Template};
 
-use crate::error::Place;
-use crate::input::Cause;
+use crate::error::{Cause, Place};
 use crate::records::{Record, Records, Uids};
 use crate::{Error, edit, kinds};
 
-/// Makes pods from their JSON.
+/// Plays the API server's admission: it turns the JSON that someone wrote into the pod that would be stored.
 pub struct Admission {
     pub decoder: Decoder,
     pub uids: Uids,
@@ -28,10 +28,10 @@ pub struct Admission {
     pub unknown_fields: UnknownFields,
     limit_ranges: LimitRanges,
     default_class: Option<Name>,
-    /// The default is under the empty name.
+    /// The PriorityClasses by name. The global default is also kept under the empty name.
     priorities: AHashMap<Name, Priority>,
     runtimes: AHashMap<Name, Value>,
-    device_templates: AHashMap<(Name, Name), Value>,
+    device_templates: claims::DeviceTemplates,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -74,8 +74,9 @@ impl Admission {
         })
     }
 
-    /// Checks a pod or a template as it was written, before edits could hide a fault. `path` leads to it.
-    pub fn review(&mut self, json: &str, object: &Value, path: &str, place: &Place) -> Result<(), Cause> {
+    /// Checks a pod or a template before defaults are filled in, which would overwrite a field of the wrong shape.
+    /// `path` is the way to it from the top of its object, for messages.
+    pub fn check_as_written(&mut self, json: &str, object: &Value, path: &str, place: &Place) -> Result<(), Cause> {
         Decoder::check_pod(json).map_err(|cause| format!("{path}{cause}"))?;
         if edit::items(&object["spec"]["containers"]).is_empty() {
             return Err(format!("{path}spec.containers: a pod needs at least one container").into());
@@ -84,7 +85,8 @@ impl Admission {
         Ok(())
     }
 
-    /// The pod that the API server would store. One that it would refuse gets a fault, and so stays pending.
+    /// The pod that the API server would store. If it would refuse the pod, the cause goes into `Spec::fault`,
+    /// which keeps the pod pending with that message.
     pub fn pod(&mut self, mut object: Value, namespace: &str, name: &str, place: &Place) -> Result<Pod, Cause> {
         let uid = self.uids.next();
         for (field, value) in [("namespace", namespace), ("name", name), ("uid", &uid)] {
@@ -100,7 +102,7 @@ impl Admission {
         ];
         let refusal = refusals.into_iter().find_map(Result::err);
         let refusal = refusal.map(|cause| format!("the API server would refuse it: {cause}"));
-        let missing_template = self.make_claims(&mut object, place).err();
+        let missing_template = self.make_claims(&mut object, &namespace.into(), place).err();
         let pod = self.decoder.pod(&edit::json(&object))?;
         Ok(match refusal.or(missing_template) {
             Some(fault) => with_spec(pod, |spec| spec.fault = Some(fault.into())),
@@ -114,8 +116,37 @@ impl Admission {
         !claims.iter().any(|claim| claim.ephemeral) && !device_claims.iter().any(|claim| claim.generated)
     }
 
+    /// Another pod like `first`, which shares its decoded template.
     pub fn replica(&mut self, first: &Pod, name: Name) -> Pod {
         Pod { uid: self.uids.next(), name, ..first.clone() }
+    }
+
+    /// Gives a new PersistentVolumeClaim the default class, and returns why the API server would refuse it, if so.
+    pub fn claim(&self, record: &mut Record) -> Result<Option<String>, Error> {
+        // It is decoded before it is edited, since an edit would overwrite a field of the wrong shape.
+        let bytes = record.decode::<Claim>(&self.decoder.interner)?.terms.bytes;
+        if let Some(class) = &self.default_class {
+            // The old annotation for a class overrides this field.
+            record.edit(|claim| edit::fill(claim, &["spec", "storageClassName"], class.as_str()))?;
+        }
+        Ok(self.limit_ranges.check_claim(&record.meta, Quantity::from_units(bytes)).err())
+    }
+
+    /// Makes an object of `api` from `template`, for the pod or workload at `place`.
+    pub fn make(&mut self, api: &'static Api, namespace: &Name, name: &str, template: &Value, place: &Place) {
+        let meta = Meta { namespace: namespace.clone(), name: name.into(), uid: self.uids.next(), version: 0 };
+        self.made.push(Record::made(api, meta, template, place));
+    }
+
+    /// Makes the claims of `pod`'s ephemeral volumes and devices. The error says why the pod must wait instead.
+    fn make_claims(&mut self, pod: &mut Value, namespace: &Name, place: &Place) -> Result<(), String> {
+        for claim in claims::for_volumes(pod) {
+            self.make(&kinds::CLAIMS, namespace, &claim.name, &claim.object, place);
+        }
+        for claim in claims::for_devices(pod, namespace, &self.device_templates)? {
+            self.make(&kinds::DEVICE_CLAIMS, namespace, &claim.name, &claim.object, place);
+        }
+        Ok(())
     }
 
     fn prioritize(&self, spec: &mut Value) -> Result<(), String> {
@@ -150,7 +181,8 @@ impl Admission {
     }
 }
 
-/// Read only so that a fault in a RuntimeClass is found there, and not in the pods that it is copied to.
+/// The fields of a RuntimeClass that are copied into pods. Decoding them here makes an error name the class, and not
+/// some pod that uses it. One struct serves for every level, since only the types of the values matter.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 struct RuntimeShape<'a> {

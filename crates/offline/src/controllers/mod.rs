@@ -1,64 +1,36 @@
 //! What the controllers of workloads would do: replace outdated pods and make the missing ones, all at once.
 
-mod families;
-mod maker;
-mod mould;
+mod creation;
+mod factory;
 mod orphans;
+mod outcome;
+mod ownership;
 mod template;
 mod workload;
 
 use ahash::AHashSet;
-use families::Families;
-pub use families::Parents;
-use maker::Maker;
-use mould::Mould;
-pub use mould::{Daemon, pinned, target_node};
+use creation::PodCreator;
+use factory::PodFactory;
+pub use factory::{DaemonSet, pinned, target_node};
+pub use outcome::Reconciled;
+use outcome::{Missing, Shortfall};
+pub use ownership::Parents;
+use ownership::PodsByWorkload;
 use stowage_model::{Name, Node, Phase, Pod};
 use workload::Workload;
 
 use crate::admission::Admission;
-use crate::input::Entry;
+use crate::input_pod::InputPod;
 use crate::records::{Record, Records};
 use crate::{Error, Progress, kinds, limits};
 
-const TEMPLATE_HASH: &str = "pod-template-hash";
-
-/// What the controllers did.
-#[derive(Default)]
-pub struct Reconciled {
-    pub made: Vec<Entry>,
-    /// The places of the pods whose template has changed.
-    pub outdated: AHashSet<usize>,
-    /// Their workloads, each with where its new template stands.
-    pub changed: Vec<String>,
-    /// The places of the pods whose template names their node.
-    pub fixed: AHashSet<usize>,
-    pub daemons: Vec<Daemon>,
-    pub parents: Parents,
-    /// Workloads that make no pods for now, each with the reason.
-    pub idle: Vec<String>,
-}
-
-/// The pods that a workload lacks.
-enum Missing {
-    Replicas(u64),
-    /// Of this many ordinals of a StatefulSet, those that have no pod.
-    Ordinals(u64),
-    OnNodes(Box<Daemon>, Vec<Name>),
-}
-
-struct Plan<'a> {
-    workload: Workload<'a>,
-    /// Its pods that stay.
-    kept: Vec<&'a Pod>,
-    missing: Missing,
-}
-
-/// Looks at every workload before it makes a pod, so that too many are refused before they take any memory.
+/// Brings every workload in `records` to the pods that it should have.
+///
+/// All the missing pods are counted before any is made, so that too many are refused before they take any memory.
 pub fn reconcile(
     records: &Records,
     nodes: &[Node],
-    pods: &[Entry],
+    pods: &[InputPod],
     admission: &mut Admission,
     progress: &Progress,
 ) -> Result<Reconciled, Error> {
@@ -68,19 +40,19 @@ pub fn reconcile(
     if workloads.is_empty() {
         return Ok(done);
     }
-    let mut families = Families::new(pods, records, &done.parents);
+    let mut by_workload = PodsByWorkload::new(pods, records, &done.parents);
     let running_cron_jobs: AHashSet<_> = workloads.iter().filter_map(Workload::running_for_cron_job).collect();
-    let (mut plans, mut total) = (Vec::new(), 0_u64);
+    let (mut shortfalls, mut total) = (Vec::new(), 0_u64);
     for workload in workloads {
         let Record { api, meta, place, .. } = workload.record;
         if workload.record.may_be_edited() {
             admission.unknown_fields.find_in_workload(workload.record)?;
         }
-        if families.is_managed(workload.record) || workload.terminating {
+        if by_workload.is_managed(workload.record) || workload.terminating {
             continue;
         }
         let (ended, alive): (Vec<_>, Vec<_>) =
-            families.take(&workload).into_iter().partition(|at| pods[*at].pod.is_finished());
+            by_workload.take(&workload).into_iter().partition(|at| pods[*at].pod.is_finished());
         let is_running =
             api.kind == "CronJob" && running_cron_jobs.contains(&(meta.namespace.clone(), meta.name.clone()));
         if let Some(reason) = workload.idle(!alive.is_empty()).or(is_running.then_some("running")) {
@@ -109,15 +81,15 @@ pub fn reconcile(
             return Err(workload.record.blame(cause));
         }
         if !matches!(missing, Missing::Replicas(0)) {
-            plans.push(Plan { workload, kept, missing });
+            shortfalls.push(Shortfall { workload, kept, missing });
         }
     }
-    if plans.is_empty() {
+    if shortfalls.is_empty() {
         return Ok(done);
     }
     let staying = pods.iter().enumerate().filter(|(at, entry)| !done.outdated.contains(at) && !entry.pod.is_finished());
     let staying = staying.map(|(_, entry)| &*entry.pod).collect::<Vec<_>>();
-    Maker::new(records, admission, progress, &staying, &mut done).carry_out(plans)?;
+    PodCreator::new(records, admission, progress, &staying, &mut done).create_all(shortfalls)?;
     Ok(done)
 }
 
@@ -132,8 +104,8 @@ fn missing(
     Ok(match workload.record.api.kind {
         "StatefulSet" => Missing::Ordinals(workload.replicas()),
         "DaemonSet" => {
-            let mould = Mould::new(workload, workload.owner(), &[workload.revision(kept)], admission)?;
-            let daemon = Daemon::new(mould, admission)?;
+            let factory = PodFactory::new(workload, workload.owner(), &[workload.revision(kept)], admission)?;
+            let daemon = DaemonSet::new(factory, admission)?;
             let served: AHashSet<&Name> = kept.iter().filter_map(|pod| target_node(pod)).collect();
             let lacking = nodes.iter().filter(|node| !served.contains(&node.name) && daemon.runs_on(node));
             let lacking = lacking.map(|node| node.name.clone()).collect();

@@ -5,12 +5,12 @@ use stowage_model::{Labels, Selector};
 
 type Label<'a> = (&'a str, &'a str);
 
-/// Each is known by its place in its caller's list.
+/// Each orphan is known by its index in the caller's list.
 #[derive(Default)]
 pub struct Orphans<'a> {
-    /// Those that are still to be had.
+    /// The labels of those that nothing has adopted yet.
     labels: AHashMap<usize, &'a Labels>,
-    /// By namespace and label, and by namespace alone.
+    /// The orphans of each namespace and label, and under `None` all those of a namespace.
     index: AHashMap<(&'a str, Option<Label<'a>>), Vec<usize>>,
 }
 
@@ -28,7 +28,7 @@ impl<'a> Orphans<'a> {
             return Vec::new();
         }
         let filed = |label| self.index.get(&(namespace, label)).map_or(&[][..], Vec::as_slice);
-        // Many workloads may share a label, such as their chart's, so the rarest one is followed.
+        // Many workloads may share a label, such as their chart's, so only the orphans with the rarest label are tried.
         let lists = selector.anchors().map(|(key, values)| {
             values.iter().map(|value| filed(Some((key.as_str(), value.as_str())))).collect::<Vec<_>>()
         });

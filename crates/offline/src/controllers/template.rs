@@ -4,16 +4,19 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use stowage_model::Quantity;
 
-/// Whether applying one over the other would leave the pods alone.
+/// The label by which a Deployment tells the pods of one template from those of another.
+pub const TEMPLATE_HASH: &str = "pod-template-hash";
+
+/// Whether two templates mean the same, so that changing from one to the other would replace no pod.
 pub fn same(a: &Value, b: &Value) -> bool {
-    essence("", a) == essence("", b)
+    normalized("", a) == normalized("", b)
 }
 
 /// `value`, which stands under `key`, without what is empty or a default, and with each quantity in one spelling.
-fn essence(key: &str, value: &Value) -> Value {
+fn normalized(key: &str, value: &Value) -> Value {
     match value {
         Value::Array(items) if items.is_empty() => Value::Null,
-        Value::Array(items) => items.iter().map(|item| essence(key, item)).collect(),
+        Value::Array(items) => items.iter().map(|item| normalized(key, item)).collect(),
         Value::Object(fields) => {
             let field = |(name, field): (&String, &Value)| {
                 let is_quantity =
@@ -21,7 +24,7 @@ fn essence(key: &str, value: &Value) -> Value {
                 let field = match is_quantity.then(|| Quantity::deserialize(field)) {
                     Some(Ok(quantity)) if !field.is_null() => quantity.to_string().into(),
                     _ if matches!(key, "labels" | "nodeSelector" | "matchLabels") => field.clone(),
-                    _ => essence(name, field),
+                    _ => normalized(name, field),
                 };
                 (!field.is_null() && !is_filled_in(key, name, &field, value)).then(|| (name.clone(), field))
             };

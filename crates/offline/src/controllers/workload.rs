@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use stowage_model::decode::{List, Map, Metadata, Text, from_json, or_default};
 use stowage_model::{Labels, Name, Owner, Pod, Selector};
 
-use super::{TEMPLATE_HASH, template};
+use super::template::{self, TEMPLATE_HASH};
 use crate::admission::Admission;
 use crate::records::Record;
 use crate::{Error, edit};
@@ -58,10 +58,10 @@ pub struct Workload<'a> {
     pub labels: Labels,
     /// Empty for a Job, which adopts no pod.
     pub selector: Selector,
-    /// For a CronJob, its Job's.
+    /// For a CronJob, this is the spec in its `jobTemplate`.
     spec: Spec<'a>,
     status: Status<'a>,
-    /// The one that it was laid over.
+    /// The version of this workload that came first in the input, if there are several.
     earlier: Option<Box<Workload<'a>>>,
 }
 
@@ -90,14 +90,14 @@ impl<'a> Workload<'a> {
         })
     }
 
-    /// How its pods refer to it.
+    /// The owner reference that its pods carry.
     pub fn owner(&self) -> Owner {
         let Record { api, meta, .. } = self.record;
         let api_version = if api.group.is_empty() { "v1".into() } else { format!("{}/v1", api.group).into() };
         Owner { api_version, kind: api.kind.into(), name: meta.name.clone(), uid: meta.uid.clone() }
     }
 
-    /// The label that tells its present template from its others, given the pods that it keeps.
+    /// The revision label for its new pods: that of the pods that it keeps, or else a new one.
     pub fn revision(&self, kept: &[&Pod]) -> (&'static str, Name) {
         let key = if self.record.api.kind == "Deployment" { TEMPLATE_HASH } else { "controller-revision-hash" };
         let hash = kept.last().and_then(|pod| pod.template.labels.get(key)).cloned();
@@ -121,13 +121,13 @@ impl<'a> Workload<'a> {
         from_json(self.spec.selector.map_or("{}", RawValue::get)).map_err(|cause| self.record.blame(cause))
     }
 
-    /// A manifest that leaves the count to an autoscaler keeps the count that there is.
+    /// A manifest without `replicas` leaves the count to an autoscaler, so it keeps the stored workload's count.
     pub fn replicas(&self) -> u64 {
         let stored = self.earlier.as_ref().filter(|earlier| earlier.record.stored);
         self.spec.replicas.or_else(|| stored?.spec.replicas).unwrap_or(1)
     }
 
-    /// Itself or the one that it was laid over, whichever came from a cluster.
+    /// This version or the earlier one, whichever came from a cluster.
     fn stored(&self) -> Option<&Self> {
         [self].into_iter().chain(self.earlier.as_deref()).find(|it| it.record.stored)
     }
@@ -140,7 +140,7 @@ impl<'a> Workload<'a> {
         &self.spec.volume_claim_templates
     }
 
-    /// Why it leaves its pods as they are, if it does. A paused Deployment still scales the template that it has.
+    /// Why its controller makes no pods now, if so. A paused Deployment rolls out no new template, but still scales.
     pub fn idle(&self, has_pods: bool) -> Option<&'static str> {
         let is_paused = self.spec.paused == Some(true) && (!has_pods || self.has_changed());
         (self.spec.suspend == Some(true)).then_some("suspended").or(is_paused.then_some("paused"))
@@ -167,7 +167,7 @@ impl<'a> Workload<'a> {
         })
     }
 
-    /// The namespace and name of the CronJob whose run this is, unless it has ended.
+    /// If this is a CronJob's Job and has not ended, the namespace and name of that CronJob.
     pub fn running_for_cron_job(&self) -> Option<(Name, Name)> {
         let (_, name) = self.parent.as_ref().filter(|(kind, _)| kind == "CronJob" && !self.has_ended())?;
         Some((self.record.meta.namespace.clone(), name.clone()))
@@ -178,7 +178,7 @@ impl<'a> Workload<'a> {
         &*self.spec.completion_mode == "Indexed" && self.template_json().contains("job-completion-index\"")
     }
 
-    /// Whether its pods pass the scheduler by.
+    /// Whether its template sets `nodeName`, so that no scheduler sees its pods.
     pub fn names_node(&self) -> bool {
         self.template_json().contains("\"nodeName\"")
             && self.template().is_ok_and(|it| edit::text(&it["spec"]["nodeName"]).is_some())
@@ -196,7 +196,8 @@ impl<'a> Workload<'a> {
         } else if self.stored().is_some() || pods.is_empty() {
             return Ok(false);
         }
-        // The old template is not in the input, and admission may have added to the pods, so look for what they lack.
+        // The old template is not in the input, so only the pods show it. Admission may have added containers and
+        // requests to them, so a pod is outdated only if it lacks something that the template has.
         let blame = |cause| self.record.blame(format_args!("{}{cause}", self.template_path()));
         let wanted = admission.decoder.pod(self.template_json()).map_err(blame)?;
         Ok(pods.iter().any(|pod| {

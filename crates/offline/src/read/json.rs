@@ -3,7 +3,9 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{NOT_UTF_8, Source, Unpacker, excerpt, json_cause};
+use super::lists::Unpacker;
+use super::messages::{NOT_UTF_8, excerpt, json_cause};
+use super::source::Source;
 use crate::error::Place;
 use crate::{Error, limits};
 
@@ -55,7 +57,7 @@ impl Walker<'_, '_> {
         }
         loop {
             let (place, item) = self.value()?;
-            // A syntax error surfaces in whoever reads the item, who does not know the lines.
+            // The sink finds syntax errors but not their lines, so on any error the item is parsed again here.
             to.item(item, &place).map_err(|error| parse::<IgnoredAny>(item, &place).err().unwrap_or(error))?;
             if self.expect(b",]")? == b']' {
                 return Ok(());

@@ -7,11 +7,12 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use stowage_model::decode::{List, Map, Text, from_json};
 
-use super::json_cause;
+use super::messages::json_cause;
 use crate::error::Place;
 use crate::{Error, limits};
 
-/// One object. Its JSON is yet to be checked, and lacks the type if its list gave that.
+/// One object. Its JSON is not checked yet. The items of a typed list, such as a PodList, have no `apiVersion` and
+/// `kind` in their JSON.
 pub struct Found<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
@@ -19,33 +20,33 @@ pub struct Found<'a> {
     pub place: &'a Place,
 }
 
-/// Takes what is read.
+/// Receives the objects as they are read.
 pub trait Sink {
     fn object(&mut self, found: Found<'_>) -> Result<(), Error>;
 
     /// A document in a folder that is no object, such as a chart's values.
-    fn stray(&mut self, place: &Place);
+    fn non_object(&mut self, place: &Place);
 }
 
-/// Takes the outer fields and the items of one document after another.
+/// Turns documents into objects. A reader gives it each top-level field and each of the `items`, and then calls `end`.
 pub struct Unpacker<'a> {
     sink: &'a mut dyn Sink,
-    skips_strays: bool,
-    /// The document's fields so far, but for its items, each after a comma.
+    skips_non_objects: bool,
+    /// The top-level fields so far, other than `items`, as the JSON text `,"key":value,"key":value`.
     fields: String,
     has_kind: bool,
     is_list: bool,
-    /// What a typed list's items are, once that is known.
+    /// The `apiVersion` and `kind` of a typed list's items, once the list's own are known.
     item_type: Option<(String, String)>,
-    /// Items with no type, which came before their list's.
+    /// Items that must wait for `item_type`, because the list's `kind` comes after them, as it does in kubectl's YAML.
     untyped: Vec<(String, Place)>,
 }
 
 impl<'a> Unpacker<'a> {
-    pub fn new(sink: &'a mut dyn Sink, skips_strays: bool) -> Self {
+    pub fn new(sink: &'a mut dyn Sink, skips_non_objects: bool) -> Self {
         Self {
             sink,
-            skips_strays,
+            skips_non_objects,
             fields: String::new(),
             has_kind: false,
             is_list: false,
@@ -106,8 +107,8 @@ impl<'a> Unpacker<'a> {
             return Ok(());
         }
         let value: Value = from_json(json).map_err(|cause| Error::at(place, cause))?;
-        if self.skips_strays && value.get("metadata").is_none() {
-            self.sink.stray(place);
+        if self.skips_non_objects && value.get("metadata").is_none() {
+            self.sink.non_object(place);
             return Ok(());
         }
         let cause = match Type::of(json) {
@@ -127,7 +128,7 @@ impl<'a> Unpacker<'a> {
             let blame = |cause| Error::at(place, cause);
             if let Some(items) = from_json::<Map<&RawValue>>(json).map_err(blame)?.get("items") {
                 // A list within a list, or one whose items are null.
-                let mut inner = Unpacker::new(self.sink, self.skips_strays);
+                let mut inner = Unpacker::new(self.sink, self.skips_non_objects);
                 inner.field("apiVersion", &json!(api_version).to_string(), place)?;
                 inner.field("kind", &json!(kind).to_string(), place)?;
                 inner.begin_items();
@@ -147,7 +148,7 @@ struct Type<'a> {
 }
 
 impl<'a> Type<'a> {
-    /// Reads no further than it must, which is usually two fields.
+    /// Stops as soon as it has `apiVersion` and `kind`, which are usually the first two fields.
     fn of(json: &'a str) -> Result<Self, String> {
         let mut found = Self::default();
         match serde_json::Deserializer::from_str(json).deserialize_map(&mut found) {

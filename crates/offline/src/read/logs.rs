@@ -2,11 +2,12 @@
 
 use memchr::memmem;
 
-use super::Source;
+use super::source::{LOOKAHEAD, Source};
 use crate::Error;
 
 /// How the line before a log begins. It goes on with `NAME of pod NAMESPACE/NAME ====`.
 pub const START: &[u8] = b"==== START logs for container ";
+const _: () = assert!(START.len() <= LOOKAHEAD);
 const END: &[u8] = b"==== END logs for container ";
 
 /// More than the longest names of a container, a namespace and a pod together.

@@ -3,6 +3,7 @@ use std::io::{self, Read};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::error::Place;
 
 #[derive(Default)]
 struct Seen(Vec<(String, u64, Value)>);
@@ -14,7 +15,7 @@ impl Sink for Seen {
         Ok(())
     }
 
-    fn stray(&mut self, _: &Place) {}
+    fn non_object(&mut self, _: &Place) {}
 }
 
 fn read(bytes: impl Read) -> Result<Vec<(String, u64, Value)>, String> {

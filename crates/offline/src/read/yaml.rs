@@ -9,20 +9,25 @@ use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, Spanned};
 
-use super::{NOT_UTF_8, Source, Unpacker, excerpt, logs};
+use super::lists::Unpacker;
+use super::logs;
+use super::messages::{NOT_UTF_8, excerpt};
+use super::source::Source;
 use crate::error::Place;
 use crate::{Error, edit, limits};
 
-/// Holds what a file's aliases expand to in proportion to the file.
+/// Limits what aliases expand to, so that a small file cannot fill the memory.
+///
+/// It counts the bytes read and the bytes of values made, for the whole file and for the current object.
 #[derive(Default)]
-pub struct Allowance {
+pub struct AliasBudget {
     read: Cell<usize>,
     read_for_object: Cell<usize>,
     made: Cell<usize>,
     made_for_object: Cell<usize>,
 }
 
-impl Allowance {
+impl AliasBudget {
     fn next_object(&self) {
         self.read_for_object.set(0);
         self.made_for_object.set(0);
@@ -44,7 +49,7 @@ pub fn document(
     start: &[u8],
     line: u64,
     source: &mut Source<'_>,
-    allowance: &mut Allowance,
+    allowance: &mut AliasBudget,
     to: &mut Unpacker<'_>,
 ) -> Result<(), Error> {
     allowance.next_object();
@@ -59,7 +64,8 @@ pub fn document(
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         emit_comments: false,
         with_snippet: false,
-        // A list is as long as its cluster is large, so sizes are held by the allowance instead.
+        // The parser's limits on size are for a whole document, which may list a whole cluster.
+        // `AliasBudget` limits each object instead.
         budget: serde_saphyr::budget! {
             max_depth: limits::DEPTH,
             max_reader_input_bytes: None,
@@ -92,7 +98,7 @@ fn locate(error: &serde_saphyr::Error, first: &Place, source: &Source<'_>) -> Er
             format!("with their aliases expanded, its anchors are past the limit of {} nodes", limits::ANCHORED_NODES)
         }
         _ if text.contains("recursion limit") => limits::too_deep(),
-        // Its own lines count from the document's start.
+        // The parser's own line number is dropped, since it counts from the start of the document and not the file.
         _ => format!("not valid YAML: {:.300}", text.split(" at line ").next().unwrap_or_default()),
     };
     let Some(at) = error.location() else { return Error::at(first, cause) };
@@ -104,15 +110,15 @@ fn locate(error: &serde_saphyr::Error, first: &Place, source: &Source<'_>) -> Er
 /// The text of one document.
 struct Lines<'a, 'b> {
     source: &'a mut Source<'b>,
-    allowance: &'a Allowance,
+    allowance: &'a AliasBudget,
     /// Taken from the source, and yet to be passed on.
     text: Vec<u8>,
     /// The source is at the start of a line.
     at_start: bool,
-    /// A document's own `---` may follow comments and directives.
+    /// More than comments and directives has been read, so a `---` now begins the next document and not this one.
     has_content: bool,
     ended: bool,
-    /// The parser does not pass on why a read failed.
+    /// Why a read failed, which the parser's own error would not say.
     failure: Option<Error>,
 }
 
@@ -157,12 +163,12 @@ impl Read for Lines<'_, '_> {
 
 struct Reader<'a, 'b> {
     to: &'a mut Unpacker<'b>,
-    allowance: &'a Allowance,
+    allowance: &'a AliasBudget,
     /// Where the document's text begins.
     first: Place,
     /// The line, within the document, of the current object's first key.
     object_line: Option<u64>,
-    /// The error behind one that had to pass through the parser.
+    /// Our own error, kept here because serde can carry only its text.
     failure: Option<Error>,
 }
 
@@ -190,10 +196,11 @@ impl Reader<'_, '_> {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
-    /// Its fields or items are handed on, which leaves null.
+    /// The top of the document. Its fields or items go to the `Unpacker`, and its own value is null.
     Document,
-    /// The same for the document's `items`.
+    /// The document's `items`, which go to the `Unpacker` one by one.
     Items,
+    /// Anything deeper, which is built as a value.
     Inner,
 }
 
@@ -300,7 +307,7 @@ impl<'de> Visitor<'de> for Node<'_, '_, '_> {
             reader.make(Self::SCALAR_COST + key.len())?;
             let is_items = role == Role::Document && key == "items";
             let value = map.next_value_seed(Node { reader, role: if is_items { Role::Items } else { Role::Inner } })?;
-            // A typed list's items need its type now.
+            // These two go ahead of the other fields, since the items of a typed list take their type from them.
             if role == Role::Document && (key == "apiVersion" || key == "kind") {
                 let handed = reader.to.field(&key, &value.to_string(), &reader.place());
                 reader.check(handed)?;

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use stowage_engine::{ClassExplanation, Explanation, NodeExplanation};
 
 use super::json::{scores, total};
-use super::summary::{what_is_wrong, without_afterthought};
-use super::{line, table};
+use super::summary::{what_is_wrong, without_post_filter_text};
+use super::terminal::{line, table};
 use crate::Judgement;
 use crate::text::{count, grouped, some_of};
 
@@ -42,7 +42,7 @@ impl Judgement {
             line(out, format_args!("{pod} is on {node}. This is how it would fare if it were pending."))?;
         }
         let (fitting, all) = (nodes.len() - self.misses.len(), count(nodes.len(), "node"));
-        let cause = without_afterthought(message.as_deref().unwrap_or_default());
+        let cause = without_post_filter_text(message.as_deref().unwrap_or_default());
         match node {
             Some(node) => line(out, format_args!("{pod} fits on {fitting} of {all}, and would go to {node}."))?,
             None => line(out, format_args!("{pod} gets no node: {cause}"))?,

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 use stowage_model::{Resource, readable};
 
-use super::summary::{self, Cause, percent};
+use super::summary::{self, PendingGroup, percent};
 use crate::text::grouped;
 use crate::usage::Usage;
 use crate::{Simulation, edit};
@@ -13,15 +13,15 @@ use crate::{Simulation, edit};
 impl Simulation {
     /// Writes the answer as a web page.
     pub fn write_html(&mut self, out: &mut impl Write) -> io::Result<()> {
-        let causes = summary::causes(self).into_iter().map(|Cause { message, pods, nearest }| {
+        let causes = summary::causes(self).into_iter().map(|PendingGroup { message, pods, nearest }| {
             json!({"message": message, "nearest": nearest, "pods": pods.iter().map(ToString::to_string).collect::<Value>()})
         });
         let causes: Value = causes.collect();
         let nodes = summary::before_and_after(self);
         let resources = summary::resources(&nodes);
         let [before, after] = nodes.map(|nodes| nodes.iter().map(|usage| node(usage, &resources)).collect::<Value>());
-        let tallies = |tallies: Vec<(String, summary::Tally)>| -> Value {
-            tallies.into_iter().map(|(name, it)| json!([name, it.placed, it.pending, it.nodes.len()])).collect()
+        let outcomes = |outcomes: Vec<(String, summary::Outcome)>| -> Value {
+            outcomes.into_iter().map(|(name, it)| json!([name, it.placed, it.pending, it.nodes.len()])).collect()
         };
         let arrivals =
             grouped(self.run.decisions.iter().filter_map(|it| Some((it.node.as_ref()?, it.pod.to_string()))));
@@ -37,11 +37,11 @@ impl Simulation {
             "after": after,
             "arrivals": arrivals,
             "causes": causes,
-            "workloads": tallies(summary::workloads(self)),
-            "gangs": tallies(summary::gangs(self)),
+            "workloads": outcomes(summary::workloads(self)),
+            "gangs": outcomes(summary::gangs(self)),
             "evictions": evictions.collect::<Value>(),
         });
-        // Without `<`, no text can end the element that holds it.
+        // With `<` escaped, no name can close the script element that holds the data.
         let data = edit::json(&data).replace('<', "\\u003c");
         write!(
             out,

@@ -67,7 +67,7 @@ impl Simulation {
         }
         let gangs = summary::gangs(self)
             .into_iter()
-            .map(|(gang, tally)| json!({"gang": gang, "placed": tally.placed, "pending": tally.pending}));
+            .map(|(gang, outcome)| json!({"gang": gang, "placed": outcome.placed, "pending": outcome.pending}));
         let rest = [
             ("gangs", gangs.collect()),
             ("warnings", json!(world.remarks.warnings)),

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::summary::{self, Cause, EXPLAINED_CAUSES, Tally, Total, percent};
-use super::{line, table};
+use super::summary::{self, EXPLAINED_CAUSES, Outcome, PendingGroup, Total, percent};
+use super::terminal::{line, table};
 use crate::Simulation;
 use crate::text::{count, some_of};
 
@@ -12,13 +12,13 @@ const ROWS: usize = 40;
 impl Simulation {
     /// Writes the answer for a terminal.
     pub fn write_table(&mut self, out: &mut impl Write) -> io::Result<()> {
-        for (heading, tallies) in [("WORKLOAD", summary::workloads(self)), ("GANG", summary::gangs(self))] {
-            let row = |(name, Tally { placed, pending, nodes }): (String, Tally)| {
+        for (heading, outcomes) in [("WORKLOAD", summary::workloads(self)), ("GANG", summary::gangs(self))] {
+            let row = |(name, Outcome { placed, pending, nodes }): (String, Outcome)| {
                 let shown =
                     |(node, pods): &(_, usize)| if *pods == 1 { format!("{node}") } else { format!("{node} ({pods})") };
                 vec![name, placed.to_string(), pending.to_string(), some_of(nodes.iter().map(shown), 3)]
             };
-            table(out, &[heading, ">PLACED", ">PENDING", "NODES"], tallies.into_iter().map(row), ROWS)?;
+            table(out, &[heading, ">PLACED", ">PENDING", "NODES"], outcomes.into_iter().map(row), ROWS)?;
         }
         self.write_zones(out)?;
         let evictions = self.run.evictions.iter();
@@ -26,7 +26,7 @@ impl Simulation {
         table(out, &["EVICTED", "FROM", "FOR"], evictions, ROWS)?;
 
         let causes = summary::causes(self);
-        for Cause { message, pods, nearest } in causes.iter().take(EXPLAINED_CAUSES) {
+        for PendingGroup { message, pods, nearest } in causes.iter().take(EXPLAINED_CAUSES) {
             line(out, format_args!("{} pending: {}", count(pods.len(), "pod"), some_of(pods.iter(), 3)))?;
             line(out, format_args!("  {message}"))?;
             nearest.iter().try_for_each(|nearest| line(out, format_args!("  Nearest is {nearest}")))?;

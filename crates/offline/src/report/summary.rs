@@ -35,63 +35,63 @@ impl fmt::Display for WorkloadName<'_> {
 }
 
 /// How some pods fared.
-pub struct Tally {
+pub struct Outcome {
     pub placed: usize,
     pub pending: usize,
     /// The nodes that they went to, each with how many, the most first.
     pub nodes: Vec<(Name, usize)>,
 }
 
-/// Those with pending pods come first.
-fn tallies<K: fmt::Display>(groups: Vec<(K, Vec<&Decision>)>) -> Vec<(String, Tally)> {
-    let tally = |(key, decisions): (K, Vec<&Decision>)| {
+/// Sums up each group of decisions. The groups with the most pending pods come first.
+fn outcomes<K: fmt::Display>(groups: Vec<(K, Vec<&Decision>)>) -> Vec<(String, Outcome)> {
+    let outcome = |(key, decisions): (K, Vec<&Decision>)| {
         let nodes = grouped(decisions.iter().filter_map(|decision| Some((decision.node.as_ref()?, ()))));
         let nodes: Vec<_> = nodes.into_iter().map(|(node, pods)| (node.clone(), pods.len())).collect();
         let placed = nodes.iter().map(|(_, pods)| pods).sum();
-        (key.to_string(), Tally { placed, pending: decisions.len() - placed, nodes })
+        (key.to_string(), Outcome { placed, pending: decisions.len() - placed, nodes })
     };
-    let mut tallies: Vec<_> = groups.into_iter().map(tally).collect();
-    tallies.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.pending));
-    tallies
+    let mut outcomes: Vec<_> = groups.into_iter().map(outcome).collect();
+    outcomes.sort_by_key(|(_, outcome)| std::cmp::Reverse(outcome.pending));
+    outcomes
 }
 
-pub fn workloads(Simulation { world, run, .. }: &Simulation) -> Vec<(String, Tally)> {
-    tallies(grouped(run.decisions.iter().map(|decision| (WorkloadName::of(&decision.pod, &world.parents), decision))))
+pub fn workloads(Simulation { world, run, .. }: &Simulation) -> Vec<(String, Outcome)> {
+    outcomes(grouped(run.decisions.iter().map(|decision| (WorkloadName::of(&decision.pod, &world.parents), decision))))
 }
 
-pub fn gangs(Simulation { run, .. }: &Simulation) -> Vec<(String, Tally)> {
+pub fn gangs(Simulation { run, .. }: &Simulation) -> Vec<(String, Outcome)> {
     let gang = |pod: &Pod| Some(format!("{}/{}", pod.namespace(), pod.template.group.as_ref()?.name));
-    tallies(grouped(run.decisions.iter().filter_map(|decision| Some((gang(&decision.pod)?, decision)))))
+    outcomes(grouped(run.decisions.iter().filter_map(|decision| Some((gang(&decision.pod)?, decision)))))
 }
 
 /// Pods that are pending for one reason.
-pub struct Cause {
+pub struct PendingGroup {
     pub message: Arc<str>,
     pub pods: Vec<Arc<Pod>>,
     /// The node that the first of them comes nearest to fitting, and what is wrong there.
     pub nearest: Option<String>,
 }
 
-/// The commonest cause comes first.
-pub fn causes(Simulation { run, .. }: &mut Simulation) -> Vec<Cause> {
+/// The pending pods by message, with the largest group first.
+pub fn causes(Simulation { run, .. }: &mut Simulation) -> Vec<PendingGroup> {
     let pending =
         run.decisions.iter().filter_map(|decision| Some((decision.message.as_ref()?, Arc::clone(&decision.pod))));
-    let groups = grouped(pending.map(|(message, pod)| (without_afterthought(message), pod)));
+    let groups = grouped(pending.map(|(message, pod)| (without_post_filter_text(message), pod)));
     let cause = |(rank, (message, pods)): (usize, (&str, Vec<Arc<Pod>>))| {
         let nearest = (rank < EXPLAINED_CAUSES && message.starts_with("0/")).then(|| {
             let explanation = run.engine.explain(&pods[0]);
             let node = &explanation.nodes[*misses(&pods[0], &explanation, &run.engine).first()?];
             objections(node).any(|it| !it.detail.is_empty()).then(|| format!("{}: {}", node.name, what_is_wrong(node)))
         });
-        Cause { message: message.into(), pods, nearest: nearest.flatten() }
+        PendingGroup { message: message.into(), pods, nearest: nearest.flatten() }
     };
     groups.into_iter().enumerate().map(cause).collect()
 }
 
-/// A `FailedScheduling` text without the part on what could not be done about it, which is most of its length.
-pub fn without_afterthought(message: &str) -> &str {
-    let afterthoughts = [" no new claims to deallocate", " still not schedulable", " preemption: "];
-    let end = afterthoughts.iter().filter_map(|afterthought| message.find(afterthought)).min();
+/// A `FailedScheduling` text without what the PostFilter plugins add, which is most of its length.
+pub fn without_post_filter_text(message: &str) -> &str {
+    let post_filter_texts = [" no new claims to deallocate", " still not schedulable", " preemption: "];
+    let end = post_filter_texts.iter().filter_map(|text| message.find(text)).min();
     &message[..end.unwrap_or(message.len())]
 }
 
@@ -99,7 +99,7 @@ fn objections(node: &NodeExplanation) -> impl Iterator<Item = &Rejection> {
     node.rejections.iter().chain(&node.further_rejections)
 }
 
-/// All that is against a node, in its own numbers where there are any.
+/// Every reason why the pod does not fit a node, with the details that the plugins gave.
 pub fn what_is_wrong(node: &NodeExplanation) -> String {
     let words = |Rejection { reason, detail, .. }: &Rejection| {
         if detail.is_empty() { reason.clone() } else { format!("{reason} ({detail})") }
@@ -143,7 +143,7 @@ pub fn zones(nodes: &[Vec<Usage>; 2]) -> BTreeMap<&Name, [Total; 2]> {
     zones
 }
 
-/// None of nothing.
+/// `part` as a percentage of `whole`, unless that is 0.
 pub fn percent(part: Amount, whole: Amount) -> Option<Amount> {
     part.saturating_mul(100).checked_div(whole)
 }

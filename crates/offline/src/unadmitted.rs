@@ -1,4 +1,7 @@
-//! Pods without a UID. They wait for admission until all the input is in, and replicas share their text meanwhile.
+//! Pods without a UID, which no API server has admitted yet.
+//!
+//! Their admission must wait until all the input is read, since a LimitRange or a PriorityClass may come after them.
+//! To save memory meanwhile, pods that differ only in name and node share one copy of their JSON.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,17 +13,19 @@ use stowage_model::decode::{Text, from_json};
 use stowage_model::{Meta, Name, Pod};
 
 use crate::admission::Admission;
-use crate::error::Place;
-use crate::input::{Cause, Entry, name_or_generated};
+use crate::error::{Cause, Place};
+use crate::identity::name_or_generated;
+use crate::input_pod::InputPod;
 use crate::{Error, edit};
 
 #[derive(Default)]
-pub struct Drafts {
-    /// Each distinct pod, with the values of its name and node cut out, and its number.
+pub struct UnadmittedPods {
+    /// Each distinct body, and the number by which pods refer to it.
     bodies: AHashMap<Body, usize>,
-    pods: Vec<Draft>,
+    pods: Vec<UnadmittedPod>,
 }
 
+/// What like pods share: their JSON with null for the name and the node.
 #[derive(PartialEq, Eq, Hash)]
 struct Body {
     json: Box<str>,
@@ -28,7 +33,13 @@ struct Body {
     bound: bool,
 }
 
-struct Draft {
+/// A body is admitted once, for its first pod, unless each of its pods needs claims of its own.
+enum BodyState {
+    Unadmitted(Body),
+    Admitted(Arc<Pod>),
+}
+
+struct UnadmittedPod {
     body: usize,
     name: Name,
     node: Option<Name>,
@@ -53,7 +64,7 @@ struct Outline<'a> {
     spec: Option<Names<'a>>,
 }
 
-impl Drafts {
+impl UnadmittedPods {
     pub fn add(&mut self, json: &str, namespace: &str, place: &Place, order: usize, mirror: bool) -> Result<(), Cause> {
         let Outline { metadata, spec } = from_json(json)?;
         let (metadata, node) = (metadata.unwrap_or_default(), spec.and_then(|spec| spec.node_name));
@@ -68,42 +79,42 @@ impl Drafts {
         let namespace = metadata.namespace.given().unwrap_or(namespace).into();
         let next = self.bodies.len();
         let body = *self.bodies.entry(Body { json: body.into(), namespace, bound: node.is_some() }).or_insert(next);
-        self.pods.push(Draft { body, name, node, place: place.clone(), order, mirror });
+        self.pods.push(UnadmittedPod { body, name, node, place: place.clone(), order, mirror });
         Ok(())
     }
 
     /// Admits each pod, and adds it to `pods`.
-    pub fn admit(self, admission: &mut Admission, pods: &mut Vec<Entry>) -> Result<(), Error> {
+    pub fn admit(self, admission: &mut Admission, pods: &mut Vec<InputPod>) -> Result<(), Error> {
         let mut bodies: Vec<_> = self.bodies.into_iter().collect();
         bodies.sort_unstable_by_key(|(_, number)| *number);
-        let mut bodies: Vec<Result<Arc<Pod>, Body>> = bodies.into_iter().map(|(body, _)| Err(body)).collect();
-        for Draft { body, name, node, place, order, mirror } in self.pods {
+        let mut bodies: Vec<_> = bodies.into_iter().map(|(body, _)| BodyState::Unadmitted(body)).collect();
+        for UnadmittedPod { body, name, node, place, order, mirror } in self.pods {
             let pod = match &bodies[body] {
-                Ok(first) => Arc::new(Pod { node, ..admission.replica(first, name) }),
-                Err(Body { json, namespace, .. }) => {
+                BodyState::Admitted(first) => Arc::new(Pod { node, ..admission.replica(first, name) }),
+                BodyState::Unadmitted(Body { json, namespace, .. }) => {
                     let meta = Meta { namespace: namespace.clone(), name, ..Meta::default() };
                     let admit = || -> Result<Pod, Cause> {
                         let mut object = from_json(json)?;
                         if let Some(node) = node {
                             *edit::at(&mut object, &["spec", "nodeName"]) = node.as_str().into();
                         }
-                        admission.review(json, &object, "", &place)?;
+                        admission.check_as_written(json, &object, "", &place)?;
                         admission.pod(object, &meta.namespace, &meta.name, &place)
                     };
                     let pod = Arc::new(admit().map_err(|cause| place.blame("Pod", &meta, cause))?);
                     if Admission::can_replicate(&pod) {
-                        bodies[body] = Ok(Arc::clone(&pod));
+                        bodies[body] = BodyState::Admitted(Arc::clone(&pod));
                     }
                     pod
                 }
             };
-            pods.push(Entry { pod, order, mirror });
+            pods.push(InputPod { pod, order, mirror });
         }
         Ok(())
     }
 }
 
-/// `json` with null in place of `values`, which are parts of it.
+/// `json` with null in place of `values`, which must be slices of that same string.
 fn without(json: &str, values: [Option<&RawValue>; 2]) -> String {
     let span = |value: &RawValue| -> Range<usize> {
         let start = value.get().as_ptr().addr() - json.as_ptr().addr();

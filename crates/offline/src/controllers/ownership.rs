@@ -1,12 +1,14 @@
-//! Which pods belong to which workload. Owners are matched by name, which outlives a manifest laid over a dump.
+//! Which pods belong to which workload.
+//!
+//! Owners are matched by name and not by UID, since a manifest that replaces a stored workload has no UID.
 
 use ahash::{AHashMap, AHashSet};
 use stowage_model::{Name, Owner, Pod};
 
-use super::TEMPLATE_HASH;
 use super::orphans::Orphans;
+use super::template::TEMPLATE_HASH;
 use super::workload::Workload;
-use crate::input::Entry;
+use crate::input_pod::InputPod;
 use crate::kinds;
 use crate::records::{Record, Records};
 
@@ -67,28 +69,29 @@ impl Parents {
         if let Some((kind, name)) = self.by_child.get(&(pod.namespace().clone(), kind.clone(), name.clone())) {
             return Some((kind, name));
         }
-        // A Deployment's ReplicaSet need not be in the input: its name tells.
+        // A Deployment's ReplicaSet need not be in the input: its name is the Deployment's plus the hash.
         let hash = pod.template.labels.get(TEMPLATE_HASH).filter(|_| kind == "ReplicaSet");
         let deployment = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
         Some(deployment.map_or((kind, name), |name| ("Deployment", name)))
     }
 }
 
-/// The places of the pods of each workload.
-pub struct Families<'a> {
-    pods: &'a [Entry],
+/// Each workload's pods, as indexes into `pods`.
+pub struct PodsByWorkload<'a> {
+    pods: &'a [InputPod],
     by_workload: AHashMap<Key<Name>, Vec<usize>>,
+    /// The ReplicaSets whose Deployment is in the input.
     managed: AHashSet<Key<Name>>,
     orphans: Orphans<'a>,
 }
 
-impl<'a> Families<'a> {
-    pub fn new(pods: &'a [Entry], records: &Records, parents: &Parents) -> Self {
+impl<'a> PodsByWorkload<'a> {
+    pub fn new(pods: &'a [InputPod], records: &Records, parents: &Parents) -> Self {
         let is_present = |namespace: &str, kind: &str, name: &str| {
             kind == "Deployment" && records.get(&kinds::DEPLOYMENTS, namespace, name).is_some()
         };
         let (mut by_owner, mut orphans) = (AHashMap::<Key<&str>, Vec<usize>>::new(), Orphans::default());
-        for (at, Entry { pod, .. }) in pods.iter().enumerate() {
+        for (at, InputPod { pod, .. }) in pods.iter().enumerate() {
             match &pod.template.owner {
                 Some(owner) => by_owner.entry((pod.namespace(), &owner.kind, &owner.name)).or_default().push(at),
                 None => orphans.insert(at, pod.namespace(), &pod.template.labels),
@@ -106,7 +109,7 @@ impl<'a> Families<'a> {
         Self { pods, by_workload, managed, orphans }
     }
 
-    /// Whether it is a ReplicaSet whose Deployment is in the input, and answers for its pods.
+    /// Whether it is a ReplicaSet whose Deployment is in the input. Its pods then count as the Deployment's.
     pub fn is_managed(&self, record: &Record) -> bool {
         self.managed.contains(&key(record))
     }

@@ -6,24 +6,25 @@ use ahash::AHashSet;
 use serde_json::{Value, json};
 use stowage_model::{Name, Owner, Pod};
 
-use super::mould::{Mould, label};
+use super::factory::{PodFactory, label};
+use super::outcome::{Missing, Reconciled, Shortfall};
+use super::template::{self, TEMPLATE_HASH};
 use super::workload::Workload;
-use super::{Missing, Plan, Reconciled, TEMPLATE_HASH, template};
 use crate::admission::Admission;
-use crate::input::Entry;
+use crate::input_pod::InputPod;
 use crate::records::{Record, Records};
 use crate::{Error, Progress, edit, kinds};
 
-pub struct Maker<'a> {
+pub struct PodCreator<'a> {
     records: &'a Records,
     admission: &'a mut Admission,
     progress: &'a Progress,
-    /// Each namespace and name in use that a new pod might otherwise be given.
+    /// The namespace and name of each pod whose name ends in a number, as the names of new pods do.
     taken: AHashSet<(Name, Name)>,
     done: &'a mut Reconciled,
 }
 
-impl<'a> Maker<'a> {
+impl<'a> PodCreator<'a> {
     pub fn new(
         records: &'a Records,
         admission: &'a mut Admission,
@@ -36,13 +37,13 @@ impl<'a> Maker<'a> {
         Self { records, admission, progress, taken, done }
     }
 
-    pub fn carry_out(mut self, plans: Vec<Plan<'_>>) -> Result<(), Error> {
-        plans.into_iter().try_for_each(|Plan { workload, kept, missing }| match missing {
+    pub fn create_all(mut self, shortfalls: Vec<Shortfall<'_>>) -> Result<(), Error> {
+        shortfalls.into_iter().try_for_each(|Shortfall { workload, kept, missing }| match missing {
             Missing::Replicas(count) => self.replicas(&workload, &kept, count),
             Missing::Ordinals(count) => self.ordinals(&workload, &kept, count),
             Missing::OnNodes(mut daemon, nodes) => {
                 for node in nodes {
-                    let pod = daemon.cast(&node, self.admission)?;
+                    let pod = daemon.make(&node, self.admission)?;
                     self.add(pod, workload.record);
                 }
                 self.done.daemons.push(*daemon);
@@ -52,14 +53,14 @@ impl<'a> Maker<'a> {
     }
 
     fn replicas(&mut self, workload: &Workload<'_>, kept: &[&Pod], count: u64) -> Result<(), Error> {
-        let (mut mould, mut numbers, is_indexed) = (self.mould(workload, kept)?, 0.., workload.reads_own_index());
+        let (mut factory, mut numbers, is_indexed) = (self.factory(workload, kept)?, 0.., workload.reads_own_index());
         for index in (kept.len() as u64..).take(count as usize) {
             let name = self.free_name(workload.record, &mut numbers).unwrap_or_default();
             let pod = if is_indexed {
                 let key = "batch.kubernetes.io/job-completion-index";
-                mould.cast_with(name, self.admission, |pod| label(pod, key, &index.to_string()))?
+                factory.make_with(name, self.admission, |pod| label(pod, key, &index.to_string()))?
             } else {
-                mould.cast(name, self.admission)?
+                factory.make(name, self.admission)?
             };
             self.add(pod, workload.record);
         }
@@ -68,14 +69,14 @@ impl<'a> Maker<'a> {
 
     fn ordinals(&mut self, set: &Workload<'_>, kept: &[&Pod], count: u64) -> Result<(), Error> {
         let first = set.first_ordinal();
-        let (mut ordinals, mut mould) = (first..first.saturating_add(count), None);
+        let (mut ordinals, mut factory) = (first..first.saturating_add(count), None);
         while let Some(name) = self.free_name(set.record, &mut ordinals) {
-            let mould = match &mut mould {
-                Some(mould) => mould,
-                None => mould.insert(self.mould(set, kept)?),
+            let factory = match &mut factory {
+                Some(factory) => factory,
+                None => factory.insert(self.factory(set, kept)?),
             };
             let volumes = self.claim_volumes(set, &name)?;
-            let pod = mould.cast_with(name.clone(), self.admission, |pod| {
+            let pod = factory.make_with(name.clone(), self.admission, |pod| {
                 label(pod, "statefulset.kubernetes.io/pod-name", &name);
                 label(pod, "apps.kubernetes.io/pod-index", &(ordinals.start - 1).to_string());
                 let is_claimed = |volume: &Value| volumes.iter().any(|claimed| claimed["name"] == volume["name"]);
@@ -88,7 +89,7 @@ impl<'a> Maker<'a> {
     }
 
     fn add(&mut self, pod: Pod, workload: &Record) {
-        self.done.made.push(Entry { pod: Arc::new(pod), order: workload.order, mirror: false });
+        self.done.made.push(InputPod { pod: Arc::new(pod), order: workload.order, mirror: false });
         self.progress.tick(self.done.made.len(), format_args!("Making pods: {}", self.done.made.len()));
     }
 
@@ -98,7 +99,7 @@ impl<'a> Maker<'a> {
         names.find(|name| self.taken.insert((meta.namespace.clone(), name.clone())))
     }
 
-    fn mould(&mut self, workload: &Workload<'_>, kept: &[&Pod]) -> Result<Mould, Error> {
+    fn factory(&mut self, workload: &Workload<'_>, kept: &[&Pod]) -> Result<PodFactory, Error> {
         let (meta, mut owner) = (&workload.record.meta, workload.owner());
         let labels = match workload.record.api.kind {
             "Deployment" => {
@@ -119,7 +120,7 @@ impl<'a> Maker<'a> {
             }
             _ => Vec::new(),
         };
-        Mould::new(workload, owner, &labels, self.admission)
+        PodFactory::new(workload, owner, &labels, self.admission)
     }
 
     /// The ReplicaSet of a Deployment's template, and its hash. Default spreading needs it, so it is made if absent.

@@ -8,8 +8,11 @@ use crate::admission::{Admission, with_spec};
 use crate::error::Place;
 use crate::{Error, edit};
 
-pub struct Mould {
+/// Makes the pods of one workload.
+pub struct PodFactory {
+    /// The template as a pod, with its owner and its controller's labels.
     object: Value,
+    /// The first pod made, if the others can be copies of it.
     first: Option<Pod>,
     kind: &'static str,
     workload: Meta,
@@ -17,7 +20,7 @@ pub struct Mould {
     path: &'static str,
 }
 
-impl Mould {
+impl PodFactory {
     pub fn new(
         of: &Workload<'_>,
         owner: Owner,
@@ -27,7 +30,7 @@ impl Mould {
         let (record, path, template) = (of.record, of.template_path(), of.template()?);
         if record.may_be_edited() {
             admission
-                .review(of.template_json(), &template, path, &record.place)
+                .check_as_written(of.template_json(), &template, path, &record.place)
                 .map_err(|cause| record.blame(cause))?;
         }
         let Owner { api_version, kind, name, uid } = owner;
@@ -42,17 +45,18 @@ impl Mould {
         Ok(Self { object, first: None, kind: record.api.kind, workload, place, path })
     }
 
-    pub fn cast(&mut self, name: Name, admission: &mut Admission) -> Result<Pod, Error> {
+    /// Makes and admits one replica.
+    pub fn make(&mut self, name: Name, admission: &mut Admission) -> Result<Pod, Error> {
         if let Some(first) = &self.first {
             return Ok(admission.replica(first, name));
         }
-        let pod = self.cast_with(name, admission, |_| ())?;
+        let pod = self.make_with(name, admission, |_| ())?;
         self.first = Some(pod.clone()).filter(Admission::can_replicate);
         Ok(pod)
     }
 
     /// Makes a pod that differs from the others by `change`.
-    pub fn cast_with(
+    pub fn make_with(
         &self,
         name: Name,
         admission: &mut Admission,
@@ -72,16 +76,16 @@ pub fn label(pod: &mut Value, key: &str, value: &str) {
     *edit::at(pod, &["metadata", "labels", key]) = value.into();
 }
 
-/// A DaemonSet.
-pub struct Daemon {
-    mould: Mould,
+/// A DaemonSet's controller: it picks nodes, and makes a pod for each.
+pub struct DaemonSet {
+    factory: PodFactory,
     /// Its pod before admission, which is what its controller picks nodes by.
-    probe: Pod,
+    unadmitted: Pod,
 }
 
-impl Daemon {
-    pub(super) fn new(mut mould: Mould, admission: &Admission) -> Result<Self, Error> {
-        let on_host_network = mould.object["spec"]["hostNetwork"] == true;
+impl DaemonSet {
+    pub(super) fn new(mut factory: PodFactory, admission: &Admission) -> Result<Self, Error> {
+        let on_host_network = factory.object["spec"]["hostNetwork"] == true;
         let tolerated = [
             ("not-ready", "NoExecute"),
             ("unreachable", "NoExecute"),
@@ -95,30 +99,30 @@ impl Daemon {
         {
             let toleration =
                 json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
-            edit::push(&mut mould.object, &["spec", "tolerations"], toleration);
+            edit::push(&mut factory.object, &["spec", "tolerations"], toleration);
         }
-        let probe = admission.decoder.pod(&edit::json(&mould.object)).map_err(|cause| mould.blame(cause))?;
-        Ok(Self { mould, probe })
+        let unadmitted = admission.decoder.pod(&edit::json(&factory.object)).map_err(|cause| factory.blame(cause))?;
+        Ok(Self { factory, unadmitted })
     }
 
     pub fn meta(&self) -> &Meta {
-        &self.mould.workload
+        &self.factory.workload
     }
 
     pub fn runs_on(&self, node: &Node) -> bool {
-        let spec = self.probe.spec();
-        self.probe.node.as_ref().is_none_or(|name| *name == node.name)
+        let spec = self.unadmitted.spec();
+        self.unadmitted.node.as_ref().is_none_or(|name| *name == node.name)
             && spec.node_affinity.as_ref().is_none_or(|affinity| affinity.matches(&node.name, &node.labels))
             && !repels(&node.taints, &spec.tolerations)
     }
 
-    pub fn cast(&mut self, node: &Name, admission: &mut Admission) -> Result<Pod, Error> {
+    pub fn make(&mut self, node: &Name, admission: &mut Admission) -> Result<Pod, Error> {
         let name = format!("{}-{node}", self.meta().name).into();
-        Ok(pinned(self.mould.cast(name, admission)?, node))
+        Ok(pinned(self.factory.make(name, admission)?, node))
     }
 }
 
-/// `pod`, with `node` in place of its required node affinity.
+/// `pod`, with a required node affinity for `node` alone, which is how the DaemonSet controller assigns a node.
 pub fn pinned(pod: Pod, node: &Name) -> Pod {
     with_spec(pod, |spec| {
         let selector = spec.node_affinity.as_ref().map(|affinity| affinity.selector.clone()).unwrap_or_default();

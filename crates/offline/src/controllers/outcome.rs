@@ -1,0 +1,44 @@
+//! What the controllers find missing, and what they leave behind.
+
+use ahash::AHashSet;
+use stowage_model::{Name, Pod};
+
+use super::factory::DaemonSet;
+use super::ownership::Parents;
+use super::workload::Workload;
+use crate::input_pod::InputPod;
+
+/// What the controllers did. An index is a pod's position among the pods that they were given.
+#[derive(Default)]
+pub struct Reconciled {
+    pub made: Vec<InputPod>,
+    /// The indexes of the pods that are replaced, because their workload's template has changed.
+    pub outdated: AHashSet<usize>,
+    /// Those workloads, each with the file and line of its new template.
+    pub changed: Vec<String>,
+    /// The indexes of the pods whose template sets `nodeName`, and which so cannot move to another node.
+    pub fixed: AHashSet<usize>,
+    /// Kept so that a node which is added later gets their pods too.
+    pub daemons: Vec<DaemonSet>,
+    pub parents: Parents,
+    /// Workloads that make no pods for now, each with the reason.
+    pub idle: Vec<String>,
+}
+
+/// A workload that lacks pods.
+pub struct Shortfall<'a> {
+    pub workload: Workload<'a>,
+    /// The pods that it has and keeps.
+    pub kept: Vec<&'a Pod>,
+    pub missing: Missing,
+}
+
+/// The pods that a workload lacks.
+pub enum Missing {
+    /// This many pods that are all alike.
+    Replicas(u64),
+    /// A StatefulSet should have this many ordinals. Only those whose name is not taken get a new pod.
+    Ordinals(u64),
+    /// A DaemonSet's pod for each of these nodes.
+    OnNodes(Box<DaemonSet>, Vec<Name>),
+}
