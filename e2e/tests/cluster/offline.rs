@@ -214,3 +214,15 @@ fn the_effective_configuration_is_its_own() {
     assert_eq!(run(&["config", "--config", "/dev/stdin"], str::from_utf8(&printed).unwrap()).stdout, printed);
     assert_eq!(run(&["config", "--config", "/dev/stdin"], "kind: Pod").status.code(), Some(1));
 }
+
+#[test]
+fn what_kubectl_cluster_info_dump_prints_is_simulated() {
+    let cluster = Cluster::shared();
+    cluster.create_all([node("a", "4", "8Gi"), pod("web", "1"), pod("huge", "64")]);
+    for format in ["json", "yaml"] {
+        let dump = cluster.kubectl(["cluster-info", "dump", "--all-namespaces", "-o", format]);
+        assert!(dump.contains("==== START logs"));
+        let answer = answer(&cluster, &[&"simulate", &"-f", &cluster.write("dump.txt", &dump)]);
+        assert_eq!(simulated(&answer), Counts::from([("huge".into(), [0, 1]), ("web".into(), [1, 0])]));
+    }
+}
