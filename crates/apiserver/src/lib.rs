@@ -16,6 +16,8 @@ mod requests;
 mod sandbox;
 mod server;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use controllers::devices::unreserve;
 pub use controllers::kubelet::Lifetime;

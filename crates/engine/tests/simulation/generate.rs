@@ -122,10 +122,12 @@ pub fn fixture(dice: &mut Rng) -> Value {
         4 => class("dynamic", DRIVER, "WaitForFirstConsumer"),
         5 => class("zonal", DRIVER, "Immediate"),
         6 => object("DeviceClass", "", "gpu", json!({"spec": {}})),
-        _ => {
-            object("PodGroup", "a", gang(dice), json!({"spec": {"minMember": GANG_SIZE, "scheduleTimeoutSeconds": 60}}))
-        }
+        _ => pod_group(gang(dice)),
     }
+}
+
+pub fn pod_group(name: &str) -> Value {
+    object("PodGroup", "a", name, json!({"spec": {"minMember": GANG_SIZE, "scheduleTimeoutSeconds": 60}}))
 }
 
 /// The members of `even` are all alike and have no rule. Those of `odd` are replicas of any template.

@@ -45,8 +45,9 @@ fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
     println!("{} seeds: {coverage:?}", end - first);
 
     let events = ["bound", "late binding", "eviction", "gang", "column hit", "restart", "calm", "advice"];
-    let rules = ["volume", "device", "spread", "pod affinity", "node affinity", "attach limit", "pending pod"];
-    let wanted = events.into_iter().chain(rules);
+    let pending = ["pending pod", "pending mixed gang"];
+    let rules = ["volume", "device", "spread", "pod affinity", "node affinity", "attach limit"];
+    let wanted = events.into_iter().chain(rules).chain(pending);
     let missed: Vec<_> = wanted.filter(|what| coverage.get(what).is_none_or(|count| *count == 0)).collect();
     assert!(end - first < 100 || missed.is_empty(), "the seeds never reached {missed:?}");
 }

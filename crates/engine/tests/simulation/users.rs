@@ -204,6 +204,10 @@ impl Users {
 
     fn add_gang(&mut self, server: &mut LaggingServer) {
         let gang = generate::gang(&mut self.dice);
+        // Some gangs wait for their PodGroup.
+        if chance(&mut self.dice, 70) {
+            server.put(generate::pod_group(gang));
+        }
         for _ in 0..self.dice.usize(1..6) {
             let mut pod =
                 if gang == "even" { generate::plain_pod(&self.fresh_name("pod"), 1000) } else { self.replica() };

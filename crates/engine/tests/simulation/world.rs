@@ -274,6 +274,8 @@ impl World {
         let sample = self.dice.choose_multiple(self.server.all("Pod").filter(is_pending), 6);
         if !sample.is_empty() {
             self.network.saw("pending pod", sample.len());
+            let mixed = sample.iter().filter(|pod| pod["metadata"]["labels"][GROUP] == "odd");
+            self.network.saw("pending mixed gang", mixed.count());
             self.ask_a_fresh_engine(&sample);
             sample.iter().for_each(|pod| self.search_for_a_node(pod));
         }

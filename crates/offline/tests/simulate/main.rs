@@ -1,6 +1,7 @@
 //! From manifests to answers, through the default profile.
 
 mod admission;
+mod as_in_a_cluster;
 mod bad_input;
 mod claims;
 mod reports;

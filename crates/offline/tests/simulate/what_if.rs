@@ -73,6 +73,13 @@ fn no_node_is_added_for_a_pod_that_it_would_not_help() {
 }
 
 #[test]
+fn copies_are_added_until_one_is_left_empty_by_the_pods_that_spread_onto_them() {
+    let cluster = [node("a", 8), workload("Job", "small", "parallelism: 4,", &needs("1")), pod("whole", &needs("8"))];
+    let answer = answer(&cluster, &adding("a"));
+    assert_eq!((&answer.0["summary"]["addedNodes"], answer.counts()), (&json!(4), [5, 0]));
+}
+
+#[test]
 fn a_copy_has_its_own_host_name_and_devices_and_no_cordon() {
     let term = "{topologyKey: kubernetes.io/hostname, labelSelector: {}}";
     let apart = format!(

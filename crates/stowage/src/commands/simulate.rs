@@ -58,3 +58,22 @@ pub fn execute(args: &Args, registry: &Registry) -> Outcome {
     std::mem::forget(simulation);
     Ok(if fails { SOME_PENDING.into() } else { ExitCode::SUCCESS })
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    #[derive(Parser)]
+    #[command(args_override_self = true)]
+    struct Command {
+        #[command(flatten)]
+        args: super::Args,
+    }
+
+    #[test]
+    fn a_second_node_to_add_is_refused() {
+        let command = Command::parse_from(["simulate", "-f", "unread.yaml", "--add-nodes", "a", "--add-nodes", "b"]);
+        let error = super::execute(&command.args, &crate::registry()).unwrap_err();
+        assert_eq!(error.to_string(), "--add-nodes is given for both a and b, and can copy only one node");
+    }
+}

@@ -1,12 +1,17 @@
-//! The authors' test helper finds the mistakes that it promises to.
+//! The authors' test helper finds the mistakes that it promises to, and plays a plugin's reservations.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use super::{Shorthand, cluster_with};
 use crate::NoArgs;
-use crate::framework::{Context, Filter, Plugin, Prepared, Score, Table, Verdict, facet};
-use crate::model::Name;
+use crate::framework::{
+    Context, Filter, Objects, Plugin, Prepared, Progress, Reservation, Reserve, Score, Step, Table, Verdict, Write,
+    facet,
+};
+use crate::model::workloads::Namespace;
+use crate::model::{Api, Meta, Name, Node, Pod};
 use crate::testing::Rehearsal;
 
 fn with(plugin: Plugin) -> Rehearsal {
@@ -71,4 +76,39 @@ impl Score for Hasty {
 #[should_panic(expected = "the decisions with the cache (left) differ")]
 fn a_wrong_shortcut_is_found() {
     with(Plugin::new().score(Hasty)).pod("web", "", "");
+}
+
+/// Asks for a seat in its node's `booking` label, and waits until the namespace is labelled as approved.
+struct Books;
+
+impl Reserve for Books {
+    fn reserve(&self, pod: &Pod, node: &Node, _: Objects<'_>, _: SystemTime) -> Prepared<Reservation> {
+        let (name, namespace) = (pod.name.clone(), pod.namespace().clone());
+        let target = Meta { name: node.name.clone(), ..Meta::default() };
+        let write = Write::update(&Api::NODES, &target, move |node| {
+            if name == "unwelcome" {
+                return Err("it is not welcome".into());
+            }
+            node["metadata"]["labels"]["booking"] = name.as_str().into();
+            Ok(())
+        });
+        let is_approved = move |objects: Objects<'_>| match objects.get::<Namespace>("", &namespace) {
+            Some(namespace) if namespace.labels.get("approved").is_some() => Progress::Ready,
+            _ => Progress::Waiting,
+        };
+        let condition = Some((Box::new(is_approved) as _, Duration::from_secs(600)));
+        Ok(Some(Reservation { steps: vec![Step { write, assumed: None }], rollback: Vec::new(), condition }))
+    }
+}
+
+#[test]
+fn a_reservation_is_written_and_holds_its_pod_until_its_condition_is_met() {
+    let mut cluster = with(Plugin::new().reserve(Books));
+    cluster.pod("web", "", "nodeSelector: {kubernetes.io/hostname: b}").pod("unwelcome", "", "");
+    assert_eq!(cluster.get("Node", "b").unwrap()["metadata"]["labels"]["booking"], "web");
+    assert_eq!(cluster.node_of("web"), None);
+
+    cluster.apply("{kind: Namespace, metadata: {name: default, labels: {approved: 'yes'}}}");
+    assert_eq!([cluster.node_of("web"), cluster.node_of("unwelcome")], [Some("b"), None]);
+    assert!(cluster.get("Pod", "unwelcome").unwrap()["status"].to_string().contains("it is not welcome"));
 }
