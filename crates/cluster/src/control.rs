@@ -9,13 +9,14 @@ use tokio::time::timeout;
 
 use crate::client::Client;
 use crate::discovery::check_version;
-use crate::driver::Role;
 use crate::error::Error;
-use crate::lease::{Candidate, Election, Mandate};
+use crate::inbox::Role;
+use crate::lease::{Candidate, Election};
+use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::Metrics;
-use crate::rights;
 use crate::serve::{Health, Server, Serving};
 use crate::supervisor::Supervisor;
+use crate::{kube_scheduler, permissions};
 
 /// The longest that a stop waits for the lease to be given up.
 const RELEASE: Duration = Duration::from_secs(2);
@@ -25,7 +26,7 @@ pub(crate) struct Control {
     pub(crate) profiles: Vec<String>,
     pub(crate) election: Option<Election>,
     pub(crate) identity: String,
-    pub(crate) mandate: Arc<Mandate>,
+    pub(crate) lease_deadline: Arc<LeaseDeadline>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Arc<Health>,
     /// Dropping it ends the driver at once.
@@ -33,15 +34,15 @@ pub(crate) struct Control {
 }
 
 impl Control {
-    /// Runs until the driver has ended, which says through `settled` whether the lease may be given up, or until the
-    /// driver must end.
+    /// Runs until the driver ends, the lease is lost or a task panics.
+    ///
+    /// When the driver ends, `settled` says whether all its writes have a known outcome. Only then is the lease given up.
     pub(crate) async fn run(self, serving: Serving, mut settled: oneshot::Receiver<bool>) -> Result<(), Error> {
         let stop = self.stop_on_signal()?;
         let supervisor = Supervisor::new();
-        let mut candidate = self
-            .election
-            .clone()
-            .map(|election| Candidate::new(self.client.clone(), election, self.identity.clone(), self.mandate.clone()));
+        let mut candidate = self.election.clone().map(|election| {
+            Candidate::new(self.client.clone(), election, self.identity.clone(), self.lease_deadline.clone())
+        });
         let result = tokio::select! {
             settled = &mut settled => Ok(settled.unwrap_or(false)),
             error = self.serve_and_lead(serving, &supervisor, candidate.as_mut()) => Err(error),
@@ -68,7 +69,7 @@ impl Control {
         })
     }
 
-    /// Nothing follows a stop.
+    /// Tells the driver its role, unless it is already stopping.
     fn assign(&self, role: Role) {
         self.role.send_if_modified(|current| *current != Role::Stopping && std::mem::replace(current, role) != role);
     }
@@ -92,7 +93,7 @@ impl Control {
         self.metrics.set_leader(&lease.name, true);
         self.assign(Role::Leader);
         let cause = candidate.hold().await;
-        Error::LeaseLost(lease.to_string(), cause)
+        Error::LeaseLost { lease: lease.to_string(), cause }
     }
 
     async fn prepare(&self, serving: Serving, supervisor: &Supervisor) -> Result<(), Error> {
@@ -101,9 +102,9 @@ impl Control {
             supervisor.spawn("server", server.run());
         }
         supervisor.spawn("version check", check_version(self.client.clone()));
-        let verify = rights::verify(client.clone(), lease.cloned(), self.health.clone(), self.metrics.clone());
-        supervisor.spawn("rights check", verify);
-        Ok(rights::refuse_rival(client, &self.profiles, lease).await?)
+        let verify = permissions::verify(client.clone(), lease.cloned(), self.health.clone(), self.metrics.clone());
+        supervisor.spawn("permissions check", verify);
+        Ok(kube_scheduler::refuse_to_race(client, &self.profiles, lease).await?)
     }
 }
 

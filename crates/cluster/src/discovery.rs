@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 use crate::backoff::Backoff;
-use crate::client::{Call, Client, Failure};
+use crate::client::{Call, CallError, Client};
 use crate::paths::Resource;
 
 /// How long an answer is trusted, and so how often the server is asked while a kind is absent.
@@ -79,7 +79,7 @@ impl Discovery {
     }
 
     /// `api` in the best version that the server has, if it has one.
-    pub(crate) async fn resolve(&self, api: &'static Api) -> Result<Option<Resource>, Failure> {
+    pub(crate) async fn resolve(&self, api: &'static Api) -> Result<Option<Resource>, CallError> {
         if !api.optional {
             return Ok(Some(Resource::of(api)));
         }
@@ -87,11 +87,11 @@ impl Discovery {
     }
 
     /// Whether the server has this kind, in any version.
-    pub(crate) async fn serves(&self, group: &str, plural: &str) -> Result<bool, Failure> {
+    pub(crate) async fn serves(&self, group: &str, plural: &str) -> Result<bool, CallError> {
         Ok(group.is_empty() || self.current().await?.groups.versions(group, plural).next().is_some())
     }
 
-    async fn current(&self) -> Result<MutexGuard<'_, Known>, Failure> {
+    async fn current(&self) -> Result<MutexGuard<'_, Known>, CallError> {
         let mut known = self.known.lock().await;
         if Instant::now() >= known.stale_at {
             let mut call = Call::get("/apis".to_owned()).header(ACCEPT, AGGREGATED);
@@ -104,7 +104,7 @@ impl Discovery {
             } else {
                 let tag = response.headers().get(ETAG).cloned();
                 let text = response.successful().await?.text().await?;
-                known.groups = serde_json::from_str(&text).map_err(Failure::garbled)?;
+                known.groups = serde_json::from_str(&text).map_err(CallError::malformed)?;
                 known.tag = tag;
             }
             known.stale_at = Instant::now() + FRESH_FOR;
@@ -136,7 +136,7 @@ pub(crate) async fn check_version(client: Client) {
                 );
             }
             Ok(Version { git_version }) => return tracing::info!("connected to Kubernetes {git_version}"),
-            Err(failure) if failure.is_passing() => backoff.wait(failure.retry_after()).await,
+            Err(failure) if failure.is_transient() => backoff.wait(failure.retry_after()).await,
             Err(failure) => return tracing::warn!("cannot read the server's version: {failure}"),
         }
     }

@@ -2,158 +2,130 @@
 //!
 //! It shares its thread with the watches and writers, so that passing an event or a command wakes no other thread.
 
+mod versions;
+mod watches;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use stowage_engine::{AttemptResult, Engine, Event, Settings, Time};
-use stowage_model::Name;
+use stowage_engine::{AttemptResult, Engine, Settings, Time};
 use tokio::sync::mpsc;
-use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until};
 
-use crate::lease::Mandate;
+use self::versions::SeenVersions;
+use self::watches::Watches;
+use crate::client::WRITE_TIMEOUT;
+use crate::inbox::{self, Input, Role};
+use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::{Attempt, Metrics};
 use crate::serve::Health;
 use crate::supervisor::Supervisor;
-use crate::watch::{Source, Subject, Watch};
-use crate::write::Writers;
+use crate::watch::WatchContext;
+use crate::write::{WriteContext, Writers};
 
-/// The most inputs that wait, and that a turn takes in. Beyond it the watches stop reading.
-const INBOX: usize = 1024;
-/// A turn starts no attempt after this.
+/// One turn of the loop takes in the waiting inputs, and then starts scheduling attempts for at most this long.
 const LONGEST_TURN: Duration = Duration::from_millis(5);
 /// How long the writes under way at a stop have to finish.
 const GRACE: Duration = Duration::from_secs(2);
 const GRACE_POLL: Duration = Duration::from_millis(10);
-/// The audit gets a slice of time each tick, and rests after each whole pass.
+/// The engine's audit recounts its caches bit by bit. It gets a slice of time each tick, and rests after a whole pass.
 const AUDIT_SLICE: Duration = Duration::from_micros(500);
 const AUDIT_TICK: Duration = Duration::from_secs(1);
 const AUDIT_REST: Duration = Duration::from_secs(60);
 
-/// What this replica is to do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// Nothing yet.
-    Starting,
-    /// Keep its caches warm.
-    Standby,
-    /// Schedule.
-    Leader,
-    /// Finish what it is writing, and end.
-    Stopping,
+/// The engine's time: the time of day at the start, carried on by a clock that never goes back.
+struct Clock {
+    started: Instant,
+    time_at_start: Time,
 }
-
-pub(crate) enum Input {
-    Event(Event),
-    /// Whether decisions may rest on what the watch with this number has told.
-    Synced(usize, bool),
-    Role(Role),
-    /// Someone waits for the engine's counts.
-    Scrape,
-}
-
-/// The way to the driver.
-#[derive(Clone)]
-pub(crate) struct Inbox(mpsc::Sender<Input>);
-
-impl Inbox {
-    pub(crate) fn new() -> (Self, mpsc::Receiver<Input>) {
-        let (sender, receiver) = mpsc::channel(INBOX);
-        (Self(sender), receiver)
-    }
-
-    pub(crate) async fn send(&self, input: Input) {
-        // It is closed only at a stop.
-        self.0.send(input).await.ok();
-    }
-
-    pub(crate) async fn event(&self, event: Event) {
-        self.send(Input::Event(event)).await;
-    }
-}
-
-/// The time of day at the start, carried on by a clock that never goes back.
-struct Clock(Instant, Time);
 
 impl Clock {
     fn new() -> Self {
-        Self(Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+        Self { started: Instant::now(), time_at_start: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
     }
 
     fn time(&self, instant: Instant) -> Time {
-        self.1 + (instant - self.0)
+        self.time_at_start + (instant - self.started)
     }
 
     fn instant(&self, time: Time) -> Option<Instant> {
-        self.0.checked_add(time.saturating_sub(self.1))
+        self.started.checked_add(time.saturating_sub(self.time_at_start))
     }
 }
 
 /// What the driver works with.
-pub(crate) struct Surroundings {
-    pub(crate) source: Arc<Source>,
-    pub(crate) writers: Arc<Writers>,
+pub(crate) struct Dependencies {
+    pub(crate) watch: Arc<WatchContext>,
+    pub(crate) write: Arc<WriteContext>,
+    /// It runs the watches and the writers, and nothing else, since the driver may cancel all its tasks.
     pub(crate) supervisor: Supervisor,
-    pub(crate) mandate: Arc<Mandate>,
+    pub(crate) lease_deadline: Arc<LeaseDeadline>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Arc<Health>,
 }
 
 pub(crate) struct Driver {
+    settings: Settings,
+    dependencies: Dependencies,
     engine: Engine,
-    around: Surroundings,
-    profiles: Vec<Name>,
+    writers: Writers,
+    watches: Watches,
+    versions: SeenVersions,
     clock: Clock,
     role: Role,
-    /// Each watch's task, and whether it is synced.
-    watches: Vec<(Option<AbortHandle>, bool)>,
-    /// The watches must start over, once nothing that they said is left in the inbox.
+    /// The watches must start over, once nothing that the old ones sent is left in the inbox.
     must_list: bool,
-    /// It has led, so it has commands to carry out.
+    /// Set when the engine is replaced, until the new watches start. They may not start before this time, by which no
+    /// write of the old engine can still land. Meanwhile every event in the inbox is the old engine's, and is dropped.
+    old_writes_end_at: Option<Instant>,
+    /// Only a replica that has led carries out commands. One that is stopping still finishes its writes.
     has_led: bool,
     stop_at: Option<Instant>,
     audit_at: Instant,
 }
 
 impl Driver {
-    pub(crate) fn new(settings: Settings, around: Surroundings) -> Self {
+    pub(crate) fn new(settings: Settings, dependencies: Dependencies) -> Self {
         Self {
-            profiles: settings.profiles.iter().map(|profile| profile.name().clone()).collect(),
-            engine: Engine::new(settings),
-            around,
+            engine: Engine::new(settings.clone()),
+            writers: Writers::new(dependencies.write.clone(), settings.binding_slots, &dependencies.supervisor),
+            settings,
+            dependencies,
+            watches: Watches::default(),
+            versions: SeenVersions::default(),
             clock: Clock::new(),
             role: Role::Starting,
-            watches: Vec::new(),
             must_list: false,
+            old_writes_end_at: None,
             has_led: false,
             stop_at: None,
             audit_at: Instant::now() + AUDIT_REST,
         }
     }
 
-    /// Runs until it is told to stop. Returns whether no write that takes room can land afterwards.
+    /// Runs until it is told to stop. Returns whether every write that takes room is known to have landed or failed.
     pub(crate) async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> bool {
         let mut alarm = pin!(sleep_until(self.audit_at));
         let mut inputs = Vec::new();
         loop {
             tokio::select! {
                 biased;
-                _ = inbox.recv_many(&mut inputs, INBOX) => {}
+                _ = inbox.recv_many(&mut inputs, inbox::CAPACITY) => {}
                 () = &mut alarm => {}
             }
             let wake_at = self.turn(inputs.drain(..));
-            if self.must_list && inbox.is_empty() {
+            if self.must_list && inbox.is_empty() && !self.old_writes_may_land() {
                 self.start_watches();
             }
             let now = Instant::now();
-            if self
-                .stop_at
-                .is_some_and(|stop_at| now >= stop_at || (self.is_settled() && self.around.writers.is_idle()))
+            if let Some(stop_at) = self.stop_at
+                && (now >= stop_at || (self.is_settled() && self.writers.is_idle()))
             {
                 return self.is_settled();
             }
             if wake_at <= now {
+                // The watches and writers share this thread, and must get to run between turns.
                 tokio::task::yield_now().await;
             }
             // An early alarm costs one idle turn, which is less than moving it after every event would.
@@ -164,34 +136,50 @@ impl Driver {
     }
 
     fn is_settled(&self) -> bool {
-        self.engine.is_settled() && !self.around.writers.is_placing()
+        self.engine.is_settled() && !self.writers.is_placing() && !self.old_writes_may_land()
+    }
+
+    fn old_writes_may_land(&self) -> bool {
+        self.old_writes_end_at.is_some_and(|end_at| Instant::now() < end_at)
     }
 
     /// Returns when the next turn is due, if no input comes.
     fn turn(&mut self, inputs: impl Iterator<Item = Input>) -> Instant {
-        let health = self.around.health.clone();
+        let health = self.dependencies.health.clone();
         let _turn = health.turn();
-        let time = self.clock.time(Instant::now());
+        let now = Instant::now();
+        let time = self.clock.time(now);
         let mut scraped = false;
         for input in inputs {
             match input {
+                Input::Event(_) | Input::VersionWentBack if self.old_writes_end_at.is_some() => {}
+                Input::Event(event) if self.versions.went_back(&event) => self.replace_engine(),
                 Input::Event(event) => self.engine.handle(event, time),
-                Input::Synced(number, synced) => self.set_synced(number, synced),
+                Input::VersionWentBack => self.replace_engine(),
+                Input::Watch(number, status) => self.watches.set_status(number, status),
                 Input::Role(role) => self.take_role(role),
                 Input::Scrape => scraped = true,
             }
         }
-        let may_decide = self.role == Role::Leader && self.is_synced() && self.around.mandate.holds();
+        for unavailable in self.watches.give_up_on_overdue(now) {
+            self.engine.handle(unavailable, time);
+        }
+        let is_synced = self.watches.is_synced();
+        if is_synced {
+            health.set_synced(true);
+        }
+        let may_decide = self.role == Role::Leader && is_synced && self.dependencies.lease_deadline.allows_writes();
         let decide_at = if may_decide { self.decide() } else { None };
         self.audit();
         if scraped {
-            self.around.metrics.engine.publish(self.engine.stats());
+            self.dependencies.metrics.engine.publish(self.engine.stats());
         }
         if self.has_led {
-            self.around.writers.carry_out(self.engine.commands());
+            self.writers.carry_out(self.engine.commands());
         }
         let poll_at = self.stop_at.map(|_| Instant::now() + GRACE_POLL);
-        [decide_at, poll_at].into_iter().flatten().fold(self.audit_at, Instant::min)
+        let timers = [decide_at, poll_at, self.watches.give_up_at(), self.old_writes_end_at];
+        timers.into_iter().flatten().fold(self.audit_at, Instant::min)
     }
 
     /// Makes attempts for a while, and returns when to go on.
@@ -204,14 +192,14 @@ impl Driver {
             let failed = match attempt.result {
                 AttemptResult::Unschedulable => Some(Attempt::Unschedulable),
                 AttemptResult::Error => Some(Attempt::Error),
-                // The binding's reply ends the attempt.
+                // These are counted when the binding's reply comes.
                 AttemptResult::Scheduled | AttemptResult::Deferred => None,
             };
             for result in std::iter::repeat_n(failed, attempt.pods).flatten() {
-                self.around.metrics.attempt(&self.profiles[attempt.profile], result, took);
+                self.dependencies.metrics.attempt(self.settings.profiles[attempt.profile].name(), result, took);
             }
             if attempt.result != AttemptResult::Deferred {
-                self.around.metrics.decided(took);
+                self.dependencies.metrics.decided(took);
             }
             if now >= end {
                 return Some(now);
@@ -231,38 +219,49 @@ impl Driver {
         }
     }
 
-    fn is_synced(&self) -> bool {
-        !self.must_list && self.watches.iter().all(|(_, synced)| *synced)
-    }
-
-    fn set_synced(&mut self, number: usize, synced: bool) {
-        self.watches[number].1 = synced;
-        if self.is_synced() {
-            self.around.health.set_synced(true);
-        }
-    }
-
     fn take_role(&mut self, role: Role) {
         self.role = role;
         self.has_led |= role == Role::Leader;
         match role {
             Role::Starting => {}
             // A standby's watches may lag behind the last leader's writes, so a new leader lists everything again.
-            Role::Standby | Role::Leader => {
-                self.watches.iter().filter_map(|(task, _)| task.as_ref()).for_each(AbortHandle::abort);
-                self.must_list = true;
-            }
+            Role::Standby | Role::Leader => self.stop_watches(),
             Role::Stopping => self.stop_at = Some(Instant::now() + GRACE),
         }
     }
 
+    /// Starts over, as a new process would, since the engine takes a lower version for a stale one and ignores it.
+    ///
+    /// The new engine knows nothing of the old one's writes. So if any may yet land, the lists wait until the server
+    /// must have stored it or given up, and then show it.
+    fn replace_engine(&mut self) {
+        let wait = if self.is_settled() { Duration::ZERO } else { WRITE_TIMEOUT };
+        tracing::warn!(
+            "resource versions have gone back, as after a restore of etcd; listing everything again in {} s",
+            wait.as_secs()
+        );
+        self.old_writes_end_at = Some(Instant::now() + wait);
+        self.stop_watches();
+        let Dependencies { write, supervisor, .. } = &self.dependencies;
+        supervisor.cancel_all();
+        self.writers = Writers::new(write.clone(), self.settings.binding_slots, supervisor);
+        self.engine = Engine::new(self.settings.clone());
+        self.versions = SeenVersions::default();
+    }
+
+    /// Nothing is decided, and the replica is not ready, until new watches have listed everything again.
+    fn stop_watches(&mut self) {
+        self.watches = Watches::default();
+        self.must_list = true;
+        self.dependencies.health.set_synced(false);
+    }
+
     fn start_watches(&mut self) {
-        let others = self.engine.kinds().iter().copied().map(Subject::Other);
-        let subjects = [Subject::Pods, Subject::Nodes].into_iter().chain(others);
-        let Surroundings { source, supervisor, .. } = &self.around;
-        let start =
-            |(number, subject)| (supervisor.spawn("watch", Watch::new(source.clone(), subject, number).run()), false);
-        self.watches = subjects.enumerate().map(start).collect();
+        self.watches = Watches::start(self.engine.kinds(), &self.dependencies.watch, &self.dependencies.supervisor);
         self.must_list = false;
+        self.old_writes_end_at = None;
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,8 +1,8 @@
 //! Leader election on a Lease, which kube-scheduler can share.
 //!
-//! Every write is a compare-and-swap, and no other machine's clock is trusted. A leader's right to write ends
+//! Every write is a compare-and-swap, and no other machine's clock is trusted. A leader stops writing
 //! `renew_deadline` after it *sent* its last renewal. A standby takes over `lease_duration` after it *saw* the last
-//! change. So the first always comes before the second.
+//! change. So the old leader has always stopped before a new one starts.
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -13,11 +13,12 @@ use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::{Lease as Stored, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
-use parking_lot::Mutex;
 use stowage_model::Api;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::client::{Call, Client, Failure, to_json};
+use crate::client::{Call, CallError, Client, to_json};
+use crate::error::LeaseLoss;
+use crate::lease_deadline::LeaseDeadline;
 use crate::paths::Resource;
 
 const LEASES: Resource = Resource::of(&Api::v1("coordination.k8s.io", "Lease", "leases").namespaced());
@@ -33,8 +34,8 @@ pub struct Lease {
 
 impl Lease {
     /// The object as it is stored, if there is one.
-    pub(crate) async fn read(&self, client: &Client, patience: Duration) -> Result<Option<Stored>, Failure> {
-        match client.json(Call::get(LEASES.object(&self.namespace, &self.name)?).within(patience)).await {
+    pub(crate) async fn read(&self, client: &Client, timeout: Duration) -> Result<Option<Stored>, CallError> {
+        match client.json(Call::get(LEASES.object(&self.namespace, &self.name)?).within(timeout)).await {
             Err(failure) if failure.code() == Some(404) => Ok(None),
             other => other.map(Some),
         }
@@ -60,27 +61,6 @@ pub struct Election {
     pub retry_period: Duration,
 }
 
-/// The time until which this replica may write.
-#[derive(Debug)]
-pub(crate) struct Mandate(Option<Mutex<Instant>>);
-
-impl Mandate {
-    /// One that has yet to be won if there is an election, and else never ends.
-    pub(crate) fn new(elected: bool) -> Arc<Self> {
-        Arc::new(Self(elected.then(|| Mutex::new(Instant::now()))))
-    }
-
-    pub(crate) fn holds(&self) -> bool {
-        self.0.as_ref().is_none_or(|until| Instant::now() < *until.lock())
-    }
-
-    fn set(&self, deadline: Instant) {
-        if let Some(until) = &self.0 {
-            *until.lock() = deadline;
-        }
-    }
-}
-
 /// This process, as leases and events name it.
 pub(crate) fn identity() -> String {
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "stowage".to_owned());
@@ -92,30 +72,35 @@ pub(crate) struct Candidate {
     client: Client,
     election: Election,
     identity: String,
-    mandate: Arc<Mandate>,
+    lease_deadline: Arc<LeaseDeadline>,
     deadline: Instant,
     /// The Lease as last seen, if it existed.
     seen: Option<Stored>,
-    /// Since when its `spec` has been so.
+    /// When we first saw its present `spec`, by our own clock.
     unchanged_since: Instant,
     /// Whether another replica held the Lease when it last existed.
-    has_rival: bool,
+    is_held_by_another: bool,
     /// Whether any write of ours may have been stored.
     has_written: bool,
 }
 
 impl Candidate {
-    pub(crate) fn new(client: Client, election: Election, identity: String, mandate: Arc<Mandate>) -> Self {
+    pub(crate) fn new(
+        client: Client,
+        election: Election,
+        identity: String,
+        lease_deadline: Arc<LeaseDeadline>,
+    ) -> Self {
         let now = Instant::now();
         Self {
             client,
             election,
             identity,
-            mandate,
+            lease_deadline,
             deadline: now,
             seen: None,
             unchanged_since: now,
-            has_rival: false,
+            is_held_by_another: false,
             has_written: false,
         }
     }
@@ -126,36 +111,36 @@ impl Candidate {
 
     /// Waits until this replica leads. Calls `waiting` if the first try does not make it so.
     pub(crate) async fn acquire(&mut self, waiting: impl Fn()) {
-        let mut told = String::new();
+        let mut logged = String::new();
         loop {
-            let (news, pause) = match self.try_acquire().await {
+            let (state, pause) = match self.try_acquire().await {
                 Ok(true) => return,
                 Ok(false) => (format!("{:?} holds it", self.holder()), Duration::ZERO),
                 Err(failure) => (failure.to_string(), failure.retry_after()),
             };
-            if news != told {
-                tracing::info!("standing by for the lease {}: {news}", self.lease());
-                told = news;
+            if state != logged {
+                tracing::info!("standing by for the lease {}: {state}", self.lease());
+                logged = state;
             }
             waiting();
             sleep(self.election.retry_period.mul_f64(1.0 + fastrand::f64() / 5.0).max(pause)).await;
         }
     }
 
-    /// Renews the lease until it is lost, and says how.
-    pub(crate) async fn hold(&mut self) -> String {
-        let mut cause = "it was not renewed in time".to_owned();
+    /// Restate the lease until it is lost, and says how.
+    pub(crate) async fn hold(&mut self) -> LeaseLoss {
+        let mut cause = LeaseLoss::Expired;
         loop {
             let renewal = timeout_at(self.deadline, async {
                 sleep(self.election.retry_period).await;
                 self.renew().await
             });
             match renewal.await {
-                Ok(Ok(true)) => cause = "it was not renewed in time".to_owned(),
-                Ok(Ok(false)) => break self.resign(format!("{:?} holds it", self.holder())),
+                Ok(Ok(true)) => cause = LeaseLoss::Expired,
+                Ok(Ok(false)) => break self.resign(LeaseLoss::Taken(self.holder().to_owned())),
                 Ok(Err(failure)) => {
                     tracing::warn!("cannot renew the lease {}: {failure}", self.lease());
-                    cause = format!("it was not renewed in time: {failure}");
+                    cause = LeaseLoss::RenewalFailed(failure);
                 }
                 Err(_) => break self.resign(cause),
             }
@@ -163,16 +148,16 @@ impl Candidate {
     }
 
     /// Gives the lease up, if it is ours, so that a standby need not wait for it to run out.
-    pub(crate) async fn release(&mut self) -> Result<(), Failure> {
-        self.mandate.set(Instant::now());
+    pub(crate) async fn release(&mut self) -> Result<(), CallError> {
+        self.lease_deadline.set(Instant::now());
         if self.has_written && self.read().await.map(|()| self.is_ours())? {
             self.write(self.renewed_by("", 1)).await?;
         }
         Ok(())
     }
 
-    fn resign(&self, cause: String) -> String {
-        self.mandate.set(Instant::now());
+    fn resign(&self, cause: LeaseLoss) -> LeaseLoss {
+        self.lease_deadline.set(Instant::now());
         cause
     }
 
@@ -198,21 +183,22 @@ impl Candidate {
         self.holder() == self.identity
     }
 
-    async fn try_acquire(&mut self) -> Result<bool, Failure> {
+    async fn try_acquire(&mut self) -> Result<bool, CallError> {
         self.read().await?;
         // Deleting a Lease does not stop its holder.
         if self.seen.is_some() {
-            self.has_rival = !self.is_ours() && !self.holder().is_empty();
+            self.is_held_by_another = !self.is_ours() && !self.holder().is_empty();
         }
         let lasts = self.spec().and_then(duration).unwrap_or(self.election.lease_duration);
-        if self.has_rival && self.unchanged_since.elapsed() <= lasts {
+        if self.is_held_by_another && self.unchanged_since.elapsed() <= lasts {
             return Ok(false);
         }
         self.claim().await.map(|()| true)
     }
 
     /// Returns whether the lease is still ours.
-    async fn renew(&mut self) -> Result<bool, Failure> {
+    async fn renew(&mut self) -> Result<bool, CallError> {
+        // Past the deadline nothing may be sent, and the timeout in `hold` is about to fire.
         if Instant::now() >= self.deadline {
             return std::future::pending().await;
         }
@@ -224,7 +210,8 @@ impl Candidate {
         if self.is_ours() || self.seen.is_none() { self.claim().await.map(|()| true) } else { Ok(false) }
     }
 
-    async fn claim(&mut self) -> Result<(), Failure> {
+    /// Writes our name and the time to the Lease, and moves the deadline for writes.
+    async fn claim(&mut self) -> Result<(), CallError> {
         let sent = Instant::now();
         let mut spec = self.renewed_by(&self.identity, self.election.lease_duration.as_secs_f64().ceil() as i32);
         if !self.is_ours() {
@@ -234,12 +221,12 @@ impl Candidate {
         self.has_written = true;
         self.write(spec).await?;
         self.deadline = sent + self.election.renew_deadline;
-        self.mandate.set(self.deadline);
+        self.lease_deadline.set(self.deadline);
         Ok(())
     }
 
-    async fn read(&mut self) -> Result<(), Failure> {
-        let lease = self.lease().read(&self.client, self.patience()).await?;
+    async fn read(&mut self) -> Result<(), CallError> {
+        let lease = self.lease().read(&self.client, self.timeout()).await?;
         if lease.as_ref().and_then(|lease| lease.spec.as_ref()) != self.spec() {
             self.unchanged_since = Instant::now();
         }
@@ -248,20 +235,20 @@ impl Candidate {
     }
 
     /// Stores `spec`, if the Lease is still as last seen.
-    async fn write(&mut self, spec: LeaseSpec) -> Result<(), Failure> {
+    async fn write(&mut self, spec: LeaseSpec) -> Result<(), CallError> {
         let Lease { namespace, name } = &self.election.lease;
         let (method, path, metadata) = match &self.seen {
             None => (Method::POST, LEASES.collection(namespace)?, ObjectMeta::default()),
             Some(lease) => (Method::PUT, LEASES.object(namespace, name)?, lease.metadata.clone()),
         };
         let lease = Stored { metadata: ObjectMeta { name: Some(name.clone()), ..metadata }, spec: Some(spec) };
-        self.seen = Some(self.client.json(Call::send(method, path, to_json(&lease)).within(self.patience())).await?);
+        self.seen = Some(self.client.json(Call::send(method, path, to_json(&lease)).within(self.timeout())).await?);
         self.unchanged_since = Instant::now();
         Ok(())
     }
 
-    /// Short enough to leave time for a second try, on a new connection.
-    fn patience(&self) -> Duration {
+    /// The timeout of one request. It is short enough to leave time for a second try, on a new connection.
+    fn timeout(&self) -> Duration {
         (self.election.renew_deadline / 3).max(Duration::from_secs(1))
     }
 }
@@ -278,6 +265,7 @@ pub(crate) fn duration(spec: &LeaseSpec) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
+    use parking_lot::Mutex;
     use serde_json::{Value, json};
 
     use super::*;
@@ -307,7 +295,7 @@ mod tests {
         let [lease_duration, renew_deadline, retry_period] = ELECTION;
         let lease = Lease { namespace: "a".into(), name: "b".into() };
         let election = Election { lease, lease_duration, renew_deadline, retry_period };
-        Candidate::new(server.client(), election, identity.into(), Mandate::new(true))
+        Candidate::new(server.client(), election, identity.into(), LeaseDeadline::new(true))
     }
 
     #[tokio::test]
@@ -315,11 +303,11 @@ mod tests {
         let stored = Arc::<Mutex<Value>>::default();
         let server = server(stored.clone(), 2).await;
         let [mut first, mut second] = ["first", "second"].map(|name| candidate(&server, name));
-        assert!(first.try_acquire().await.unwrap() && first.mandate.holds());
+        assert!(first.try_acquire().await.unwrap() && first.lease_deadline.allows_writes());
         assert!(first.renew().await.is_err() && first.renew().await.unwrap());
-        assert!(!second.try_acquire().await.unwrap() && !second.mandate.holds());
+        assert!(!second.try_acquire().await.unwrap() && !second.lease_deadline.allows_writes());
         first.release().await.unwrap();
-        assert!(!first.mandate.holds() && second.try_acquire().await.unwrap());
+        assert!(!first.lease_deadline.allows_writes() && second.try_acquire().await.unwrap());
         assert_eq!(stored.lock()["spec"]["leaseTransitions"], 1);
     }
 
@@ -342,7 +330,7 @@ mod tests {
         assert!(first.renew().await.unwrap() && !second.try_acquire().await.unwrap(), "a renewal restarts the wait");
         second.unchanged_since -= ELECTION[0];
         assert!(second.try_acquire().await.unwrap());
-        assert_eq!(first.hold().await, "\"second\" holds it");
-        assert!(!first.mandate.holds());
+        assert_eq!(first.hold().await.to_string(), "\"second\" holds it");
+        assert!(!first.lease_deadline.allows_writes());
     }
 }

@@ -4,19 +4,25 @@
 //! its commands, and their results come back as events. [`run`] puts these together; [`snapshot`] only lists.
 
 mod backoff;
+mod certificate;
 mod client;
+mod connect;
 mod control;
+mod decode;
 mod discovery;
 mod driver;
 mod error;
 mod extender;
+mod inbox;
+mod kube_scheduler;
 mod lease;
+mod lease_deadline;
 mod metrics;
 #[cfg(test)]
 mod mock;
 mod paths;
+mod permissions;
 mod review;
-mod rights;
 mod run;
 mod serve;
 mod snapshot;
@@ -24,11 +30,10 @@ mod supervisor;
 mod watch;
 mod write;
 
-pub use client::RateLimit;
-pub use error::Error;
+pub use client::{AccessError, CallError, PluginError, RateLimit, redact_url};
+pub use error::{Error, KubeSchedulerConflict, LeaseLoss, ServeError};
 pub use extender::{ExtenderOptions, ExtenderTls};
 pub use lease::{Election, Lease};
-pub use rights::Rival;
 pub use run::{Options, run};
-pub use serve::{AccessOptions, KeyPair, SecureOptions, ServeError, Serving, TlsOptions};
+pub use serve::{AccessOptions, KeyPair, SecureOptions, Serving, TlsOptions};
 pub use snapshot::{Snapshot, snapshot};

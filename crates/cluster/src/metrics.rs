@@ -91,7 +91,7 @@ pub(crate) struct Metrics {
     relists: Family<Labels<1>, Counter>,
     undecodable: Family<Labels<1>, Counter>,
     dropped_events: Counter,
-    missing_rights: Family<Labels<1>, Gauge>,
+    missing_permissions: Family<Labels<1>, Gauge>,
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -146,7 +146,12 @@ impl Metrics {
             relists: register(r, "stowage_watch_lists", "Full lists of a watched kind", Family::default()),
             undecodable: register(r, "stowage_undecodable_objects", "Objects not understood", Family::default()),
             dropped_events: register(r, "stowage_dropped_events", "Events that were never written", Counter::default()),
-            missing_rights: register(r, "stowage_missing_rights", "Rights that the account lacks", Family::default()),
+            missing_permissions: register(
+                r,
+                "stowage_missing_rights",
+                "Rights that the account lacks",
+                Family::default(),
+            ),
             engine,
             registry,
         })
@@ -206,10 +211,10 @@ impl Metrics {
         self.dropped_events.inc();
     }
 
-    /// Records how many rights the account lacks.
-    pub(crate) fn set_missing_rights(&self, essential: usize, optional: usize) {
+    /// Records how many permissions the account lacks.
+    pub(crate) fn set_missing_permissions(&self, essential: usize, optional: usize) {
         for (need, count) in [("essential", essential), ("optional", optional)] {
-            self.missing_rights.get_or_create(&[label("need", need)]).set(count as i64);
+            self.missing_permissions.get_or_create(&[label("need", need)]).set(count as i64);
         }
     }
 

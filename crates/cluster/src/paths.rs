@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use stowage_model::{Api, Pod};
 
-use crate::client::Failure;
+use crate::client::CallError;
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -46,7 +46,7 @@ impl Resource {
     }
 
     /// Where one is created.
-    pub(crate) fn collection(&self, namespace: &str) -> Result<String, Failure> {
+    pub(crate) fn collection(&self, namespace: &str) -> Result<String, CallError> {
         let mut path = self.root();
         if self.api.namespaced {
             path.push_str("/namespaces");
@@ -55,21 +55,21 @@ impl Resource {
         Ok(path + "/" + self.api.plural)
     }
 
-    pub(crate) fn object(&self, namespace: &str, name: &str) -> Result<String, Failure> {
+    pub(crate) fn object(&self, namespace: &str, name: &str) -> Result<String, CallError> {
         let mut path = self.collection(namespace)?;
         push_name(&mut path, name)?;
         Ok(path)
     }
 }
 
-pub(crate) fn pod(pod: &Pod) -> Result<String, Failure> {
+pub(crate) fn pod(pod: &Pod) -> Result<String, CallError> {
     Resource::of(&Api::PODS).object(pod.namespace(), &pod.name)
 }
 
-fn push_name(path: &mut String, name: &str) -> Result<(), Failure> {
+fn push_name(path: &mut String, name: &str) -> Result<(), CallError> {
     // The server unescapes a path before it splits it, so escaping does not make these harmless.
     if matches!(name, "" | "." | "..") || name.contains('/') {
-        return Err(Failure::Unsent(format!("{name:?} is not the name of an object")));
+        return Err(CallError::Unsent(format!("{name:?} is not the name of an object")));
     }
     write!(path, "/{}", escape(name)).expect("writing to a string cannot fail");
     Ok(())

@@ -1,5 +1,6 @@
 //! Puts the scheduler together, on two threads: the caller's for the engine and its I/O, and one for the lease.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,18 +9,22 @@ use stowage_model::Decoder;
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{oneshot, watch};
 
-use crate::client::{Client, RateLimit, scheduler_config};
+use crate::client::RateLimit;
+use crate::connect::scheduler_client;
 use crate::control::Control;
+use crate::decode::ObjectDecoder;
 use crate::discovery::Discovery;
-use crate::driver::{Driver, Inbox, Input, Role, Surroundings};
+use crate::driver::{Dependencies, Driver};
 use crate::error::Error;
 use crate::extender::{ExtenderOptions, Extenders};
-use crate::lease::{self, Election, Mandate};
+use crate::inbox::{Inbox, Input, Role};
+use crate::lease::{self, Election};
+use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::Metrics;
 use crate::serve::{Health, Serving};
 use crate::supervisor::Supervisor;
-use crate::watch::{Reader, Source};
-use crate::write::{Tools, Writers};
+use crate::watch::WatchContext;
+use crate::write::WriteContext;
 
 /// All that [`run`] needs.
 pub struct Options {
@@ -45,44 +50,42 @@ pub struct Options {
 pub fn run(options: Options) -> Result<(), Error> {
     let Options { settings, decoder, extenders, kubeconfig, server, rate_limit, election, serving } = options;
     let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
-    let config = runtime.block_on(scheduler_config(kubeconfig.as_deref(), server.as_deref()))?;
     let profiles: Vec<String> = settings.profiles.iter().map(|profile| profile.name().to_string()).collect();
-    let (metrics, health) = (Metrics::new(&profiles), Health::new());
-    let (mandate, identity) = (Mandate::new(election.is_some()), lease::identity());
-    tracing::info!(
-        "stowage {} schedules for {} at {}",
-        env!("CARGO_PKG_VERSION"),
-        profiles.join(", "),
-        config.cluster_url
-    );
+    let metrics = Metrics::new(&profiles);
+    let client = scheduler_client(kubeconfig.as_deref(), server.as_deref())?.with_metrics(&metrics);
+    tracing::info!("stowage {} schedules for {} at {}", env!("CARGO_PKG_VERSION"), profiles.join(", "), client.url());
 
-    let client = Client::new(&config)?.counted(&metrics);
-    let (supervisor, discovery, (inbox, inputs)) = (Supervisor::new(), Discovery::new(client.clone()), Inbox::new());
-    let reader = Arc::new(Reader { decoder, metrics: metrics.clone() });
-    let writer = || client.clone().limited(rate_limit).under(&mandate);
-    let tools = Tools {
-        client: writer(),
-        event_client: writer(),
-        discovery: discovery.clone(),
-        extenders: runtime.block_on(Extenders::new(extenders, &mandate))?,
-        reader: reader.clone(),
-        inbox: inbox.clone(),
-        metrics: metrics.clone(),
+    let health = Health::new();
+    let lease_deadline = LeaseDeadline::new(election.is_some());
+    let identity = lease::identity();
+    let supervisor = Supervisor::new();
+    let discovery = Discovery::new(client.clone());
+    let (inbox, inputs) = Inbox::new();
+    let decoder = Arc::new(ObjectDecoder { decoder, metrics: metrics.clone() });
+    let write_client = || client.clone().with_rate_limit(rate_limit).with_lease_deadline(&lease_deadline);
+    let dependencies = Dependencies {
+        write: Arc::new(WriteContext {
+            client: write_client(),
+            event_client: write_client(),
+            discovery: discovery.clone(),
+            extenders: Extenders::new(extenders, &lease_deadline)?,
+            decoder: decoder.clone(),
+            inbox: inbox.clone(),
+            metrics: metrics.clone(),
+            identity: identity.clone(),
+        }),
+        watch: Arc::new(WatchContext { client: client.clone(), discovery, decoder, inbox: inbox.clone() }),
         supervisor: supervisor.clone(),
-        identity: identity.clone(),
-    };
-    let around = Surroundings {
-        source: Arc::new(Source { client, discovery, reader, inbox: inbox.clone() }),
-        writers: Writers::new(tools, settings.binding_slots),
-        supervisor: supervisor.clone(),
-        mandate: mandate.clone(),
+        lease_deadline: lease_deadline.clone(),
         metrics: metrics.clone(),
         health: health.clone(),
     };
 
-    let ((role, roles), (settle, settled)) = (watch::channel(Role::Starting), oneshot::channel());
-    let client = Client::new(&config)?.counted(&metrics);
-    let control = Control { client, profiles, election, identity, mandate, metrics: metrics.clone(), health, role };
+    let (role, roles) = watch::channel(Role::Starting);
+    let (settle, settled) = oneshot::channel();
+    let client = client.with_own_connections();
+    let control =
+        Control { client, profiles, election, identity, lease_deadline, metrics: metrics.clone(), health, role };
     let control_runtime = Builder::new_current_thread().enable_all().build()?;
     let control = std::thread::Builder::new().name("control".to_owned()).spawn(move || {
         let result = control_runtime.block_on(control.run(serving, settled));
@@ -90,13 +93,13 @@ pub fn run(options: Options) -> Result<(), Error> {
         result
     })?;
 
-    let driver = runtime.spawn_local(async move { Driver::new(settings, around).run(inputs).await });
+    let driver = runtime.spawn_local(async move { Driver::new(settings, dependencies).run(inputs).await });
     let driven = runtime.block_on(async {
-        supervisor.spawn("scrape relay", pass_scrapes(metrics, inbox.clone()));
         let ending = tokio::select! {
             settled = driver => settled.map_err(|_| Error::Panic("engine")),
             name = supervisor.panic() => Err(Error::Panic(name)),
-            () = pass_roles(roles, inbox) => Ok(false),
+            () = pass_roles(roles, &inbox) => Ok(false),
+            never = pass_scrapes(&metrics, &inbox) => match never {},
         };
         supervisor.stop().await;
         ending
@@ -107,15 +110,15 @@ pub fn run(options: Options) -> Result<(), Error> {
     control.join().map_err(|_| Error::Panic("control thread"))?.and(driven.map(drop))
 }
 
-/// Ends when the control thread has.
-async fn pass_roles(mut roles: watch::Receiver<Role>, inbox: Inbox) {
+/// Passes each role from the control thread to the driver. It ends when the control thread has.
+async fn pass_roles(mut roles: watch::Receiver<Role>, inbox: &Inbox) {
     while roles.changed().await.is_ok() {
         let role = *roles.borrow_and_update();
         inbox.send(Input::Role(role)).await;
     }
 }
 
-async fn pass_scrapes(metrics: Arc<Metrics>, inbox: Inbox) {
+async fn pass_scrapes(metrics: &Metrics, inbox: &Inbox) -> Infallible {
     loop {
         metrics.engine.wanted().await;
         inbox.send(Input::Scrape).await;

@@ -6,9 +6,7 @@ mod tls;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,18 +25,18 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 pub use self::access::AccessOptions;
-use self::access::Gate;
+use self::access::DelegatedAuth;
 pub(crate) use self::health::Health;
 use self::tls::Tls;
 pub use self::tls::{KeyPair, TlsOptions};
 use crate::client::Client;
-use crate::error::Error;
+use crate::error::{Error, ServeError};
 use crate::metrics::Metrics;
 
 /// A newcomer beyond this closes the oldest connection, so that idle clients cannot lock a probe out.
 const MOST_CONNECTIONS: usize = 128;
 /// The longest wait for a handshake or a request's head.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// The largest request head.
 const LARGEST_HEAD: usize = 64 * 1024;
 
@@ -64,20 +62,6 @@ pub struct SecureOptions {
     pub access: AccessOptions,
 }
 
-/// Why serving could not start.
-#[derive(Debug, thiserror::Error)]
-pub enum ServeError {
-    /// The address is taken, or not this machine's.
-    #[error("cannot listen on {0}: {1}")]
-    Listen(SocketAddr, io::Error),
-    /// A certificate or a key is unusable.
-    #[error("cannot use {0}: {1}")]
-    File(PathBuf, String),
-    /// The TLS settings do not go together.
-    #[error("cannot set up TLS: {0}")]
-    Tls(String),
-}
-
 /// A bound listener.
 pub(crate) struct Server {
     listener: TcpListener,
@@ -93,18 +77,18 @@ impl Server {
         metrics: Arc<Metrics>,
         health: Arc<Health>,
     ) -> Result<Option<Self>, Error> {
-        let (address, tls, gate) = match serving {
+        let (address, tls, auth) = match serving {
             Serving::Off => return Ok(None),
             Serving::Plain(address) => (address, None, None),
             Serving::Secure(options) => {
-                (options.address, Some(Tls::new(options.tls)?), Some(Gate::new(options.access, client).await?))
+                (options.address, Some(Tls::new(options.tls)?), Some(DelegatedAuth::new(options.access, client)?))
             }
         };
         let listen_error = |error| ServeError::Listen(address, error);
         let listener = TcpListener::bind(candidates(address).as_slice()).await.map_err(listen_error)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         tracing::info!("serving probes and metrics on {scheme}://{}", listener.local_addr().map_err(listen_error)?);
-        Ok(Some(Self { listener, tls, routes: Arc::new(Routes { metrics, health, gate }) }))
+        Ok(Some(Self { listener, tls, routes: Arc::new(Routes { metrics, health, auth }) }))
     }
 
     /// Serves until dropped, which also closes every connection.
@@ -145,13 +129,13 @@ fn candidates(address: SocketAddr) -> Vec<SocketAddr> {
 struct Routes {
     metrics: Arc<Metrics>,
     health: Arc<Health>,
-    gate: Option<Gate>,
+    auth: Option<DelegatedAuth>,
 }
 
 impl Routes {
     async fn connection(self: Arc<Self>, stream: TcpStream, acceptor: Option<TlsAcceptor>) {
         let Some(acceptor) = acceptor else { return self.speak_http(stream).await };
-        match timeout(PATIENCE, acceptor.accept(stream)).await {
+        match timeout(TIMEOUT, acceptor.accept(stream)).await {
             Ok(Ok(stream)) => self.speak_http(stream).await,
             Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
             Err(_) => tracing::debug!("a TLS handshake timed out"),
@@ -167,7 +151,7 @@ impl Routes {
             Ok::<_, Infallible>(response)
         });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(LARGEST_HEAD);
+        http.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(LARGEST_HEAD);
         if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
             tracing::debug!(%error, "a connection ended");
         }
@@ -181,8 +165,8 @@ impl Routes {
             "/healthz" | "/livez" => self.health.live(),
             "/readyz" => self.health.ready(),
             path @ "/metrics" => {
-                if let Some(gate) = &self.gate
-                    && let Err(status) = gate.admit(path, &request.headers).await
+                if let Some(auth) = &self.auth
+                    && let Err(status) = auth.admit(path, &request.headers).await
                 {
                     return refusal(status);
                 }
@@ -211,7 +195,7 @@ mod tests {
     async fn start(health: Arc<Health>) -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let routes = Arc::new(Routes { metrics: Metrics::new(&["stowage"]), health, gate: None });
+        let routes = Arc::new(Routes { metrics: Metrics::new(&["stowage"]), health, auth: None });
         tokio::spawn(Server { listener, tls: None, routes }.run());
         address
     }
@@ -239,7 +223,7 @@ mod tests {
             assert_eq!(status(address, request).await, expected, "{request}");
         }
         health.set_synced(true);
-        health.set_missing_rights(Vec::new());
+        health.set_missing_permissions(Vec::new());
         assert_eq!(status(address, "GET /readyz").await, "200");
     }
 
@@ -251,7 +235,7 @@ mod tests {
             idle.push(TcpStream::connect(address).await.unwrap());
         }
         assert_eq!(status(address, "GET /livez").await, "200");
-        let closed = timeout(PATIENCE / 2, idle[0].read(&mut [0])).await;
+        let closed = timeout(TIMEOUT / 2, idle[0].read(&mut [0])).await;
         assert_eq!(closed.expect("the oldest connection stayed open").unwrap(), 0);
     }
 

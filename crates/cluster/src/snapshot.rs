@@ -4,10 +4,11 @@ use std::path::Path;
 
 use stowage_model::Api;
 
-use crate::client::{Client, Failure, user_config};
+use crate::client::CallError;
+use crate::connect::user_client;
 use crate::discovery::Discovery;
 use crate::error::Error;
-use crate::watch::{LONGEST_LIST_PATIENCE, list};
+use crate::watch::{LONGEST_LIST_TIMEOUT, list};
 
 /// What is known of a cluster besides its objects.
 #[derive(Debug)]
@@ -26,9 +27,8 @@ pub fn snapshot(
     apis: &[&'static Api],
     mut each: impl FnMut(&'static Api, &str),
 ) -> Result<Snapshot, Error> {
+    let (client, namespace) = user_client(kubeconfig, context)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let config = user_config(kubeconfig, context).await?;
-        let client = Client::new(&config)?;
         let discovery = Discovery::new(client.clone());
         let mut read = async |api| {
             if let Some(resource) = discovery.resolve(api).await? {
@@ -36,18 +36,18 @@ pub fn snapshot(
                     each(api, json);
                     Ok(())
                 };
-                list(&client, resource, LONGEST_LIST_PATIENCE, keep).await?;
+                list(&client, resource, LONGEST_LIST_TIMEOUT, keep).await?;
             }
-            Ok::<_, Failure>(())
+            Ok::<_, CallError>(())
         };
         let mut unavailable = Vec::new();
         for &api in apis {
             let Err(failure) = read(api).await else { continue };
             if failure.code().is_none() || [Api::PODS, Api::NODES].contains(api) {
-                return Err(Error::List(api.plural, format!("{}: {failure}", config.cluster_url)));
+                return Err(Error::List { resource: api.plural, url: client.url(), cause: failure });
             }
             unavailable.push((api, format!("cannot list {}: {failure}", api.plural)));
         }
-        Ok(Snapshot { namespace: config.default_namespace.clone(), unavailable })
+        Ok(Snapshot { namespace, unavailable })
     })
 }

@@ -13,7 +13,7 @@ use tokio::task::{AbortHandle, JoinSet};
 pub(crate) struct Supervisor(Arc<Shared>);
 
 struct Shared {
-    /// None once closed. The flag and the set are one value, so no task can be added to a set that is being stopped.
+    /// None once stopped, so that no task can be added to a set that is being stopped.
     tasks: Mutex<Option<JoinSet<()>>>,
     panicked: watch::Sender<Option<&'static str>>,
 }
@@ -48,6 +48,13 @@ impl Supervisor {
         name.expect("the sender lives as long as the supervisor")
     }
 
+    /// Cancels every task, and goes on taking new ones. On a runtime of one thread, none of them runs again.
+    pub(crate) fn cancel_all(&self) {
+        if let Some(tasks) = &mut *self.0.tasks.lock() {
+            tasks.abort_all();
+        }
+    }
+
     /// Cancels every task and waits until each has been dropped.
     pub(crate) async fn stop(&self) {
         let tasks = self.0.tasks.lock().take();
@@ -66,12 +73,12 @@ mod tests {
     use super::*;
 
     #[derive(Default)]
-    struct Census {
+    struct TaskCounts {
         started: AtomicUsize,
         running: AtomicUsize,
     }
 
-    struct Running(Arc<Census>);
+    struct Running(Arc<TaskCounts>);
 
     impl Drop for Running {
         fn drop(&mut self) {
@@ -80,12 +87,12 @@ mod tests {
     }
 
     /// A task that starts its successor and then never ends.
-    fn breeder(supervisor: Supervisor, census: Arc<Census>) -> BoxFuture<'static, ()> {
+    fn chain_of_tasks(supervisor: Supervisor, counts: Arc<TaskCounts>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            census.started.fetch_add(1, SeqCst);
-            census.running.fetch_add(1, SeqCst);
-            let _running = Running(census.clone());
-            supervisor.spawn("breeder", breeder(supervisor.clone(), census));
+            counts.started.fetch_add(1, SeqCst);
+            counts.running.fetch_add(1, SeqCst);
+            let _running = Running(counts.clone());
+            supervisor.spawn("link", chain_of_tasks(supervisor.clone(), counts));
             std::future::pending().await
         })
     }
@@ -94,11 +101,11 @@ mod tests {
     async fn no_task_outlives_a_stop_that_races_with_spawning() {
         let mut finished = Vec::new();
         for round in 0..3000 {
-            let (supervisor, census) = (Supervisor::new(), Arc::<Census>::default());
-            let (ours, counted) = (supervisor.clone(), census.clone());
+            let (supervisor, counts) = (Supervisor::new(), Arc::<TaskCounts>::default());
+            let (ours, counted) = (supervisor.clone(), counts.clone());
             let stopper = tokio::spawn(async move {
                 for _ in 0..3 {
-                    ours.spawn("breeder", breeder(ours.clone(), counted.clone()));
+                    ours.spawn("link", chain_of_tasks(ours.clone(), counted.clone()));
                 }
                 while counted.started.load(SeqCst) < round % 8 {
                     tokio::task::yield_now().await;
@@ -109,10 +116,10 @@ mod tests {
             let (running, started) = stopper.await.unwrap();
             assert_eq!(running, 0, "in round {round}");
             assert!(supervisor.spawn("late", async {}).is_none());
-            finished.push((started, census));
+            finished.push((started, counts));
         }
-        for (started, census) in finished {
-            assert_eq!(census.started.load(SeqCst), started, "a task started after the stop");
+        for (started, counts) in finished {
+            assert_eq!(counts.started.load(SeqCst), started, "a task started after the stop");
         }
     }
 

@@ -1,162 +1,228 @@
-//! Keeps the engine's view of one kind current: list, watch, resume, and list again when the server has forgotten.
+//! Keeps the engine's view of one kind current: list, watch, resume, and list again when the server cannot resume.
 
 mod list;
 mod split;
 mod stream;
-mod subject;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use stowage_engine::Event;
+use stowage_model::Version;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::list::list;
 use self::stream::Stream;
-pub(crate) use self::subject::{Reader, Subject, matters, meta_of};
 use crate::backoff::Backoff;
-use crate::client::{Client, Failure};
+use crate::client::{CallError, Client};
+use crate::decode::{ObjectDecoder, WatchedKind};
 use crate::discovery::Discovery;
-use crate::driver::{Inbox, Input};
+use crate::inbox::{Inbox, Input, WatchStatus};
 use crate::paths::Resource;
-use crate::rights;
+use crate::permissions;
 
 /// The silence after which a list is given up.
-const LIST_PATIENCE: Duration = Duration::from_secs(20);
+const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 /// The same after a list has timed out: longer than the server's own limit, so that a slow one gets through.
-pub(crate) const LONGEST_LIST_PATIENCE: Duration = Duration::from_secs(65);
+pub(crate) const LONGEST_LIST_TIMEOUT: Duration = Duration::from_secs(65);
+/// The timeout for asking the server's version between two healthy watches. It is short, since decisions go on.
+const ROUTINE_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 /// A resumed watch is not trusted until it has had this long to bring its backlog, or to say that it cannot.
 const CATCH_UP: Duration = Duration::from_millis(200);
-/// A watch that lasted this long was sound, and the failures before it are forgotten.
-const SOUND_AFTER: Duration = Duration::from_secs(1);
-/// Whatever fails this often in a row may be the fault of the version that is resumed from.
+/// A watch that lasts this long counts as healthy, which resets the backoff.
+const HEALTHY_AFTER: Duration = Duration::from_secs(1);
+/// After this many failures in a row the kind is listed again, in case the version to resume from is the trouble.
 const MOST_RESUMES: u32 = 8;
 
 /// What all watches share.
-pub(crate) struct Source {
+pub(crate) struct WatchContext {
     pub(crate) client: Client,
     pub(crate) discovery: Arc<Discovery>,
-    pub(crate) reader: Arc<Reader>,
+    pub(crate) decoder: Arc<ObjectDecoder>,
     pub(crate) inbox: Inbox,
 }
 
 /// What the engine was last told of a kind.
 #[derive(Clone, PartialEq)]
-enum Told {
+enum Reported {
     Nothing,
+    /// The server does not serve it.
     Absent,
+    /// It cannot be listed or watched, for this cause.
     Unavailable(String),
-    /// Its objects, to which changes may be missing.
+    /// The engine has its objects, but may have missed changes.
     Stale,
     Current,
 }
 
 pub(crate) struct Watch {
-    source: Arc<Source>,
-    subject: Subject,
-    /// Its number in [`Input::Synced`].
+    context: Arc<WatchContext>,
+    kind: WatchedKind,
+    /// Its number in [`Input::Watch`].
     number: usize,
-    told: Told,
+    reported: Reported,
+    /// The `resourceVersion` of the last list, event or bookmark, from which the next watch request starts.
+    version: String,
     backoff: Backoff,
-    patience: Duration,
+    list_timeout: Duration,
 }
 
 impl Watch {
-    pub(crate) fn new(source: Arc<Source>, subject: Subject, number: usize) -> Self {
-        Self { source, subject, number, told: Told::Nothing, backoff: Backoff::default(), patience: LIST_PATIENCE }
+    pub(crate) fn new(context: Arc<WatchContext>, kind: WatchedKind, number: usize) -> Self {
+        Self {
+            context,
+            kind,
+            number,
+            reported: Reported::Nothing,
+            version: String::new(),
+            backoff: Backoff::default(),
+            list_timeout: LIST_TIMEOUT,
+        }
     }
 
     pub(crate) async fn run(mut self) {
-        let api = self.subject.api();
+        let api = self.kind.api();
         loop {
-            let failure = match self.source.discovery.resolve(api).await {
-                Ok(Some(resource)) => self.follow(resource).await,
+            let failure = match self.context.discovery.resolve(api).await {
+                Ok(Some(resource)) => self.list_and_watch(resource).await,
                 Ok(None) => {
-                    self.tell(Told::Absent, Some(self.subject.empty_list())).await;
-                    self.source.discovery.expiry().await;
+                    self.report(Reported::Absent, Some(self.kind.empty_list())).await;
+                    self.context.discovery.expiry().await;
                     continue;
                 }
                 Err(failure) => failure,
             };
-            // A kind that kube-scheduler can do without must not hold up the pods that do not need it.
-            if let Subject::Other(kind) = self.subject
+            // A kind that kube-scheduler can do without must not hold up the pods that do not need it. These codes
+            // seldom clear up by themselves. After any other failure the driver allows a first list some time.
+            if let WatchedKind::Other(kind) = self.kind
                 && matches!(failure.code(), Some(400 | 403 | 405 | 406 | 500 | 503))
-                && !rights::is_essential(api)
+                && !permissions::is_essential(api)
             {
                 let cause = format!("cannot watch {}: {failure}", api.plural);
-                self.tell(Told::Unavailable(cause.clone()), Some(Event::Unavailable(kind, cause))).await;
+                self.report(Reported::Unavailable(cause.clone()), Some(Event::Unavailable(kind, cause))).await;
             }
-            self.recover_from(&failure).await;
+            self.back_off(&failure).await;
         }
     }
 
-    /// Lists and then watches, until only another list can help.
-    async fn follow(&mut self, resource: Resource) -> Failure {
-        let source = self.source.clone();
-        let mut batch = self.subject.empty_list();
-        let (reader, subject) = (&source.reader, self.subject);
-        let add = |json: &str| reader.add_to(&mut batch, json).or_else(|cause| reader.skip(subject, json, cause));
-        let listed = list(&source.client, resource, self.patience, add).await;
-        self.patience = if matches!(listed, Err(Failure::Late)) { LONGEST_LIST_PATIENCE } else { LIST_PATIENCE };
-        let mut version = match listed {
-            Ok(version) => version,
+    /// Lists, and then watches for as long as the watch can be resumed. Returns the failure that ended that.
+    async fn list_and_watch(&mut self, resource: Resource) -> CallError {
+        // The list is held back until the watch is open, since it is of no use if watching is forbidden.
+        let mut unsent_list = match self.list(resource).await {
+            Ok(objects) => Some(objects),
             Err(failure) => return failure,
         };
-        reader.metrics.relisted(resource.api.kind);
-        // The list is held back until the watch is open, since it is of no use if that is forbidden.
-        let mut batch = Some(batch);
+        let mut may_be_restored = false;
         loop {
-            let began = Instant::now();
-            let ending = match Stream::open(&source.client, resource, &version).await {
-                Ok(mut stream) => {
-                    if let Some(batch) = batch.take() {
-                        self.tell(Told::Current, Some(batch)).await;
-                    }
-                    let ending = self.relay(&mut stream).await;
-                    if began.elapsed() >= SOUND_AFTER {
-                        self.backoff = Backoff::default();
-                    }
-                    version = stream.version().unwrap_or(version);
-                    ending
+            let result = async {
+                if may_be_restored {
+                    self.check_server_version(resource, LIST_TIMEOUT).await?;
+                    may_be_restored = false;
                 }
-                Err(failure) => Err(failure),
+                self.watch(resource, &mut unsent_list).await
             };
-            match ending {
-                Ok(()) if began.elapsed() >= SOUND_AFTER => {}
-                Ok(()) => self.recover_from(&Failure::Broken("the watch ended at once".to_owned())).await,
-                Err(failure) if can_resume(&failure, self.backoff) => self.recover_from(&failure).await,
+            match result.await {
+                Ok(()) => {}
+                Err(failure) if can_resume(&failure, self.backoff) => {
+                    // A server that sheds load has not been away, and is spared the extra request.
+                    may_be_restored |= failure.code() != Some(429);
+                    self.back_off(&failure).await;
+                }
                 Err(failure) => return failure,
             }
         }
     }
 
-    async fn relay(&mut self, stream: &mut Stream) -> Result<(), Failure> {
-        let (caught_up, mut events) = (Instant::now() + CATCH_UP, Vec::new());
+    /// Returns the event that holds all objects.
+    async fn list(&mut self, resource: Resource) -> Result<Event, CallError> {
+        let WatchContext { client, decoder, .. } = &*self.context;
+        let kind = self.kind;
+        let mut objects = kind.empty_list();
+        let add = |json: &str| decoder.add_to(&mut objects, json).or_else(|cause| decoder.skip(kind, json, cause));
+        let listed = list(client, resource, self.list_timeout, add).await;
+        self.list_timeout =
+            if matches!(listed, Err(CallError::TimedOut)) { LONGEST_LIST_TIMEOUT } else { LIST_TIMEOUT };
+        let version = listed?;
+        decoder.metrics.relisted(resource.api.kind);
+        self.stop_if_ahead_of(&version).await;
+        self.version = version;
+        Ok(objects)
+    }
+
+    /// Makes one watch request, and relays its events until it ends.
+    async fn watch(&mut self, resource: Resource, unsent_list: &mut Option<Event>) -> Result<(), CallError> {
+        let began = Instant::now();
+        let mut stream = Stream::open(&self.context.client, resource, &self.version).await?;
+        if let Some(objects) = unsent_list.take() {
+            self.report(Reported::Current, Some(objects)).await;
+        }
+        let ending = self.relay(&mut stream).await;
+        let lasted = began.elapsed();
+        let last_version = stream.version();
+        let was_silent = last_version.is_none();
+        if let Some(version) = last_version {
+            self.version = version;
+        }
+        if lasted < HEALTHY_AFTER {
+            return ending.and(Err(CallError::Broken("the watch ended at once".to_owned())));
+        }
+        self.backoff = Backoff::default();
+        ending?;
+        // A load balancer can move us to a restored server with no failure on the way. One kind is enough to tell.
+        if matches!(self.kind, WatchedKind::Pods) && (was_silent || lasted < stream::LIFETIME) {
+            self.check_server_version(resource, ROUTINE_CHECK_TIMEOUT).await.ok();
+        }
+        Ok(())
+    }
+
+    async fn relay(&mut self, stream: &mut Stream) -> Result<(), CallError> {
+        let caught_up_at = Instant::now() + CATCH_UP;
+        let mut events = Vec::new();
         loop {
-            if self.told != Told::Current && Instant::now() >= caught_up {
-                self.tell(Told::Current, None).await;
+            if self.reported != Reported::Current && Instant::now() >= caught_up_at {
+                self.report(Reported::Current, None).await;
             }
-            let read = stream.read(&self.source.reader, self.subject, &mut events);
-            let more = match self.told {
-                Told::Current => read.await,
-                _ => timeout_at(caught_up, read).await.unwrap_or(Ok(true)),
+            let read = stream.read(&self.context.decoder, self.kind, &mut events);
+            let has_more = match self.reported {
+                Reported::Current => read.await,
+                _ => timeout_at(caught_up_at, read).await.unwrap_or(Ok(true)),
             };
             for event in events.drain(..) {
-                self.source.inbox.event(event).await;
+                self.context.inbox.event(event).await;
             }
-            if !more? {
+            if !has_more? {
                 return Ok(());
             }
         }
     }
 
-    async fn recover_from(&mut self, failure: &Failure) {
-        if self.told == Told::Current {
-            self.tell(Told::Stale, None).await;
+    /// The server accepts a watch from a version that it has not reached, and sends nothing. So we have to ask.
+    async fn check_server_version(&self, resource: Resource, timeout: Duration) -> Result<(), CallError> {
+        let version = list::current_version(&self.context.client, resource, timeout).await?;
+        self.stop_if_ahead_of(&version).await;
+        Ok(())
+    }
+
+    /// If the server has gone back in time, tells the driver, and waits for it to replace this watch.
+    async fn stop_if_ahead_of(&self, server_version: &str) {
+        if let (Ok(ours), Ok(servers)) = (self.version.parse::<Version>(), server_version.parse::<Version>())
+            && servers < ours
+        {
+            self.context.inbox.send(Input::VersionWentBack).await;
+            std::future::pending().await
         }
-        let plural = self.subject.api().plural;
+    }
+
+    /// Reports a failure, and pauses before the next try.
+    async fn back_off(&mut self, failure: &CallError) {
+        match self.reported {
+            Reported::Current => self.report(Reported::Stale, None).await,
+            Reported::Nothing => self.send_status(WatchStatus::Listing(Some(failure.to_string()))).await,
+            _ => {}
+        }
+        let plural = self.kind.api().plural;
         // One failure is routine, and an outage would else be logged by every watch.
-        if self.backoff.failures >= 2 && (failure.code().is_some() || matches!(self.subject, Subject::Pods)) {
+        if self.backoff.failures >= 2 && (failure.code().is_some() || matches!(self.kind, WatchedKind::Pods)) {
             tracing::warn!("cannot watch {plural}, and will try again: {failure}");
         } else {
             tracing::debug!("cannot watch {plural}, and will try again: {failure}");
@@ -164,45 +230,32 @@ impl Watch {
         self.backoff.wait(failure.retry_after()).await;
     }
 
-    async fn tell(&mut self, state: Told, event: Option<Event>) {
-        if self.told == state {
+    /// Sends `event` and the new status, unless `state` is what was last reported.
+    async fn report(&mut self, state: Reported, event: Option<Event>) {
+        if self.reported == state {
             return;
         }
         if let Some(event) = event {
-            self.source.inbox.event(event).await;
+            self.context.inbox.event(event).await;
         }
-        // Room on nodes rests on pods and nodes alone, so only they must be current for every decision.
-        let synced = state != Told::Stale || matches!(self.subject, Subject::Other(_));
-        self.source.inbox.send(Input::Synced(self.number, synced)).await;
-        self.told = state;
+        self.send_status(if state == Reported::Stale { WatchStatus::Stale } else { WatchStatus::Synced }).await;
+        self.reported = state;
+    }
+
+    async fn send_status(&self, status: WatchStatus) {
+        self.context.inbox.send(Input::Watch(self.number, status)).await;
     }
 }
 
-fn can_resume(failure: &Failure, backoff: Backoff) -> bool {
+fn can_resume(failure: &CallError, backoff: Backoff) -> bool {
     match failure.code() {
         // A list would only add to the server's load.
         Some(429) => true,
-        // This is how a server says that our version is ahead of its own.
+        // The server may mean "Too large resource version", which no retry cures.
         Some(504) => false,
-        _ => failure.is_passing() && backoff.failures < MOST_RESUMES,
+        _ => failure.is_transient() && backoff.failures < MOST_RESUMES,
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_server_that_sheds_load_is_never_asked_for_a_list() {
-        let resumes = |failures| {
-            [410, 429, 500, 504].map(|code: u16| {
-                can_resume(
-                    &Failure::from_reply(code.try_into().unwrap(), &Default::default(), ""),
-                    Backoff { failures },
-                )
-            })
-        };
-        assert_eq!(resumes(0), [false, true, true, false]);
-        assert_eq!(resumes(MOST_RESUMES), [false, true, false, false]);
-    }
-}
+mod tests;

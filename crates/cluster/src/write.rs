@@ -1,13 +1,14 @@
 //! Carries out the engine's commands, and sends it the results.
 //!
-//! Each kind of command has a lane of its own, so that none waits behind another kind.
+//! Each kind of command has a queue of its own, so that none waits behind another kind.
 
 mod bind;
-mod consult;
+mod context;
 mod edit;
 mod event;
 mod evict;
-mod lane;
+mod extender_call;
+mod queue;
 mod read;
 mod report;
 
@@ -16,98 +17,78 @@ use std::sync::Arc;
 use stowage_engine::{Binder, Command};
 
 use self::bind::Bind;
-use self::consult::Consult;
+pub(crate) use self::context::WriteContext;
 use self::edit::Edits;
 use self::event::Events;
-use self::evict::Evict;
-use self::lane::Lane;
+use self::evict::{Evict, Evictions};
+use self::extender_call::ExtenderCall;
+use self::queue::{WORKERS, WorkQueue};
 use self::read::Reads;
 use self::report::Reports;
-use crate::client::Client;
-use crate::discovery::Discovery;
-use crate::driver::Inbox;
-use crate::extender::Extenders;
-use crate::metrics::Metrics;
 use crate::supervisor::Supervisor;
-use crate::watch::Reader;
-
-/// How many requests a lane has in flight at most, unless it says otherwise.
-const WIDTH: usize = 8;
-
-/// What the writers work with.
-pub(crate) struct Tools {
-    pub(crate) client: Client,
-    /// The same with an allowance of its own, if there is a rate limit.
-    pub(crate) event_client: Client,
-    pub(crate) discovery: Arc<Discovery>,
-    pub(crate) extenders: Extenders,
-    pub(crate) reader: Arc<Reader>,
-    pub(crate) inbox: Inbox,
-    pub(crate) metrics: Arc<Metrics>,
-    pub(crate) supervisor: Supervisor,
-    pub(crate) identity: String,
-}
 
 pub(crate) struct Writers {
-    tools: Tools,
-    bindings: Arc<Lane<Bind>>,
-    /// Apart, so that a slow extender holds up no other binding.
-    extender_bindings: Arc<Lane<Bind>>,
-    edits: Arc<Lane<Edits>>,
-    evictions: Arc<Lane<Evict>>,
-    consultations: Arc<Lane<Consult>>,
-    reads: Reads,
-    reports: Reports,
-    events: Events,
+    context: Arc<WriteContext>,
+    bindings: Arc<WorkQueue<Bind>>,
+    /// A separate queue, so that a slow extender holds up no other binding.
+    extender_bindings: Arc<WorkQueue<Bind>>,
+    edits: Arc<WorkQueue<Edits>>,
+    extender_calls: Arc<WorkQueue<ExtenderCall>>,
+    evictions: Arc<Evictions>,
+    reads: Arc<Reads>,
+    reports: Arc<Reports>,
+    events: Arc<Events>,
 }
 
 impl Writers {
-    pub(crate) fn new(tools: Tools, binding_slots: usize) -> Arc<Self> {
-        Arc::new(Self {
-            tools,
-            bindings: Lane::new(binding_slots),
-            extender_bindings: Lane::new(2 * WIDTH),
-            edits: Lane::new(binding_slots),
-            evictions: Lane::new(WIDTH),
-            // The engine bounds them, since each can hold every node.
-            consultations: Lane::new(usize::MAX),
-            reads: Reads::new(),
-            reports: Reports::new(),
-            events: Events::new(),
-        })
+    pub(crate) fn new(context: Arc<WriteContext>, binding_slots: usize, supervisor: &Supervisor) -> Self {
+        let bindings = WorkQueue::new(binding_slots, supervisor);
+        let events = Events::new(context.clone(), bindings.clone(), supervisor);
+        Self {
+            bindings,
+            extender_bindings: WorkQueue::new(2 * WORKERS, supervisor),
+            edits: WorkQueue::new(binding_slots, supervisor),
+            // The engine limits how many are open, since each can hold a copy of every node.
+            extender_calls: WorkQueue::new(usize::MAX, supervisor),
+            evictions: Evictions::new(context.clone(), events.clone(), supervisor),
+            reads: Reads::new(context.clone(), supervisor),
+            reports: Reports::new(context.clone(), events.clone(), supervisor),
+            events,
+            context,
+        }
     }
 
-    pub(crate) fn carry_out(self: &Arc<Self>, commands: impl Iterator<Item = Command>) {
+    pub(crate) fn carry_out(&self, commands: impl Iterator<Item = Command>) {
         for command in commands {
             match command {
                 Command::Bind { ticket, pod, node, binder } => {
-                    self.reports.void(&pod.uid);
-                    let lane = if matches!(binder, Binder::Api(_)) { &self.bindings } else { &self.extender_bindings };
-                    lane.push(self, Bind::new(ticket, pod, node, binder));
+                    self.reports.cancel(&pod.uid);
+                    let queue = if matches!(binder, Binder::Api(_)) { &self.bindings } else { &self.extender_bindings };
+                    queue.push(&self.context, Bind::new(ticket, pod, node, binder));
                 }
-                Command::Report(report) => self.report(report),
-                Command::Read(pod) => self.read_later(pod),
-                Command::Write { ticket, writes } => self.edits.push(self, Edits { ticket, writes }),
+                Command::Report(report) => self.reports.push(report),
+                Command::Read(pod) => self.reads.push(pod),
+                Command::Write { ticket, writes } => self.edits.push(&self.context, Edits { ticket, writes }),
                 Command::Evict { ticket, victim, node, preemptor } => {
-                    self.evictions.push(self, Evict { ticket, victim, node, preemptor });
+                    self.evictions.push(Evict { ticket, victim, node, preemptor });
                 }
                 Command::Consult { ticket, pod, extenders, question } => {
-                    self.consultations.push(self, Consult { ticket, pod, extenders, question });
+                    self.extender_calls.push(&self.context, ExtenderCall { ticket, pod, extenders, question });
                 }
                 Command::Scheduled { pod, node, waited, attempts } => {
                     tracing::debug!(%pod, %node, "bound");
-                    self.tools.metrics.pod_scheduled(attempts, waited);
-                    self.note_scheduled(pod, node);
+                    self.context.metrics.pod_scheduled(attempts, waited);
+                    self.events.scheduled(pod, node);
                 }
             }
         }
-        // Last, so that events see the bindings to which they yield.
-        self.start_events();
+        // Events start last, so that they see how many bindings were just queued, and can slow down for them.
+        self.events.start();
     }
 
     /// Whether a write that takes or frees room is under way.
     pub(crate) fn is_placing(&self) -> bool {
-        self.bindings.load() + self.extender_bindings.load() + self.edits.load() + self.evictions.load() > 0
+        self.bindings.load() + self.extender_bindings.load() + self.edits.load() > 0 || !self.evictions.is_idle()
     }
 
     /// Whether all that is worth waiting for at a stop has been written.

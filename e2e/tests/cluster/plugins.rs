@@ -1,11 +1,12 @@
 //! A pod that a custom rule refused is woken by whatever the rule read, though the rule has no code for that.
+//!
+//! No timer tries a refused pod again, so once it is bound, only the change can have woken it.
 
 use std::fs;
 use std::process::Command;
-use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_e2e::{Cluster, Object, documents, node, pod, repository, within};
+use stowage_e2e::{Cluster, Object, documents, node, pod, repository};
 
 fn example(file: &str) -> Value {
     documents(&fs::read_to_string(repository("examples/plugins/tariff").join(file)).unwrap()).remove(0)
@@ -13,12 +14,6 @@ fn example(file: &str) -> Value {
 
 fn labelled(labels: Value) -> Value {
     json!({"metadata": {"labels": labels}})
-}
-
-/// No timer tries a refused pod again, so only the change can have woken it.
-#[track_caller]
-fn bound_at_once(cluster: &Cluster, pod: &str) -> String {
-    within(Duration::from_secs(1), &format!("{pod} to be bound"), || cluster.node_of(pod))
 }
 
 #[test]
@@ -41,15 +36,15 @@ fn a_rust_plugin_follows_its_custom_resource_and_labels() {
     }
 
     cluster.patch("Tariff", "city", json!({"spec": {"price": 20}}));
-    assert_eq!(bound_at_once(&cluster, "first"), "a");
+    assert_eq!(cluster.bound("first"), "a");
     assert_eq!(cluster.node_of("second"), None);
 
     cluster.patch("Node", "a", labelled(json!({"example.com/site": "coast"})));
-    assert_eq!(bound_at_once(&cluster, "second"), "a");
+    assert_eq!(cluster.bound("second"), "a");
     assert_eq!(cluster.node_of("third"), None);
 
     cluster.patch("Pod", "third", json!({"metadata": {"annotations": {"example.com/max-price": "1"}}}));
-    assert_eq!(bound_at_once(&cluster, "third"), "a");
+    assert_eq!(cluster.bound("third"), "a");
 }
 
 #[test]
@@ -69,9 +64,9 @@ fn a_cel_rule_follows_labels_and_annotations() {
     }
 
     cluster.patch("Node", "a", labelled(json!({"team": "red"})));
-    assert_eq!(bound_at_once(&cluster, "red"), "a");
+    assert_eq!(cluster.bound("red"), "a");
     assert_eq!(cluster.node_of("blue"), None);
 
     cluster.patch("Node", "b", json!({"metadata": {"annotations": {"closed": null}}}));
-    assert_eq!(bound_at_once(&cluster, "blue"), "b");
+    assert_eq!(cluster.bound("blue"), "b");
 }

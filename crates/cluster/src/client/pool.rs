@@ -18,10 +18,11 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep};
 use tower::{BoxError, ServiceExt};
 
-use super::access::{Dialer, Stream};
-use super::{Failure, Outgoing};
-use crate::error::describe;
-use crate::lease::Mandate;
+use super::call::Call;
+use super::credentials::Identity;
+use super::dial::{Dialer, Stream};
+use super::error::CallError;
+use crate::lease_deadline::LeaseDeadline;
 
 /// The most connections kept for later.
 const MOST_IDLE: usize = 64;
@@ -30,26 +31,29 @@ const LONGEST_IDLE: Duration = Duration::from_secs(60);
 /// The most that a connection buffers, and so the largest head of a reply.
 const BUFFER: usize = 64 * 1024;
 
-type Driver = http1::Connection<Box<dyn Stream>, Full<Bytes>>;
+/// The half of a hyper connection that does its I/O, and only while it is polled.
+type Transport = http1::Connection<Box<dyn Stream>, Full<Bytes>>;
 
 struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     /// None once it has closed.
-    driver: Option<Box<Driver>>,
+    transport: Option<Box<Transport>>,
+    /// What opened it, which fixes the certificates that it uses.
+    dialer: Arc<Dialer>,
 }
 
-/// Awaits `work`, which only moves while its connection is polled.
-async fn drive<T>(driver: &mut Option<Box<Driver>>, work: impl Future<Output = T>) -> T {
+/// Awaits `work`, and meanwhile polls the connection on which it depends.
+async fn drive<T>(transport: &mut Option<Box<Transport>>, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     poll_fn(|cx| {
-        // Its error reaches `work` too.
-        driver.take_if(|driver| Pin::new(driver).poll(cx).is_ready());
+        // If the connection fails, hyper gives the error to `work` too.
+        transport.take_if(|transport| Pin::new(transport).poll(cx).is_ready());
         work.as_mut().poll(cx)
     })
     .await
 }
 
-/// Awaits `work` until `timer` fires. What has already arrived is never late.
+/// Awaits `work` until `timer` fires. `work` is polled first, so a reply that has arrived never counts as late.
 async fn before<T>(timer: &mut Pin<Box<Sleep>>, work: impl Future<Output = T>) -> Option<T> {
     let mut work = pin!(work);
     poll_fn(|cx| match work.as_mut().poll(cx) {
@@ -61,7 +65,6 @@ async fn before<T>(timer: &mut Pin<Box<Sleep>>, work: impl Future<Output = T>) -
 
 pub(super) struct Pool {
     url: Uri,
-    dialer: Dialer,
     idle: Mutex<Idle>,
 }
 
@@ -69,75 +72,89 @@ pub(super) struct Pool {
 struct Idle {
     /// With the time of their last use, oldest first.
     connections: Vec<(Connection, Instant)>,
-    /// Counts timeouts. A connection that was in use during one is not kept.
-    era: u64,
+    /// Goes up at each timeout, so that connections that were in use at the time are not kept either.
+    generation: u64,
 }
 
 impl Pool {
-    pub(super) fn new(url: Uri, dialer: Dialer) -> Arc<Self> {
-        Arc::new(Self { url, dialer, idle: Mutex::default() })
+    pub(super) fn new(url: Uri) -> Arc<Self> {
+        Arc::new(Self { url, idle: Mutex::default() })
     }
 
     pub(super) async fn send(
         self: &Arc<Self>,
-        request: impl Future<Output = Result<Outgoing, BoxError>>,
-        deadline: Instant,
-        largest: usize,
-        mandate: Option<&Mandate>,
-    ) -> Result<Response, Failure> {
-        let mut timer = Box::pin(tokio::time::sleep_until(deadline));
-        let era = self.idle.lock().era;
-        let prepared = before(&mut timer, async { Ok::<_, BoxError>((request.await?, self.connection().await?)) });
-        let (request, mut connection) = match prepared.await {
-            Some(prepared) => prepared.map_err(|error| Failure::Unsent(describe(&*error)))?,
-            None => return Err(Failure::Unsent("no connection in time".to_owned())),
+        call: Call,
+        identity: Arc<Identity>,
+        lease_deadline: Option<&LeaseDeadline>,
+    ) -> Result<Response, CallError> {
+        let Call { request, timeout, largest_reply, .. } = call;
+        let mut timer = Box::pin(tokio::time::sleep(timeout));
+        let generation = self.idle.lock().generation;
+        let mut connection = match before(&mut timer, self.connection(&identity.dialer)).await {
+            Some(connection) => connection.map_err(|error| CallError::unsent(&*error))?,
+            None => return Err(CallError::Unsent("no connection in time".to_owned())),
         };
-        if mandate.is_some_and(|mandate| !mandate.holds()) {
-            return Err(Failure::Unsent("this replica does not hold the lease".to_owned()));
+        if lease_deadline.is_some_and(|deadline| !deadline.allows_writes()) {
+            return Err(CallError::Unsent("this replica does not hold the lease".to_owned()));
         }
         let reply = connection.sender.try_send_request(request);
-        let (head, body) = match before(&mut timer, drive(&mut connection.driver, reply)).await {
+        let (head, body) = match before(&mut timer, drive(&mut connection.transport, reply)).await {
             Some(Ok(response)) => response.into_parts(),
-            Some(Err(error)) if error.message().is_some() => return Err(Failure::Unsent(describe(error.error()))),
-            Some(Err(error)) => return Err(Failure::Broken(describe(error.error()))),
+            // hyper hands the request back if none of it was written.
+            Some(Err(error)) if error.message().is_some() => return Err(CallError::unsent(error.error())),
+            Some(Err(error)) => return Err(CallError::broken(error.error())),
             None => return Err(self.timed_out()),
         };
-        Ok(Response { head, body, connection: Some(connection), pool: self.clone(), era, timer, largest })
+        Ok(Response {
+            head,
+            body,
+            connection: Some(connection),
+            pool: self.clone(),
+            generation,
+            timer,
+            largest_reply,
+            identity,
+        })
     }
 
     /// The connection used last that is still open, or else a new one.
-    async fn connection(&self) -> Result<Connection, BoxError> {
-        while let Some(mut connection) = self.take_idle() {
-            if drive(&mut connection.driver, connection.sender.ready()).await.is_ok() && connection.driver.is_some() {
+    async fn connection(&self, dialer: &Arc<Dialer>) -> Result<Connection, BoxError> {
+        while let Some(mut connection) = self.take_idle(dialer) {
+            if drive(&mut connection.transport, connection.sender.ready()).await.is_ok()
+                && connection.transport.is_some()
+            {
                 return Ok(connection);
             }
         }
-        let stream = self.dialer.clone().oneshot(self.url.clone()).await?;
+        let stream = Dialer::clone(dialer).oneshot(self.url.clone()).await?;
         // One flat buffer makes one TLS record of a request's head and body.
-        let (sender, driver) = http1::Builder::new().writev(false).max_buf_size(BUFFER).handshake(stream).await?;
-        Ok(Connection { sender, driver: Some(Box::new(driver)) })
+        let (sender, transport) = http1::Builder::new().writev(false).max_buf_size(BUFFER).handshake(stream).await?;
+        Ok(Connection { sender, transport: Some(Box::new(transport)), dialer: dialer.clone() })
     }
 
-    fn take_idle(&self) -> Option<Connection> {
-        let (now, connections) = (Instant::now(), &mut self.idle.lock().connections);
-        let stale = connections.iter().take_while(|(_, since)| now - *since > LONGEST_IDLE).count();
-        connections.drain(..stale);
+    fn take_idle(&self, dialer: &Arc<Dialer>) -> Option<Connection> {
+        let now = Instant::now();
+        let connections = &mut self.idle.lock().connections;
+        connections
+            .retain(|(connection, since)| now - *since <= LONGEST_IDLE && Arc::ptr_eq(&connection.dialer, dialer));
         connections.pop().map(|(connection, _)| connection)
     }
 
-    fn keep(&self, connection: Connection, era: u64) {
+    fn keep(&self, connection: Connection, generation: u64) {
         let mut idle = self.idle.lock();
-        if idle.era == era && idle.connections.len() < MOST_IDLE {
+        if idle.generation == generation && idle.connections.len() < MOST_IDLE {
             idle.connections.push((connection, Instant::now()));
         }
     }
 
+    /// Closes the idle connections after a timeout.
+    ///
     /// Whatever froze one connection has probably frozen its peers, and each would cost a timeout to find out.
-    fn timed_out(&self) -> Failure {
+    fn timed_out(&self) -> CallError {
         let mut idle = self.idle.lock();
-        idle.era += 1;
+        idle.generation += 1;
         idle.connections.clear();
-        Failure::Late
+        CallError::TimedOut
     }
 }
 
@@ -148,9 +165,10 @@ pub(crate) struct Response {
     /// None once the body has ended.
     connection: Option<Connection>,
     pool: Arc<Pool>,
-    era: u64,
+    generation: u64,
     timer: Pin<Box<Sleep>>,
-    largest: usize,
+    largest_reply: usize,
+    identity: Arc<Identity>,
 }
 
 impl Response {
@@ -162,28 +180,35 @@ impl Response {
         &self.head.headers
     }
 
-    /// Moves the deadline to `patience` from now.
-    pub(crate) fn extend(&mut self, patience: Duration) {
-        self.timer.as_mut().reset(Instant::now() + patience);
+    /// Moves the deadline to `timeout` from now.
+    pub(crate) fn extend(&mut self, timeout: Duration) {
+        self.timer.as_mut().reset(Instant::now() + timeout);
     }
 
-    /// Itself, or the failure that its status stands for.
-    pub(crate) async fn successful(mut self) -> Result<Self, Failure> {
+    /// Turns a reply whose status is not 2xx into an error.
+    pub(crate) async fn successful(mut self) -> Result<Self, CallError> {
         if self.status().is_success() {
             return Ok(self);
         }
-        let (status, headers) = (self.status(), std::mem::take(&mut self.head.headers));
-        Err(Failure::from_reply(status, &headers, &self.text().await.unwrap_or_default()))
+        let status = self.status();
+        let headers = std::mem::take(&mut self.head.headers);
+        let identity = self.identity.clone();
+        let body = identity.authorization.redact(self.text().await.unwrap_or_default());
+        Err(CallError::from_reply(status, &headers, &body))
     }
 
     /// The next piece of the body. It is safe to cancel.
-    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Failure> {
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, CallError> {
         while let Some(connection) = &mut self.connection {
-            match before(&mut self.timer, drive(&mut connection.driver, self.body.frame())).await {
+            match before(&mut self.timer, drive(&mut connection.transport, self.body.frame())).await {
                 Some(Some(Ok(frame))) if frame.is_data() => return Ok(frame.into_data().ok()),
                 Some(Some(Ok(_trailers))) => {}
-                Some(Some(Err(error))) => return Err(Failure::Broken(describe(&error))),
-                Some(None) => self.connection.take().into_iter().for_each(|open| self.pool.keep(open, self.era)),
+                Some(Some(Err(error))) => return Err(CallError::broken(&error)),
+                Some(None) => {
+                    if let Some(connection) = self.connection.take() {
+                        self.pool.keep(connection, self.generation);
+                    }
+                }
                 None => return Err(self.pool.timed_out()),
             }
         }
@@ -191,14 +216,14 @@ impl Response {
     }
 
     /// The whole body.
-    pub(crate) async fn text(mut self) -> Result<String, Failure> {
+    pub(crate) async fn text(mut self) -> Result<String, CallError> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk().await? {
-            if body.len() + chunk.len() > self.largest {
-                return Err(Failure::Broken(format!("the reply is longer than {} bytes", self.largest)));
+            if body.len() + chunk.len() > self.largest_reply {
+                return Err(CallError::Broken(format!("the reply is longer than {} bytes", self.largest_reply)));
             }
             body.extend_from_slice(&chunk);
         }
-        String::from_utf8(body).map_err(Failure::garbled)
+        String::from_utf8(body).map_err(CallError::malformed)
     }
 }

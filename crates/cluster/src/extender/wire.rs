@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use stowage_model::{Name, Node, Pod, Uid};
 
-use crate::watch::meta_of;
+use crate::decode::meta_of;
 
-/// The most of an extender's own words that is kept, in bytes.
+/// The most of an extender's reason or error that is kept, in bytes.
 const LONGEST_TEXT: usize = 512;
 
 /// Nodes, each with its victims.
@@ -47,7 +47,7 @@ impl<'a> Args<'a> {
     }
 }
 
-/// The request to vet candidates for preemption.
+/// The request to narrow the candidates for preemption.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct PreemptionArgs<'a> {
@@ -71,7 +71,7 @@ struct MetaPod<'a> {
 }
 
 impl<'a> PreemptionArgs<'a> {
-    /// The victims go whole if `whole` is given, and else by their UIDs.
+    /// Victims are sent as whole Pods if `whole` is given, and otherwise as UIDs.
     pub(super) fn new(pod: &'a Pod, candidates: &'a Candidates, whole: Option<&'a WholePods>) -> Result<Self, String> {
         fn by_node<'a, T>(
             candidates: &'a Candidates,
@@ -106,7 +106,7 @@ fn shorten(mut text: String) -> String {
 pub(super) struct Reply<'a>(#[serde(borrow)] BTreeMap<Name, &'a RawValue>);
 
 impl<'a> Reply<'a> {
-    /// Fails also if the reply holds an error.
+    /// Parses a reply. One with an `Error` in it is a failure too.
     pub(super) fn parse(json: &'a str) -> Result<Self, String> {
         let reply: Self = parse(json)?;
         reply.error()?.map_or(Ok(reply), Err)

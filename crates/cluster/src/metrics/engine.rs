@@ -10,9 +10,9 @@ use stowage_engine::Stats;
 use tokio::sync::{Notify, watch};
 
 /// After this a scrape makes do with the counts of the one before, so that a stuck engine hides no other series.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Where a scrape and the engine's thread meet.
+/// Passes a scrape's request for counts to the engine's thread, and the counts back.
 #[derive(Debug, Default)]
 pub(crate) struct EngineCounts {
     wanted: Notify,
@@ -24,10 +24,10 @@ impl EngineCounts {
     pub(crate) async fn refresh(&self) {
         let mut latest = self.latest.subscribe();
         self.wanted.notify_one();
-        tokio::time::timeout(PATIENCE, latest.changed()).await.ok();
+        tokio::time::timeout(TIMEOUT, latest.changed()).await.ok();
     }
 
-    /// Waits until someone asks.
+    /// Waits until a scrape asks for counts.
     pub(crate) async fn wanted(&self) {
         self.wanted.notified().await;
     }

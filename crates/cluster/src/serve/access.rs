@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::sync::Semaphore;
 
-use crate::client::{Client, Failure, scheduler_config};
+use crate::client::{CallError, Client};
+use crate::connect::scheduler_client;
 use crate::error::Error;
 use crate::review;
 
@@ -38,7 +39,7 @@ pub struct AccessOptions {
     pub denied_ttl: Duration,
 }
 
-pub(super) struct Gate {
+pub(super) struct DelegatedAuth {
     options: AccessOptions,
     authenticator: Client,
     authorizer: Client,
@@ -47,11 +48,11 @@ pub(super) struct Gate {
     reviews: Semaphore,
 }
 
-impl Gate {
-    pub(super) async fn new(options: AccessOptions, client: Client) -> Result<Self, Error> {
+impl DelegatedAuth {
+    pub(super) fn new(options: AccessOptions, client: Client) -> Result<Self, Error> {
         Ok(Self {
-            authenticator: connect(options.authentication_kubeconfig.as_deref(), &client).await?,
-            authorizer: connect(options.authorization_kubeconfig.as_deref(), &client).await?,
+            authenticator: connect(options.authentication_kubeconfig.as_deref(), &client)?,
+            authorizer: connect(options.authorization_kubeconfig.as_deref(), &client)?,
             options,
             users: Answers::default(),
             permissions: Answers::default(),
@@ -64,7 +65,7 @@ impl Gate {
         if self.options.open_paths.iter().any(|pattern| opens(pattern, path)) {
             return Ok(());
         }
-        let unavailable = |error: Failure| {
+        let unavailable = |error: CallError| {
             tracing::warn!(%error, "cannot review a request for {path}");
             StatusCode::SERVICE_UNAVAILABLE
         };
@@ -73,7 +74,7 @@ impl Gate {
         if self.may_read(user, path).await.map_err(unavailable)? { Ok(()) } else { Err(StatusCode::FORBIDDEN) }
     }
 
-    async fn user(&self, token: &str) -> Result<Option<UserInfo>, Failure> {
+    async fn user(&self, token: &str) -> Result<Option<UserInfo>, CallError> {
         if let Some(user) = self.users.get(token) {
             return Ok(user);
         }
@@ -86,7 +87,7 @@ impl Gate {
         Ok(user)
     }
 
-    async fn may_read(&self, user: UserInfo, path: &str) -> Result<bool, Failure> {
+    async fn may_read(&self, user: UserInfo, path: &str) -> Result<bool, CallError> {
         let UserInfo { username: user, uid, groups, extra } = user;
         let non_resource_attributes = Some(NonResourceAttributes { verb: Some("get".into()), path: Some(path.into()) });
         let spec =
@@ -104,9 +105,9 @@ impl Gate {
     }
 }
 
-async fn connect(kubeconfig: Option<&Path>, otherwise: &Client) -> Result<Client, Error> {
+fn connect(kubeconfig: Option<&Path>, otherwise: &Client) -> Result<Client, Error> {
     let Some(file) = kubeconfig else { return Ok(otherwise.clone()) };
-    Client::new(&scheduler_config(Some(file), None).await?)
+    scheduler_client(Some(file), None)
 }
 
 fn opens(pattern: &str, path: &str) -> bool {

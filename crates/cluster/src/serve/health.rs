@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-/// An engine turn takes milliseconds; one that takes this long will not end.
+/// A turn of the driver's loop takes milliseconds; one that takes this long will not end.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 /// The state behind `/livez` and `/readyz`.
@@ -15,8 +15,8 @@ pub(crate) struct Health(Mutex<State>);
 #[derive(Debug, Default)]
 struct State {
     synced: bool,
-    /// The essential rights that the account lacks, once known.
-    missing_rights: Option<Vec<String>>,
+    /// The essential permissions that the account lacks, once known.
+    missing_permissions: Option<Vec<String>>,
     busy_since: Option<Instant>,
 }
 
@@ -36,7 +36,7 @@ impl Health {
         Arc::default()
     }
 
-    /// Records whether the first lists are complete.
+    /// Records whether the lists that decisions wait for are complete.
     pub(crate) fn set_synced(&self, synced: bool) {
         self.0.lock().synced = synced;
     }
@@ -47,8 +47,8 @@ impl Health {
         Turn(self)
     }
 
-    pub(crate) fn set_missing_rights(&self, essential: Vec<String>) {
-        self.0.lock().missing_rights = Some(essential);
+    pub(crate) fn set_missing_permissions(&self, essential: Vec<String>) {
+        self.0.lock().missing_permissions = Some(essential);
     }
 
     pub(super) fn live(&self) -> Result<(), String> {
@@ -62,10 +62,10 @@ impl Health {
         }
     }
 
-    pub(super) fn ready(&self) -> Result<(), String> {
+    pub(crate) fn ready(&self) -> Result<(), String> {
         self.live()?;
         let state = self.0.lock();
-        match &state.missing_rights {
+        match &state.missing_permissions {
             None => Err("the account's rights are not yet checked".to_owned()),
             Some(missing) if !missing.is_empty() => Err(format!("missing rights: {}", missing.join(", "))),
             Some(_) if !state.synced => Err("the first lists are not complete".to_owned()),
@@ -90,13 +90,13 @@ mod tests {
     }
 
     #[test]
-    fn readiness_needs_the_lists_and_the_rights() {
+    fn readiness_needs_the_lists_and_the_permissions() {
         let health = Health::new();
-        health.set_missing_rights(Vec::new());
+        health.set_missing_permissions(Vec::new());
         assert!(health.ready().is_err());
         health.set_synced(true);
         assert_eq!(health.ready(), Ok(()));
-        health.set_missing_rights(vec!["list nodes".to_owned()]);
+        health.set_missing_permissions(vec!["list nodes".to_owned()]);
         assert_eq!(health.ready(), Err("missing rights: list nodes".to_owned()));
     }
 }

@@ -7,9 +7,11 @@ use std::time::{Duration, Instant};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::sign::SingleCertAndKey;
 use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, SupportedCipherSuite, version};
 
-use super::ServeError;
+use crate::certificate::certified_key;
+use crate::error::ServeError;
 
 const RELOAD_AFTER: Duration = Duration::from_secs(60);
 
@@ -66,11 +68,10 @@ fn configure(options: &TlsOptions) -> Result<Arc<ServerConfig>, ServeError> {
     let mut provider = tokio_rustls::rustls::crypto::ring::default_provider();
     provider.cipher_suites.retain(|suite| is_offered(suite, &options.cipher_suites));
     let versions = if options.only_tls13 { &[&version::TLS13] } else { ALL_VERSIONS };
-    ServerConfig::builder_with_provider(provider.into())
-        .with_protocol_versions(versions)
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map(Arc::new)
-        .map_err(|error| ServeError::Tls(error.to_string()))
+    let pair = certified_key(chain, key, &provider).map_err(|error| ServeError::Tls(error.into()))?;
+    let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions);
+    let builder = builder.map_err(|error| ServeError::Tls(error.into()))?;
+    Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)))))
 }
 
 /// As in Go, the list does not govern TLS 1.3, and the ChaCha20 suites may be named without their hash.
@@ -83,7 +84,7 @@ fn is_offered(suite: &SupportedCipherSuite, wanted: &[String]) -> bool {
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 fn read(pair: &KeyPair) -> Result<Identity, ServeError> {
-    let unusable = |file: &Path, error: pem::Error| ServeError::File(file.to_owned(), error.to_string());
+    let unusable = |file: &Path, error: pem::Error| ServeError::File(file.to_owned(), error.into());
     let chain = CertificateDer::pem_file_iter(&pair.certificate)
         .and_then(Iterator::collect)
         .and_then(|chain: Vec<_>| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) })
@@ -93,7 +94,7 @@ fn read(pair: &KeyPair) -> Result<Identity, ServeError> {
 
 fn self_signed() -> Result<Identity, ServeError> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()])
-        .map_err(|error| ServeError::Tls(error.to_string()))?;
+        .map_err(|error| ServeError::Tls(error.into()))?;
     Ok((vec![made.cert.into()], made.signing_key.into()))
 }
 

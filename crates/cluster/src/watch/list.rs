@@ -1,4 +1,4 @@
-//! A consistent list, in pages, of which none is ever held whole.
+//! A consistent list, in pages. Each page is decoded as it arrives, so that it is never in memory whole.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::split::Items;
 use crate::backoff::Backoff;
-use crate::client::{Call, Client, Failure, Response};
+use crate::client::{Call, CallError, Client, Response};
 use crate::paths::{Resource, escape};
 
 const PAGE: usize = 1000;
@@ -26,22 +26,22 @@ struct PageMeta {
     r#continue: String,
 }
 
-/// Hands each object's JSON to `each`, and returns the version to watch from. It fails after `patience` of silence.
+/// Hands each object's JSON to `each`, and returns the version to watch from. It fails after `timeout` of silence.
 pub(crate) async fn list(
     client: &Client,
     resource: Resource,
-    patience: Duration,
-    mut each: impl FnMut(&str) -> Result<(), Failure>,
-) -> Result<String, Failure> {
+    timeout: Duration,
+    mut each: impl FnMut(&str) -> Result<(), CallError>,
+) -> Result<String, CallError> {
     let mut query = format!("limit={PAGE}");
     loop {
-        let mut response = open_page(client, &format!("{}?{query}", resource.all()), patience).await?;
+        let mut response = open_page(client, &format!("{}?{query}", resource.all()), timeout).await?;
         let mut items = Items::default();
         while let Some(piece) = response.chunk().await? {
             items.feed(&piece, &mut each)?;
-            response.extend(patience);
+            response.extend(timeout);
         }
-        let Page { metadata } = serde_json::from_slice(items.rest()).map_err(Failure::garbled)?;
+        let Page { metadata } = serde_json::from_slice(items.rest()).map_err(CallError::malformed)?;
         if metadata.r#continue.is_empty() {
             return Ok(metadata.resource_version);
         }
@@ -49,11 +49,21 @@ pub(crate) async fn list(
     }
 }
 
+/// The `resourceVersion` that a consistent list of `resource` would have now.
+pub(super) async fn current_version(
+    client: &Client,
+    resource: Resource,
+    timeout: Duration,
+) -> Result<String, CallError> {
+    let Page { metadata } = client.json(Call::get(format!("{}?limit=1", resource.all())).within(timeout)).await?;
+    Ok(metadata.resource_version)
+}
+
 /// Waits out a server that sheds load. If each 429 cost the pages so far, a long list might never end.
-async fn open_page(client: &Client, path: &str, patience: Duration) -> Result<Response, Failure> {
+async fn open_page(client: &Client, path: &str, timeout: Duration) -> Result<Response, CallError> {
     let mut backoff = Backoff::default();
     loop {
-        match client.open(Call::get(path.to_owned()).within(patience)).await {
+        match client.open(Call::get(path.to_owned()).within(timeout)).await {
             Err(failure) if failure.code() == Some(429) && backoff.failures < MOST_RETRIES => {
                 backoff.wait(failure.retry_after()).await;
             }

@@ -1,27 +1,27 @@
 //! Cuts a body into objects as its pieces arrive, keeping nothing but the one that is incomplete.
 
-use crate::client::{Failure, LARGEST_OBJECT};
+use crate::client::{CallError, LARGEST_OBJECT};
 
 /// The start of an object whose end has not come.
 #[derive(Default)]
 struct Partial(Vec<u8>);
 
 impl Partial {
-    fn push(&mut self, bytes: &[u8]) -> Result<(), Failure> {
+    fn push(&mut self, bytes: &[u8]) -> Result<(), CallError> {
         if self.0.len() + bytes.len() > LARGEST_OBJECT {
-            return Err(Failure::Broken(format!("an object is longer than {LARGEST_OBJECT} bytes")));
+            return Err(CallError::Broken(format!("an object is longer than {LARGEST_OBJECT} bytes")));
         }
         self.0.extend_from_slice(bytes);
         Ok(())
     }
 
     /// Hands on the object that `end` completes. One that lies within a piece is not copied.
-    fn finish(&mut self, end: &[u8], each: &mut impl FnMut(&str) -> Result<(), Failure>) -> Result<(), Failure> {
+    fn finish(&mut self, end: &[u8], each: &mut impl FnMut(&str) -> Result<(), CallError>) -> Result<(), CallError> {
         if self.0.is_empty() {
-            return each(str::from_utf8(end).map_err(Failure::garbled)?);
+            return each(str::from_utf8(end).map_err(CallError::malformed)?);
         }
         self.push(end)?;
-        each(str::from_utf8(&self.0).map_err(Failure::garbled)?)?;
+        each(str::from_utf8(&self.0).map_err(CallError::malformed)?)?;
         self.0.clear();
         Ok(())
     }
@@ -35,8 +35,8 @@ impl Lines {
     pub(super) fn feed(
         &mut self,
         mut piece: &[u8],
-        mut each: impl FnMut(&str) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        mut each: impl FnMut(&str) -> Result<(), CallError>,
+    ) -> Result<(), CallError> {
         while let Some(end) = memchr::memchr(b'\n', piece) {
             self.0.finish(&piece[..end], &mut each)?;
             piece = &piece[end + 1..];
@@ -125,8 +125,8 @@ impl Items {
     pub(super) fn feed(
         &mut self,
         mut piece: &[u8],
-        mut each: impl FnMut(&str) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+        mut each: impl FnMut(&str) -> Result<(), CallError>,
+    ) -> Result<(), CallError> {
         while let Some(&byte) = piece.first() {
             let mut taken = 1;
             if self.in_array && (self.nesting.depth > Self::ARRAY_DEPTH || byte == b'{') {
@@ -139,7 +139,7 @@ impl Items {
                 match byte {
                     b']' => self.in_array = false,
                     b',' | b' ' | b'\t' | b'\r' | b'\n' => piece = &piece[1..],
-                    _ => return Err(Failure::garbled("a list holds something other than objects")),
+                    _ => return Err(CallError::malformed("a list holds something other than objects")),
                 }
                 continue;
             } else {
@@ -188,8 +188,8 @@ mod tests {
         }
     }
 
-    fn into(found: &mut Vec<Value>) -> impl FnMut(&str) -> Result<(), Failure> {
-        |json| serde_json::from_str(json).map(|value| found.push(value)).map_err(Failure::garbled)
+    fn into(found: &mut Vec<Value>) -> impl FnMut(&str) -> Result<(), CallError> {
+        |json| serde_json::from_str(json).map(|value| found.push(value)).map_err(CallError::malformed)
     }
 
     #[test]

@@ -10,9 +10,9 @@ use stowage_engine::{BindOutcome, Binder, Event, Ticket};
 use stowage_framework::Binding;
 use stowage_model::{Name, Pod};
 
-use super::Writers;
-use super::lane::Job;
-use crate::client::{Call, Failure, to_json};
+use super::context::WriteContext;
+use super::queue::Job;
+use crate::client::{Call, CallError, to_json};
 use crate::{metrics, paths};
 
 pub(super) struct Bind {
@@ -28,44 +28,46 @@ impl Bind {
         Self { ticket, pod, node, binder, decided: Instant::now() }
     }
 
-    async fn send(&self, writers: &Writers) -> Result<(), Failure> {
+    async fn send(&self, context: &WriteContext) -> Result<(), CallError> {
         match &self.binder {
             Binder::Api(binding) => {
                 let call =
                     Call::send(Method::POST, paths::pod(&self.pod)? + "/binding", body(&self.pod, &self.node, binding));
-                writers.tools.client.perform(call).await
+                context.client.perform(call).await
             }
             // Boxed, so that the usual binding does not carry its size.
-            Binder::Extender(number) => Box::pin(writers.tools.extenders.bind(*number, &self.pod, &self.node)).await,
+            Binder::Extender(number) => Box::pin(context.extenders.bind(*number, &self.pod, &self.node)).await,
         }
     }
 }
 
 impl Job for Bind {
+    type Context = WriteContext;
     const WORKER: &'static str = "binder";
 
-    async fn run(self, writers: &Arc<Writers>) {
+    async fn run(self, context: &Arc<WriteContext>) {
         let (pod, node) = (&self.pod, &self.node);
-        let (outcome, counted) = match self.send(writers).await {
+        let (outcome, counted) = match self.send(context).await {
             Ok(()) => (BindOutcome::Bound, metrics::Binding::Bound),
-            Err(failure) if failure.leaves_doubt() => {
+            Err(failure) if failure.is_outcome_unknown() => {
                 tracing::warn!(%pod, %node, "a binding's outcome is unknown, so its room stays taken: {failure}");
-                (BindOutcome::Unknown(failure.setback()), metrics::Binding::Unknown)
+                (BindOutcome::Unknown(failure.to_request_error()), metrics::Binding::Unknown)
             }
             Err(failure) => {
+                // The engine is shown the pod as it now is before the refusal, so that it can tell a race from an error.
                 if matches!(failure.code(), Some(404 | 409)) {
                     tracing::debug!(%pod, %node, "the pod changed before its binding: {failure}");
-                    Box::pin(writers.refresh(pod)).await.ok();
+                    Box::pin(context.refresh(pod)).await.ok();
                 } else {
                     tracing::warn!(%pod, %node, "a binding was refused: {failure}");
                 }
-                (BindOutcome::Refused(failure.setback()), metrics::Binding::Refused)
+                (BindOutcome::Refused(failure.to_request_error()), metrics::Binding::Refused)
             }
         };
         let result = if outcome == BindOutcome::Bound { metrics::Attempt::Scheduled } else { metrics::Attempt::Error };
-        writers.tools.metrics.binding(counted);
-        writers.tools.metrics.attempt(&pod.spec().scheduler_name, result, self.decided.elapsed());
-        writers.tools.inbox.event(Event::Bound(self.ticket, outcome)).await;
+        context.metrics.binding(counted);
+        context.metrics.attempt(&pod.spec().scheduler_name, result, self.decided.elapsed());
+        context.inbox.event(Event::Bound(self.ticket, outcome)).await;
     }
 }
 

@@ -11,15 +11,15 @@ use stowage_framework::{Action, Edit, Write};
 use stowage_model::{Api, Version};
 use tokio::time::{Instant, sleep};
 
-use super::Writers;
-use super::lane::Job;
+use super::context::WriteContext;
+use super::queue::Job;
 use crate::backoff::Backoff;
-use crate::client::{Call, Failure};
-use crate::watch::meta_of;
+use crate::client::{Call, CallError};
+use crate::decode::meta_of;
 
-/// For failures that leave no doubt.
+/// How often a write is repeated after transient failures that are known not to have stored it.
 const MOST_RETRIES: u32 = 5;
-/// Enough for every lane's workers to take turns at one shared object.
+/// How often a write is repeated after a 409. It is enough for all workers to take turns at one shared object.
 const MOST_CONFLICTS: u32 = 64;
 /// The API server gives up on a request after this.
 const LONGEST_REQUEST: Duration = Duration::from_secs(60);
@@ -30,12 +30,13 @@ pub(super) struct Edits {
 }
 
 impl Job for Edits {
+    type Context = WriteContext;
     const WORKER: &'static str = "object writer";
 
-    async fn run(self, writers: &Arc<Writers>) {
+    async fn run(self, context: &Arc<WriteContext>) {
         let mut outcome = WriteOutcome::default();
         for write in &self.writes {
-            match (Effort { writers, write, doubt: None }).persist().await {
+            match (WriteAttempts { context, write, unknown: None }).persist().await {
                 Ok(version) => outcome.versions.push(version),
                 Err(cause) => {
                     let error = format!("cannot {write:?}: {cause}");
@@ -45,63 +46,65 @@ impl Job for Edits {
                 }
             }
         }
-        writers.tools.inbox.event(Event::Written(self.ticket, outcome)).await;
+        context.inbox.event(Event::Written(self.ticket, outcome)).await;
     }
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Stop {
+enum WriteError {
     #[error(transparent)]
-    Call(#[from] Failure),
-    /// The object is not as the write needs it.
+    Call(#[from] CallError),
+    /// The object is gone, replaced, or in a state that the plugin's edit refuses.
     #[error("{0}")]
-    Unfit(String),
+    Inapplicable(String),
 }
 
 /// An earlier try that may yet be stored.
-struct Doubt {
-    /// For an update, the version on which it rests.
+struct UnknownOutcome {
+    /// For an update, its `resourceVersion` precondition. Once the object has another version, it cannot be stored.
     base: Option<Version>,
     until: Instant,
 }
 
-/// The tries at one write.
-struct Effort<'a> {
-    writers: &'a Writers,
+/// One write, which is repeated until its outcome is known.
+struct WriteAttempts<'a> {
+    context: &'a WriteContext,
     write: &'a Write,
-    doubt: Option<Doubt>,
+    unknown: Option<UnknownOutcome>,
 }
 
-impl Effort<'_> {
-    async fn persist(mut self) -> Result<Version, Stop> {
+impl WriteAttempts<'_> {
+    async fn persist(mut self) -> Result<Version, WriteError> {
         let (mut backoff, mut conflicts) = (Backoff::default(), 0);
         loop {
-            let stop = match self.attempt().await {
+            let error = match self.attempt().await {
                 Ok(version) => return Ok(version),
-                Err(stop) => stop,
+                Err(error) => error,
             };
-            let in_doubt = self.doubt.as_ref().is_some_and(|doubt| Instant::now() < doubt.until);
-            match &stop {
-                Stop::Call(failure) if failure.code() == Some(409) && conflicts < MOST_CONFLICTS => {
+            let may_still_land = self.unknown.as_ref().is_some_and(|unknown| Instant::now() < unknown.until);
+            match &error {
+                WriteError::Call(failure) if failure.code() == Some(409) && conflicts < MOST_CONFLICTS => {
                     sleep(Duration::from_millis(fastrand::u64(..=u64::from(5 * conflicts)))).await;
                     conflicts += 1;
                 }
-                Stop::Call(failure) if in_doubt || (failure.is_passing() && backoff.failures < MOST_RETRIES) => {
+                WriteError::Call(failure)
+                    if may_still_land || (failure.is_transient() && backoff.failures < MOST_RETRIES) =>
+                {
                     backoff.wait(failure.retry_after()).await;
                 }
-                Stop::Unfit(_) if in_doubt => backoff.wait(Duration::ZERO).await,
-                _ => return Err(stop),
+                WriteError::Inapplicable(_) if may_still_land => backoff.wait(Duration::ZERO).await,
+                _ => return Err(error),
             }
         }
     }
 
-    async fn attempt(&mut self) -> Result<Version, Stop> {
+    async fn attempt(&mut self) -> Result<Version, WriteError> {
         let Write { api, target, action } = self.write;
-        let Some(resource) = self.writers.tools.discovery.resolve(api).await? else {
+        let Some(resource) = self.context.discovery.resolve(api).await? else {
             return if matches!(action, Action::Delete) {
                 Ok(0)
             } else {
-                Err(Stop::Unfit("the server has no such kind".to_owned()))
+                Err(WriteError::Inapplicable("the server has no such kind".to_owned()))
             };
         };
         let path = resource.object(&target.namespace, &target.name)?;
@@ -114,9 +117,7 @@ impl Effort<'_> {
                 let call =
                     Call::send(Method::POST, resource.collection(&target.namespace)?, Value::from(object).to_string());
                 match self.send(call, None).await {
-                    Err(failure) if failure.code() == Some(409) => {
-                        self.writers.tools.client.text(Call::get(path)).await?
-                    }
+                    Err(failure) if failure.code() == Some(409) => self.context.client.text(Call::get(path)).await?,
                     other => other?,
                 }
             }
@@ -129,30 +130,30 @@ impl Effort<'_> {
         };
         let identity = meta_of(&stored)?;
         if **api == Api::PODS {
-            self.writers.pass_on(&identity.uid, &stored).await?;
+            self.context.forward_pod(&identity.uid, &stored).await?;
         }
         Ok(identity.version)
     }
 
-    /// Returns the object as it is afterwards.
-    async fn update(&mut self, path: String, subresource: &str, edit: &Edit) -> Result<String, Stop> {
+    /// Reads the object, edits it and writes it back. Returns it as it is afterwards.
+    async fn update(&mut self, path: String, subresource: &str, edit: &Edit) -> Result<String, WriteError> {
         let target = &self.write.target;
-        let json = match self.writers.tools.client.text(Call::get(path.clone())).await {
-            Err(failure) if failure.is_about_absent(&target.name) => {
-                self.doubt = None;
-                return Err(Stop::Unfit("it does not exist".to_owned()));
+        let json = match self.context.client.text(Call::get(path.clone())).await {
+            Err(failure) if failure.proves_absence_of(&target.name) => {
+                self.unknown = None;
+                return Err(WriteError::Inapplicable("it does not exist".to_owned()));
             }
             other => other?,
         };
         let identity = meta_of(&json)?;
-        self.doubt.take_if(|doubt| doubt.base != Some(identity.version));
+        self.unknown.take_if(|unknown| unknown.base != Some(identity.version));
         if !target.uid.is_empty() && identity.uid != target.uid {
-            return Err(Stop::Unfit("it has been replaced by another of the same name".to_owned()));
+            return Err(WriteError::Inapplicable("it has been replaced by another of the same name".to_owned()));
         }
-        let before: Value = serde_json::from_str(&json).map_err(Failure::garbled)?;
+        let before: Value = serde_json::from_str(&json).map_err(CallError::malformed)?;
         let mut after = before.clone();
         let edited = catch_unwind(AssertUnwindSafe(|| edit(&mut after)));
-        edited.unwrap_or_else(|_| Err("the plugin panicked".to_owned())).map_err(Stop::Unfit)?;
+        edited.unwrap_or_else(|_| Err("the plugin panicked".to_owned())).map_err(WriteError::Inapplicable)?;
         if after == before {
             return Ok(json);
         }
@@ -160,13 +161,13 @@ impl Effort<'_> {
         Ok(self.send(call, Some(identity.version)).await?)
     }
 
-    async fn send(&mut self, call: Call, base: Option<Version>) -> Result<String, Failure> {
-        let result = self.writers.tools.client.text(call).await;
+    async fn send(&mut self, call: Call, base: Option<Version>) -> Result<String, CallError> {
+        let result = self.context.client.text(call).await;
         if let Err(failure) = &result
-            && failure.leaves_doubt()
+            && failure.is_outcome_unknown()
         {
             tracing::warn!("cannot tell whether it worked to {:?}, and will try again: {failure}", self.write);
-            self.doubt = Some(Doubt { base, until: Instant::now() + LONGEST_REQUEST });
+            self.unknown = Some(UnknownOutcome { base, until: Instant::now() + LONGEST_REQUEST });
         }
         result
     }

@@ -1,4 +1,4 @@
-//! Events. They yield to bindings, and are the only writes that may be given up.
+//! Kubernetes Events. They slow down while bindings are busy, and are the only writes that may be given up.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,99 +10,113 @@ use jiff::Timestamp;
 use serde::Serialize;
 use stowage_model::{Api, Name, Pod, Uid};
 
-use super::lane::{Job, Lane};
-use super::{WIDTH, Writers};
+use super::bind::Bind;
+use super::context::WriteContext;
+use super::queue::{Job, WORKERS, WorkQueue};
 use crate::backoff::Backoff;
-use crate::client::{Call, Failure, to_json};
+use crate::client::{Call, CallError, to_json};
 use crate::paths::Resource;
+use crate::supervisor::Supervisor;
 
 const EVENTS: Resource = Resource::of(&Api::v1("events.k8s.io", "Event", "events").namespaced());
-/// The most events that wait. From half of this on, they no longer yield.
+/// The most events that wait. From half of this on, they no longer slow down for bindings.
 const MOST_QUEUED: usize = 100_000;
-/// About 40 s of trying.
+/// With the backoff between them, these tries take about 40 s.
 const MOST_TRIES: u32 = 10;
 /// The API's limits, in bytes.
 const LONGEST_NOTE: usize = 1024;
 const LONGEST_NAME: usize = 253;
 
 pub(super) struct Events {
-    lane: Arc<Lane<Note>>,
-    /// The latest cause for each pod that has a `FailedScheduling` event in the lane.
+    context: Arc<WriteContext>,
+    /// Only looked at, to see how busy it is.
+    bindings: Arc<WorkQueue<Bind>>,
+    queue: Arc<WorkQueue<QueuedEvent>>,
+    /// The latest cause for each pod that has a `FailedScheduling` event in the queue.
     causes: DashMap<Uid, (Arc<str>, Timestamp), RandomState>,
-    /// The last event was given up, so the next one is not logged.
+    /// Whether the last event failed. Only the first failure in a row is logged.
     failing: AtomicBool,
 }
 
+struct QueuedEvent {
+    pod: Arc<Pod>,
+    time: Timestamp,
+    reason: Reason,
+}
+
+enum Reason {
+    Scheduled(Name),
+    /// The cause is in [`Events::causes`], where a later one replaces it.
+    FailedScheduling,
+    Preempted {
+        node: Name,
+        by: Arc<Pod>,
+    },
+}
+
 impl Events {
-    pub(super) fn new() -> Self {
-        Self { lane: Lane::new(WIDTH), causes: DashMap::default(), failing: AtomicBool::new(false) }
+    pub(super) fn new(
+        context: Arc<WriteContext>,
+        bindings: Arc<WorkQueue<Bind>>,
+        supervisor: &Supervisor,
+    ) -> Arc<Self> {
+        let queue = WorkQueue::new(WORKERS, supervisor);
+        Arc::new(Self { context, bindings, queue, causes: DashMap::default(), failing: AtomicBool::new(false) })
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.lane.load() == 0
-    }
-}
-
-struct Note {
-    pod: Arc<Pod>,
-    time: Timestamp,
-    news: News,
-}
-
-enum News {
-    Scheduled(Name),
-    Failed,
-    Preempted { node: Name, by: Arc<Pod> },
-}
-
-impl Writers {
-    /// Queues an event, which waits for [`Writers::start_events`].
-    pub(super) fn note_scheduled(&self, pod: Arc<Pod>, node: Name) {
-        self.note(pod, News::Scheduled(node));
+        self.queue.load() == 0
     }
 
-    pub(super) fn note_failure(self: &Arc<Self>, pod: Arc<Pod>, cause: Arc<str>) {
+    /// Queues an event, which waits for [`Events::start`].
+    pub(super) fn scheduled(&self, pod: Arc<Pod>, node: Name) {
+        self.enqueue(pod, Reason::Scheduled(node));
+    }
+
+    pub(super) fn failed_scheduling(self: &Arc<Self>, pod: Arc<Pod>, cause: Arc<str>) {
         let uid = pod.uid.clone();
-        if self.events.causes.insert(uid.clone(), (cause, Timestamp::now())).is_none() && !self.note(pod, News::Failed)
+        if self.causes.insert(uid.clone(), (cause, Timestamp::now())).is_none()
+            && !self.enqueue(pod, Reason::FailedScheduling)
         {
-            self.events.causes.remove(&uid);
+            self.causes.remove(&uid);
         }
-        self.start_events();
+        self.start();
     }
 
-    pub(super) fn note_preempted(self: &Arc<Self>, victim: Arc<Pod>, node: Name, by: Arc<Pod>) {
-        self.note(victim, News::Preempted { node, by });
-        self.start_events();
+    pub(super) fn preempted(self: &Arc<Self>, victim: Arc<Pod>, node: Name, by: Arc<Pod>) {
+        self.enqueue(victim, Reason::Preempted { node, by });
+        self.start();
     }
 
-    pub(super) fn start_events(self: &Arc<Self>) {
-        self.events.lane.start(self);
+    pub(super) fn start(self: &Arc<Self>) {
+        self.queue.start(self);
     }
 
-    /// Returns whether there was room for it.
-    fn note(&self, pod: Arc<Pod>, news: News) -> bool {
-        let has_room = self.events.lane.load() < MOST_QUEUED;
+    /// Returns whether the queue had room for the event.
+    fn enqueue(&self, pod: Arc<Pod>, reason: Reason) -> bool {
+        let has_room = self.queue.load() < MOST_QUEUED;
         if has_room {
-            self.events.lane.enqueue(Note { pod, time: Timestamp::now(), news });
+            self.queue.enqueue(QueuedEvent { pod, time: Timestamp::now(), reason });
         } else {
-            self.tools.metrics.event_dropped();
+            self.context.metrics.event_dropped();
         }
         has_room
     }
 }
 
-impl Job for Note {
+impl Job for QueuedEvent {
+    type Context = Events;
     const WORKER: &'static str = "event writer";
 
-    fn yields(writers: &Writers, queued: usize) -> bool {
-        queued < MOST_QUEUED / 2 && 2 * writers.bindings.load() > writers.bindings.width
+    fn yields(events: &Events, queued: usize) -> bool {
+        queued < MOST_QUEUED / 2 && 2 * events.bindings.load() > events.bindings.max_workers
     }
 
-    async fn run(self, writers: &Arc<Writers>) {
-        let result = self.write(writers).await;
-        let was_failing = writers.events.failing.swap(result.is_err(), Relaxed);
+    async fn run(self, events: &Arc<Events>) {
+        let result = self.write(events).await;
+        let was_failing = events.failing.swap(result.is_err(), Relaxed);
         if let Err(failure) = result {
-            writers.tools.metrics.event_dropped();
+            events.context.metrics.event_dropped();
             if !was_failing {
                 tracing::warn!(pod = %self.pod, "cannot write an event: {failure}");
             }
@@ -110,16 +124,16 @@ impl Job for Note {
     }
 }
 
-impl Note {
-    async fn write(&self, writers: &Writers) -> Result<(), Failure> {
-        let body = bytes::Bytes::from(self.body(writers));
+impl QueuedEvent {
+    async fn write(&self, events: &Events) -> Result<(), CallError> {
+        let body = bytes::Bytes::from(self.body(events));
         let mut backoff = Backoff::default();
         loop {
             let call = Call::send(Method::POST, EVENTS.collection(self.pod.namespace())?, body.clone());
-            match writers.tools.event_client.perform(call).await {
+            match events.context.event_client.perform(call).await {
                 // An earlier try was stored after all, or the namespace has gone.
                 Err(failure) if matches!(failure.code(), Some(404 | 409)) => return Ok(()),
-                Err(failure) if failure.is_passing() && backoff.failures < MOST_TRIES => {
+                Err(failure) if failure.is_transient() && backoff.failures < MOST_TRIES => {
                     backoff.wait(failure.retry_after()).await
                 }
                 result => return result,
@@ -127,18 +141,18 @@ impl Note {
         }
     }
 
-    fn body(&self, writers: &Writers) -> Vec<u8> {
+    fn body(&self, events: &Events) -> Vec<u8> {
         let (pod, mut time) = (&*self.pod, self.time);
-        let (r#type, reason, action, note, related) = match &self.news {
-            News::Scheduled(node) => {
+        let (r#type, reason, action, note, related) = match &self.reason {
+            Reason::Scheduled(node) => {
                 ("Normal", "Scheduled", "Binding", format!("Successfully assigned {pod} to {node}"), None)
             }
-            News::Failed => {
+            Reason::FailedScheduling => {
                 let cause;
-                (cause, time) = writers.events.causes.remove(&pod.uid).unwrap_or_default().1;
+                (cause, time) = events.causes.remove(&pod.uid).unwrap_or_default().1;
                 ("Warning", "FailedScheduling", "Scheduling", cause.to_string(), None)
             }
-            News::Preempted { node, by } => (
+            Reason::Preempted { node, by } => (
                 "Normal",
                 "Preempted",
                 "Preempting",
@@ -152,7 +166,7 @@ impl Note {
             metadata: Metadata { name: event_name(&pod.name, time) },
             event_time: format!("{time:.6}"),
             reporting_controller: &related.unwrap_or(pod).spec().scheduler_name,
-            reporting_instance: &writers.tools.identity,
+            reporting_instance: &events.context.identity,
             r#type,
             reason,
             action,

@@ -6,14 +6,36 @@ use serde_json::json;
 use stowage_engine::{Event, Ticket};
 use stowage_model::{Name, Pod};
 
-use super::Writers;
-use super::lane::Job;
+use super::context::WriteContext;
+use super::event::Events;
+use super::queue::{Job, WORKERS, WorkQueue};
 use super::report::transition_time;
 use crate::backoff::Backoff;
-use crate::client::{Call, Failure};
+use crate::client::{Call, CallError};
 use crate::paths;
+use crate::supervisor::Supervisor;
 
 const MOST_RETRIES: u32 = 4;
+
+pub(super) struct Evictions {
+    context: Arc<WriteContext>,
+    events: Arc<Events>,
+    queue: Arc<WorkQueue<Evict>>,
+}
+
+impl Evictions {
+    pub(super) fn new(context: Arc<WriteContext>, events: Arc<Events>, supervisor: &Supervisor) -> Arc<Self> {
+        Arc::new(Self { context, events, queue: WorkQueue::new(WORKERS, supervisor) })
+    }
+
+    pub(super) fn push(self: &Arc<Self>, eviction: Evict) {
+        self.queue.push(self, eviction);
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.queue.load() == 0
+    }
+}
 
 pub(super) struct Evict {
     pub(super) ticket: Ticket,
@@ -23,9 +45,9 @@ pub(super) struct Evict {
 }
 
 impl Evict {
-    /// Both writes may be repeated.
-    async fn mark_and_delete(&self, writers: &Writers) -> Result<(), Failure> {
-        let (client, path) = (&writers.tools.client, paths::pod(&self.victim)?);
+    /// Sets the `DisruptionTarget` condition and deletes the pod, as kube-scheduler does. Both are safe to repeat.
+    async fn mark_and_delete(&self, context: &WriteContext) -> Result<(), CallError> {
+        let (client, path) = (&context.client, paths::pod(&self.victim)?);
         let condition = json!({
             "type": "DisruptionTarget",
             "status": "True",
@@ -40,27 +62,29 @@ impl Evict {
 }
 
 impl Job for Evict {
+    type Context = Evictions;
     const WORKER: &'static str = "evictor";
 
-    async fn run(self, writers: &Arc<Writers>) {
+    async fn run(self, evictions: &Arc<Evictions>) {
+        let Evictions { context, events, .. } = &**evictions;
         let Self { victim, node, preemptor, .. } = &self;
         let mut backoff = Backoff::default();
         let result = loop {
-            let Err(failure) = self.mark_and_delete(writers).await else {
+            let Err(failure) = self.mark_and_delete(context).await else {
                 tracing::info!(%victim, %node, %preemptor, "preempted a pod");
-                writers.note_preempted(victim.clone(), node.clone(), preemptor.clone());
+                events.preempted(victim.clone(), node.clone(), preemptor.clone());
                 break Ok(());
             };
-            // A namesake of the victim makes the patch invalid, and the deletion a conflict.
-            if matches!(failure.code(), Some(404 | 409 | 422)) && matches!(writers.refresh(victim).await, Ok(None)) {
+            // A new pod with the victim's name makes the patch invalid, and the deletion a conflict.
+            if matches!(failure.code(), Some(404 | 409 | 422)) && matches!(context.refresh(victim).await, Ok(None)) {
                 break Ok(());
             }
-            if !failure.is_passing() || backoff.failures == MOST_RETRIES {
+            if !failure.is_transient() || backoff.failures == MOST_RETRIES {
                 tracing::warn!(%victim, %node, %preemptor, "cannot preempt a pod: {failure}");
                 break Err(failure.to_string());
             }
             backoff.wait(failure.retry_after()).await;
         };
-        writers.tools.inbox.event(Event::Evicted(self.ticket, result)).await;
+        context.inbox.event(Event::Evicted(self.ticket, result)).await;
     }
 }

@@ -1,7 +1,7 @@
-//! The status of unbound pods. A report is a state to reach, so it is replaced or voided, but never dropped.
+//! The `PodScheduled` condition and `nominatedNodeName` of unbound pods.
 //!
-//! A pod has an entry for exactly as long as it is in one of the two lanes. Reports that failed have the second, slow
-//! one, so that they neither flood the server nor hold up the rest.
+//! A report is a state to reach: a newer report replaces it and a binding cancels it, but no failure drops it.
+//! Reports that failed wait in a second, slow queue, so that they neither flood the server nor hold up the rest.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,31 +14,44 @@ use stowage_engine::Report;
 use stowage_model::{Pod, Uid};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::lane::{Job, Lane};
-use super::{WIDTH, Writers};
+use super::context::WriteContext;
+use super::event::Events;
+use super::queue::{Job, WORKERS, WorkQueue};
 use crate::backoff::Backoff;
-use crate::client::{Call, Failure};
+use crate::client::{Call, CallError};
 use crate::paths;
+use crate::supervisor::Supervisor;
 
-const RETRY_WIDTH: usize = 4;
-/// How long a worker of the slow lane rests after a failure.
+const RETRY_WORKERS: usize = 4;
+/// How long a worker of the slow queue rests after a failure.
 const RETRY_REST: Duration = Duration::from_millis(250);
-/// How many conflicts in a row are ordinary.
+/// After this many conflicts in a row, a report moves to the slow queue.
 const MOST_CONFLICTS: u32 = 3;
 
 pub(super) struct Reports {
-    /// None once voided. A report is shared only with the worker that is writing it.
+    context: Arc<WriteContext>,
+    events: Arc<Events>,
+    /// The latest report, or None if it was cancelled. A pod has an entry for exactly as long as it is in a queue.
     wanted: DashMap<Uid, Option<Arc<Report>>, RandomState>,
-    fresh: Arc<Lane<Delivery>>,
-    failed: Arc<Lane<Delivery>>,
+    fresh: Arc<WorkQueue<StatusUpdate>>,
+    failed: Arc<WorkQueue<StatusUpdate>>,
 }
 
 impl Reports {
-    pub(super) fn new() -> Self {
-        Self { wanted: DashMap::default(), fresh: Lane::new(WIDTH), failed: Lane::new(RETRY_WIDTH) }
+    pub(super) fn new(context: Arc<WriteContext>, events: Arc<Events>, supervisor: &Supervisor) -> Arc<Self> {
+        let fresh = WorkQueue::new(WORKERS, supervisor);
+        let failed = WorkQueue::new(RETRY_WORKERS, supervisor);
+        Arc::new(Self { context, events, wanted: DashMap::default(), fresh, failed })
     }
 
-    pub(super) fn void(&self, uid: &Uid) {
+    pub(super) fn push(self: &Arc<Self>, report: Report) {
+        let pod = report.pod.clone();
+        if self.wanted.insert(pod.uid.clone(), Some(Arc::new(report))).is_none() {
+            self.fresh.push(self, StatusUpdate::new(pod));
+        }
+    }
+
+    pub(super) fn cancel(&self, uid: &Uid) {
         self.wanted.alter(uid, |_, _| None);
     }
 
@@ -57,35 +70,26 @@ impl Reports {
     }
 }
 
-impl Writers {
-    pub(super) fn report(self: &Arc<Self>, report: Report) {
-        let pod = report.pod.clone();
-        if self.reports.wanted.insert(pod.uid.clone(), Some(Arc::new(report))).is_none() {
-            self.reports.fresh.push(self, Delivery::new(pod));
-        }
-    }
-}
-
-/// One pod's turn in a lane.
-struct Delivery {
-    /// The newest that is known of the pod.
+/// The job of writing one pod's latest report.
+struct StatusUpdate {
+    /// The newest version of the pod that we have seen.
     pod: Arc<Pod>,
     /// When to try again, after a failure.
     due: Option<Instant>,
     backoff: Backoff,
 }
 
-impl Delivery {
+impl StatusUpdate {
     fn new(pod: Arc<Pod>) -> Self {
         Self { pod, due: None, backoff: Backoff::default() }
     }
 
-    /// Writes the pod's report, if it still has one and a use for it. Returns the report that was dealt with.
-    async fn deliver(&mut self, writers: &Arc<Writers>) -> Result<Option<Arc<Report>>, Failure> {
+    /// Writes the pod's report, unless it is cancelled or the pod is bound or gone. Returns the one dealt with.
+    async fn write(&mut self, reports: &Arc<Reports>) -> Result<Option<Arc<Report>>, CallError> {
         let mut must_read = self.due.is_some();
         let mut conflicts = 0;
         loop {
-            let Some(report) = writers.reports.current(&self.pod.uid) else { return Ok(None) };
+            let Some(report) = reports.current(&self.pod.uid) else { return Ok(None) };
             if report.pod.version > self.pod.version {
                 self.pod = report.pod.clone();
             }
@@ -93,12 +97,12 @@ impl Delivery {
                 return Ok(Some(report));
             }
             if std::mem::take(&mut must_read) {
-                let Some(pod) = writers.refresh(&self.pod).await? else { return Ok(Some(report)) };
+                let Some(pod) = reports.context.refresh(&self.pod).await? else { return Ok(Some(report)) };
                 self.pod = pod;
                 continue;
             }
             let call = Call::patch(paths::pod(&self.pod)? + "/status", &patch(&self.pod, &report));
-            let result = writers.tools.client.text(call).await;
+            let result = reports.context.client.text(call).await;
             let is_conflict = matches!(&result, Err(failure) if matches!(failure.code(), Some(404 | 409)));
             if is_conflict && conflicts < MOST_CONFLICTS {
                 (must_read, conflicts) = (true, conflicts + 1);
@@ -109,9 +113,9 @@ impl Delivery {
                 && (result.is_ok() || self.due.is_none())
             {
                 tracing::debug!(pod = %self.pod, "not scheduled: {}", condition.message);
-                writers.note_failure(self.pod.clone(), condition.message.clone());
+                reports.events.failed_scheduling(self.pod.clone(), condition.message.clone());
             }
-            if let Some(pod) = writers.pass_on(&self.pod.uid, &result?).await? {
+            if let Some(pod) = reports.context.forward_pod(&self.pod.uid, &result?).await? {
                 self.pod = pod;
             }
             return Ok(Some(report));
@@ -119,30 +123,30 @@ impl Delivery {
     }
 }
 
-impl Job for Delivery {
+impl Job for StatusUpdate {
+    type Context = Reports;
     const WORKER: &'static str = "status writer";
 
-    async fn run(mut self, writers: &Arc<Writers>) {
-        let reports = &writers.reports;
+    async fn run(mut self, reports: &Arc<Reports>) {
         if let Some(due) = self.due {
             sleep_until(due).await;
         }
-        match self.deliver(writers).await {
+        match self.write(reports).await {
             Ok(done) if reports.finish(&self.pod.uid, done.as_ref()) => {}
-            Ok(_) => reports.fresh.push(writers, Self::new(self.pod)),
+            Ok(_) => reports.fresh.push(reports, Self::new(self.pod)),
             Err(failure) => {
                 let was_retry = self.due.replace(Instant::now() + self.backoff.next(failure.retry_after())).is_some();
                 if !was_retry {
                     tracing::warn!(pod = %self.pod, "cannot write the pod's status, and will try again: {failure}");
                 }
-                reports.failed.push(writers, self);
+                reports.failed.push(reports, self);
                 sleep(if was_retry { RETRY_REST } else { failure.retry_after() }).await;
             }
         }
     }
 }
 
-/// The version in it is a precondition, and a binding changes the version, so it cannot land on a bound pod.
+/// The patch has the pod's version as a precondition. A binding changes that, so the patch cannot land on a bound pod.
 fn patch(pod: &Pod, report: &Report) -> Value {
     let mut status = json!({"nominatedNodeName": report.nominated_node});
     if let Some(condition) = &report.condition {

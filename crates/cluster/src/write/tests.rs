@@ -7,31 +7,24 @@ use stowage_model::{Api, Condition, Decoder, Meta, Pod, Reason};
 use tokio::sync::mpsc::Receiver;
 
 use super::*;
-use crate::driver::Input;
-use crate::lease::Mandate;
+use crate::inbox::{Inbox, Input};
 use crate::mock::{Mock, Reply};
 
-struct Rig {
-    writers: Arc<Writers>,
+struct Harness {
+    writers: Writers,
     inputs: Receiver<Input>,
     server: Arc<Mock>,
 }
 
-impl Rig {
+impl Harness {
     async fn new(script: impl Fn(&str, &Value) -> Reply + Send + Sync + 'static) -> Self {
-        let (server, (inbox, inputs), metrics) = (Mock::start(script).await, Inbox::new(), Metrics::new(&["stowage"]));
-        let tools = Tools {
-            client: server.client(),
-            event_client: server.client(),
-            discovery: Discovery::new(server.client()),
-            extenders: Extenders::new(Vec::new(), &Mandate::new(false)).await.unwrap(),
-            reader: Arc::new(Reader { decoder: Decoder::default(), metrics: metrics.clone() }),
-            inbox,
-            metrics,
-            supervisor: Supervisor::new(),
-            identity: "test".to_owned(),
-        };
-        Self { writers: Writers::new(tools, 4), inputs, server }
+        let server = Mock::start(script).await;
+        let (inbox, inputs) = Inbox::new();
+        Self {
+            writers: Writers::new(WriteContext::for_tests(server.client(), inbox), 4, &Supervisor::new()),
+            inputs,
+            server,
+        }
     }
 
     /// Carries out `commands` to their end, and returns the events and the requests.
@@ -75,7 +68,7 @@ fn moved_on(now: Value) -> impl Fn(&str, &Value) -> Reply {
 
 #[tokio::test]
 async fn a_binding_that_meets_a_namesake_reports_the_pod_gone_first() {
-    let (events, requests) = Rig::new(moved_on(stored("other", 2, None))).await.run([bind()]).await;
+    let (events, requests) = Harness::new(moved_on(stored("other", 2, None))).await.run([bind()]).await;
     assert!(
         matches!(&events[..], [Event::PodDeleted(uid), Event::Bound(7, BindOutcome::Refused(_))] if uid.as_str() == "u")
     );
@@ -84,7 +77,7 @@ async fn a_binding_that_meets_a_namesake_reports_the_pod_gone_first() {
 
 #[tokio::test]
 async fn only_the_last_report_is_written_and_a_conflict_does_not_drop_it() {
-    let (_, requests) = Rig::new(moved_on(stored("u", 2, None))).await.run([report("old"), report("new")]).await;
+    let (_, requests) = Harness::new(moved_on(stored("u", 2, None))).await.run([report("old"), report("new")]).await;
     assert_eq!(methods(&requests), ["PATCH", "GET", "PATCH", "POST"]);
     assert_eq!(requests[2].1["status"]["conditions"][0]["message"], "new");
     assert_eq!(requests[3].1["note"], "new");
@@ -92,9 +85,9 @@ async fn only_the_last_report_is_written_and_a_conflict_does_not_drop_it() {
 
 #[tokio::test]
 async fn a_report_reaches_no_pod_that_is_bound_or_being_bound() {
-    let (_, requests) = Rig::new(moved_on(stored("u", 2, Some("n")))).await.run([report("late")]).await;
+    let (_, requests) = Harness::new(moved_on(stored("u", 2, Some("n")))).await.run([report("late")]).await;
     assert_eq!(methods(&requests), ["PATCH", "GET"]);
-    let (_, requests) = Rig::new(|_, _| Reply::With(201, json!({}))).await.run([report("void"), bind()]).await;
+    let (_, requests) = Harness::new(|_, _| Reply::With(201, json!({}))).await.run([report("void"), bind()]).await;
     assert_eq!(methods(&requests), ["POST"]);
 }
 
@@ -102,7 +95,7 @@ async fn a_report_reaches_no_pod_that_is_bound_or_being_bound() {
 /// forbids further writes.
 async fn write_in_doubt(later: Value) -> WriteOutcome {
     let (reads, writes) = (AtomicU64::new(0), AtomicU64::new(0));
-    let rig = Rig::new(move |line, _| match line.starts_with("GET") {
+    let harness = Harness::new(move |line, _| match line.starts_with("GET") {
         true => Reply::With(200, if reads.fetch_add(1, SeqCst) < 2 { stored("u", 1, None) } else { later.clone() }),
         false => Reply::With(if writes.fetch_add(1, SeqCst) == 0 { 504 } else { 403 }, json!({})),
     });
@@ -110,7 +103,7 @@ async fn write_in_doubt(later: Value) -> WriteOutcome {
         object["marked"] = true.into();
         Ok(())
     });
-    match rig.await.run([Command::Write { ticket: 1, writes: vec![write] }]).await.0.pop() {
+    match harness.await.run([Command::Write { ticket: 1, writes: vec![write] }]).await.0.pop() {
         Some(Event::Written(1, outcome)) => outcome,
         other => panic!("{other:?}"),
     }

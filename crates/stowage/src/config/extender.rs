@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use stowage_cluster::{ExtenderOptions, ExtenderTls};
+use serde::{Deserialize, Serialize, Serializer};
+use stowage_cluster::{ExtenderOptions, ExtenderTls, redact_url};
 use stowage_model::{Name, Resource};
 
 use super::connection::{given, go_duration};
@@ -14,7 +14,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
 pub struct Extender {
-    /// The address, to which a slash and the verb are added.
+    /// The address, to which a slash and the verb are added. A password in it is never written out.
+    #[serde(serialize_with = "redacted")]
     pub url_prefix: String,
     /// The verb that rules out nodes.
     #[serde(deserialize_with = "given")]
@@ -22,7 +23,7 @@ pub struct Extender {
     /// The verb that scores nodes.
     #[serde(deserialize_with = "given")]
     pub prioritize_verb: Option<String>,
-    /// The verb that vets victims.
+    /// The verb that narrows the candidates for preemption.
     #[serde(deserialize_with = "given")]
     pub preempt_verb: Option<String>,
     /// The verb that binds.
@@ -44,6 +45,10 @@ pub struct Extender {
     pub managed_resources: Vec<ManagedResource>,
     /// Scheduling goes on without it when it fails.
     pub ignorable: bool,
+}
+
+fn redacted<S: Serializer>(url: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&redact_url(url))
 }
 
 /// An extended resource that an extender looks after.
@@ -118,4 +123,16 @@ pub(super) fn check_and_order(extenders: &mut [Extender]) -> Result<(), String> 
     }
     extenders.sort_by_key(|extender| extender.ignorable);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_used_but_not_written_out() {
+        let extender = Extender { url_prefix: "https://me:secret@x.invalid/a".into(), ..Extender::default() };
+        assert_eq!(extender.for_calls().url_prefix, extender.url_prefix);
+        assert_eq!(serde_json::json!(extender)["urlPrefix"], "https://xxxxx@x.invalid/a");
+    }
 }

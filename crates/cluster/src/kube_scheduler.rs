@@ -4,39 +4,22 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::coordination::v1::LeaseSpec;
 
-use super::until_answered;
 use crate::client::Client;
+use crate::error::KubeSchedulerConflict;
 use crate::lease::{self, Lease};
-use crate::review;
+use crate::review::{self, until_answered};
 
 const DEFAULT_PROFILE: &str = "default-scheduler";
-/// A lease that claims to last longer than this is taken at its word.
+/// A lease that claims to last longer than this counts as held, without waiting to see it renewed.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(500);
 
-/// Why a profile named `default-scheduler` is refused.
-#[derive(Debug, thiserror::Error)]
-pub enum Rival {
-    /// kube-scheduler is running.
-    #[error(
-        "the profile default-scheduler would race kube-scheduler: {0:?} holds the lease kube-system/kube-scheduler; \
-         rename the profile, stop kube-scheduler, or take turns with --leader-elect-resource-name=kube-scheduler"
-    )]
-    Running(String),
-    /// There is no telling whether it is.
-    #[error(
-        "the profile default-scheduler might race kube-scheduler; \
-         missing right: get leases in coordination.k8s.io (kube-system/kube-scheduler)"
-    )]
-    Unknown,
-}
-
 /// Fails if a profile would take kube-scheduler's pods while that holds its lease. Waits for an absent API server.
-pub(crate) async fn refuse_rival(
+pub(crate) async fn refuse_to_race(
     client: &Client,
     profiles: &[impl AsRef<str>],
     ours: Option<&Lease>,
-) -> Result<(), Rival> {
+) -> Result<(), KubeSchedulerConflict> {
     let theirs = Lease { namespace: "kube-system".to_owned(), name: "kube-scheduler".to_owned() };
     if ours == Some(&theirs) || !profiles.iter().any(|profile| profile.as_ref() == DEFAULT_PROFILE) {
         return Ok(());
@@ -48,7 +31,7 @@ pub(crate) async fn refuse_rival(
     // The times in a lease are another machine's, so it has lapsed only once we have watched it go unrenewed.
     while let Some(holder) = lease::holder(&spec) {
         if spec != first || lasts > LONGEST_WAIT {
-            return Err(Rival::Running(holder.to_owned()));
+            return Err(KubeSchedulerConflict::Running(holder.to_owned()));
         }
         if since.elapsed() > lasts {
             break;
@@ -60,7 +43,8 @@ pub(crate) async fn refuse_rival(
 }
 
 /// Empty if there is no such lease.
-async fn spec_of(lease: &Lease, client: &Client) -> Result<LeaseSpec, Rival> {
-    let stored = until_answered(|| lease.read(client, review::DEADLINE)).await.map_err(|_| Rival::Unknown)?;
+async fn spec_of(lease: &Lease, client: &Client) -> Result<LeaseSpec, KubeSchedulerConflict> {
+    let stored =
+        until_answered(|| lease.read(client, review::DEADLINE)).await.map_err(|_| KubeSchedulerConflict::Unknown)?;
     Ok(stored.and_then(|stored| stored.spec).unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! The rights that the scheduler uses. `config/deploy` grants these.
+//! The permissions that the scheduler uses. `config/deploy` grants these.
 
 use std::fmt;
 
@@ -14,7 +14,7 @@ const DEVICES: &str = "resource.k8s.io";
 /// An API group, resources in it, and the verbs used on each.
 type Rule = (&'static str, &'static [&'static str], &'static [&'static str]);
 
-/// What kube-scheduler 1.34 needs too.
+/// The permissions that kube-scheduler 1.34 needs too.
 const ESSENTIAL: &[Rule] = &[
     ("", &["nodes", "namespaces", "services", "replicationcontrollers"], WATCH),
     ("", &["pods"], &["get", "list", "watch", "delete"]),
@@ -30,7 +30,7 @@ const ESSENTIAL: &[Rule] = &[
     (DEVICES, &["resourceclaims/status"], &["update"]),
 ];
 
-/// What only one feature needs, with that feature.
+/// The permissions that only one feature needs, each with the name of that feature.
 const OPTIONAL: &[(&str, Rule)] = &[
     ("device claims", (DEVICES, &["devicetaintrules"], WATCH)),
     ("device claims, from Kubernetes 1.36", (DEVICES, &["resourceclaims/binding"], &["update"])),
@@ -45,7 +45,7 @@ const OPTIONAL: &[(&str, Rule)] = &[
 
 /// One verb on one resource.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Right {
+pub(super) struct Permission {
     verb: &'static str,
     pub(super) group: &'static str,
     /// With its subresource, as in `pods/binding`.
@@ -55,20 +55,20 @@ pub(super) struct Right {
     pub(super) only_for: Option<&'static str>,
 }
 
-pub(super) fn all(lease: Option<&Lease>) -> Vec<Right> {
+pub(super) fn all(lease: Option<&Lease>) -> Vec<Permission> {
     let rules = ESSENTIAL.iter().map(|rule| (None, rule)).chain(OPTIONAL.iter().map(|(why, rule)| (Some(*why), rule)));
-    let mut rights = Vec::new();
+    let mut permissions = Vec::new();
     for (only_for, &(group, resources, verbs)) in rules {
         for &resource in resources {
-            rights.extend(verbs.iter().map(|&verb| Right { verb, group, resource, lease: None, only_for }));
+            permissions.extend(verbs.iter().map(|&verb| Permission { verb, group, resource, lease: None, only_for }));
         }
     }
     if lease.is_some() {
         let (group, resource) = ("coordination.k8s.io", "leases");
-        let right = |verb| Right { verb, group, resource, lease: lease.cloned(), only_for: None };
-        rights.extend(["create", "get", "update"].map(right));
+        let permission = |verb| Permission { verb, group, resource, lease: lease.cloned(), only_for: None };
+        permissions.extend(["create", "get", "update"].map(permission));
     }
-    rights
+    permissions
 }
 
 /// Whether kube-scheduler, too, cannot work without reading `api`.
@@ -76,7 +76,7 @@ pub(crate) fn is_essential(api: &stowage_model::Api) -> bool {
     ESSENTIAL.iter().any(|(group, resources, _)| *group == api.group && resources.contains(&api.plural))
 }
 
-impl Right {
+impl Permission {
     /// The resource and its subresource, which may be empty.
     pub(super) fn split(&self) -> (&str, &str) {
         self.resource.split_once('/').unwrap_or((self.resource, ""))
@@ -91,7 +91,7 @@ impl Right {
             && rule.resource_names.as_ref().is_none_or(Vec::is_empty)
     }
 
-    /// The question whether we have it.
+    /// The review that asks whether our account has it.
     pub(super) fn review(&self) -> SelfSubjectAccessReview {
         let (resource, subresource) = self.split();
         let mut review = SelfSubjectAccessReview::default();
@@ -109,7 +109,7 @@ impl Right {
     }
 }
 
-impl fmt::Display for Right {
+impl fmt::Display for Permission {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.verb, self.resource)?;
         if !self.group.is_empty() {

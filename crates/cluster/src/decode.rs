@@ -9,18 +9,18 @@ use serde_json::{Value, json};
 use stowage_engine::Event;
 use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Pod, Uid};
 
-use crate::client::Failure;
+use crate::client::CallError;
 use crate::metrics::Metrics;
 
-/// What a watch is about.
+/// The kind that a watch follows. Pods and nodes have events of their own in the engine.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Subject {
+pub(crate) enum WatchedKind {
     Pods,
     Nodes,
     Other(Kind),
 }
 
-impl Subject {
+impl WatchedKind {
     pub(crate) fn api(self) -> &'static Api {
         match self {
             Self::Pods => &Api::PODS,
@@ -30,7 +30,7 @@ impl Subject {
     }
 
     /// The event for a list with no object.
-    pub(super) fn empty_list(self) -> Event {
+    pub(crate) fn empty_list(self) -> Event {
         match self {
             Self::Pods => Event::Pods(Vec::new()),
             Self::Nodes => Event::Nodes(Vec::new()),
@@ -38,7 +38,7 @@ impl Subject {
         }
     }
 
-    pub(super) fn deleted(self, json: &str) -> Result<Event, Failure> {
+    pub(crate) fn deleted(self, json: &str) -> Result<Event, CallError> {
         let meta = meta_of(json)?;
         Ok(match self {
             Self::Pods => Event::PodDeleted(meta.uid),
@@ -49,7 +49,7 @@ impl Subject {
 }
 
 /// The identity of any object, and nothing else of it.
-pub(crate) fn meta_of(json: &str) -> Result<Meta, Failure> {
+pub(crate) fn meta_of(json: &str) -> Result<Meta, CallError> {
     #[derive(Deserialize)]
     struct Object {
         metadata: Metadata,
@@ -62,36 +62,37 @@ pub(crate) fn meta_of(json: &str) -> Result<Meta, Failure> {
         uid: Uid,
         resource_version: Name,
     }
-    let Object { metadata } = serde_json::from_str(json).map_err(Failure::garbled)?;
+    let Object { metadata } = serde_json::from_str(json).map_err(CallError::malformed)?;
     let Metadata { namespace, name, uid, resource_version } = metadata;
     Ok(Meta { namespace, name, uid, version: resource_version.parse().unwrap_or(0) })
 }
 
-/// Decodes objects, and makes the safest thing of those that it cannot. It fails only on one with no identity.
-pub(crate) struct Reader {
+/// Decodes objects. One that cannot be understood is replaced by a stand-in that cannot lead to an over-committed node.
+/// Decoding fails only if not even the object's name can be read.
+pub(crate) struct ObjectDecoder {
     pub(crate) decoder: Decoder,
     pub(crate) metrics: Arc<Metrics>,
 }
 
-impl Reader {
-    pub(super) fn changed(&self, subject: Subject, json: &str) -> Result<Event, Failure> {
-        Ok(match subject {
-            Subject::Pods => match self.pod(json)? {
-                pod if matters(&pod) => Event::Pod(pod),
+impl ObjectDecoder {
+    pub(crate) fn changed(&self, watched: WatchedKind, json: &str) -> Result<Event, CallError> {
+        Ok(match watched {
+            WatchedKind::Pods => match self.pod(json)? {
+                pod if is_relevant(&pod) => Event::Pod(pod),
                 pod => Event::PodDeleted(pod.uid.clone()),
             },
-            Subject::Nodes => Event::Node(Box::new(self.node(json)?)),
-            Subject::Other(kind) => match self.object(kind, json)? {
+            WatchedKind::Nodes => Event::Node(Box::new(self.node(json)?)),
+            WatchedKind::Other(kind) => match self.object(kind, json)? {
                 Some(object) => Event::Object(object),
-                None => subject.deleted(json)?,
+                None => watched.deleted(json)?,
             },
         })
     }
 
-    /// Adds an object to the event that [`Subject::empty_list`] began.
-    pub(super) fn add_to(&self, list: &mut Event, json: &str) -> Result<(), Failure> {
+    /// Adds an object to the event that [`WatchedKind::empty_list`] began.
+    pub(crate) fn add_to(&self, list: &mut Event, json: &str) -> Result<(), CallError> {
         match list {
-            Event::Pods(pods) => pods.extend(Some(self.pod(json)?).filter(|pod| matters(pod))),
+            Event::Pods(pods) => pods.extend(Some(self.pod(json)?).filter(|pod| is_relevant(pod))),
             Event::Nodes(nodes) => nodes.push(self.node(json)?),
             Event::Objects(kind, objects) => objects.extend(self.object(*kind, json)?),
             _ => unreachable!("not a list"),
@@ -99,19 +100,19 @@ impl Reader {
         Ok(())
     }
 
-    pub(crate) fn pod(&self, json: &str) -> Result<Arc<Pod>, Failure> {
+    pub(crate) fn pod(&self, json: &str) -> Result<Arc<Pod>, CallError> {
         let salvage = |error| {
-            let pod = self.decoder.salvage_pod(json, &error).ok_or_else(|| Failure::garbled(&error))?;
-            self.complain(&Api::PODS, &pod, &error, "it is not placed, and if it is bound it fills its node");
+            let pod = self.decoder.salvage_pod(json, &error).ok_or_else(|| CallError::malformed(&error))?;
+            self.report_undecodable(&Api::PODS, &pod, &error, "it is not placed, and if it is bound it fills its node");
             Ok(pod)
         };
         self.decoder.pod(json).or_else(salvage).map(Arc::new)
     }
 
-    fn node(&self, json: &str) -> Result<Node, Failure> {
+    fn node(&self, json: &str) -> Result<Node, CallError> {
         self.decoder.node(json).or_else(|error| {
             let name = meta_of(json)?.name;
-            self.complain(&Api::NODES, &name, &error, "it takes no pods");
+            self.report_undecodable(&Api::NODES, &name, &error, "it takes no pods");
             // Its labels still say in which zone the pods on it count.
             let object: Value = serde_json::from_str(json).unwrap_or_default();
             let bare = json!({"metadata": {"name": name, "labels": object["metadata"]["labels"]}});
@@ -119,28 +120,28 @@ impl Reader {
         })
     }
 
-    fn object(&self, kind: Kind, json: &str) -> Result<Option<Arc<dyn AnyObject>>, Failure> {
+    fn object(&self, kind: Kind, json: &str) -> Result<Option<Arc<dyn AnyObject>>, CallError> {
         kind.decode(json, &self.decoder.interner).map(Some).or_else(|error| {
-            self.complain(kind.api, &meta_of(json)?, &error, "it counts as absent");
+            self.report_undecodable(kind.api, &meta_of(json)?, &error, "it counts as absent");
             Ok(None)
         })
     }
 
     /// Passes over an object that failed for `cause`, unless it is not even JSON: then it was damaged on its way.
-    pub(super) fn skip(&self, subject: Subject, json: &str, cause: Failure) -> Result<(), Failure> {
-        serde_json::from_str::<IgnoredAny>(json).map_err(Failure::garbled)?;
-        self.complain(subject.api(), &"with no readable name", &cause, "it is skipped");
+    pub(crate) fn skip(&self, watched: WatchedKind, json: &str, cause: CallError) -> Result<(), CallError> {
+        serde_json::from_str::<IgnoredAny>(json).map_err(CallError::malformed)?;
+        self.report_undecodable(watched.api(), &"with no readable name", &cause, "it is skipped");
         Ok(())
     }
 
-    fn complain(&self, api: &Api, name: &dyn Display, cause: &dyn Display, consequence: &str) {
+    fn report_undecodable(&self, api: &Api, name: &dyn Display, cause: &dyn Display, consequence: &str) {
         tracing::warn!("cannot understand a {} {name}, so {consequence}: {cause}", api.kind);
         self.metrics.undecodable(api.kind);
     }
 }
 
-/// A finished pod takes no room, so only its gang has any use for it.
-pub(crate) fn matters(pod: &Pod) -> bool {
+/// Whether the engine needs to know of `pod`. A finished pod takes no room, but may still count for its gang.
+pub(crate) fn is_relevant(pod: &Pod) -> bool {
     !pod.is_finished() || pod.template.group.is_some()
 }
 
@@ -148,34 +149,37 @@ pub(crate) fn matters(pod: &Pod) -> bool {
 mod tests {
     use super::*;
 
-    fn reader() -> Reader {
-        Reader { decoder: Decoder::default(), metrics: Metrics::new(&["stowage"]) }
+    fn decoder() -> ObjectDecoder {
+        ObjectDecoder { decoder: Decoder::default(), metrics: Metrics::new(&["stowage"]) }
     }
 
-    fn changed(subject: Subject, object: Value) -> Event {
-        reader().changed(subject, &object.to_string()).unwrap()
+    fn changed(watched: WatchedKind, object: Value) -> Event {
+        decoder().changed(watched, &object.to_string()).unwrap()
     }
 
     #[test]
     fn a_node_that_is_not_understood_keeps_its_labels_and_takes_no_pods() {
         let metadata = json!({"name": "a", "labels": {"zone": "west"}});
         let node = json!({"metadata": metadata, "status": {"allocatable": {"pods": "110", "cpu": "plenty"}}});
-        let Event::Node(node) = changed(Subject::Nodes, node) else { panic!("not a node") };
+        let Event::Node(node) = changed(WatchedKind::Nodes, node) else { panic!("not a node") };
         assert!(node.name == "a" && node.unschedulable && node.max_pods == 0 && node.labels.get("zone").is_some());
     }
 
     #[test]
     fn a_pod_that_is_not_understood_stays_on_its_node() {
         let pod = json!({"metadata": {"name": "web", "uid": "u"}, "spec": {"nodeName": "a", "containers": 7}});
-        let Event::Pod(pod) = changed(Subject::Pods, pod) else { panic!("not a pod") };
+        let Event::Pod(pod) = changed(WatchedKind::Pods, pod) else { panic!("not a pod") };
         assert!(pod.node.as_deref() == Some("a") && pod.spec().fault.is_some());
     }
 
     #[test]
     fn an_object_with_no_identity_is_skipped_but_broken_json_is_not() {
-        let reader = reader();
+        let decoder = decoder();
         let take = |json| {
-            reader.changed(Subject::Nodes, json).map(drop).or_else(|cause| reader.skip(Subject::Nodes, json, cause))
+            decoder
+                .changed(WatchedKind::Nodes, json)
+                .map(drop)
+                .or_else(|cause| decoder.skip(WatchedKind::Nodes, json, cause))
         };
         assert!(take(r#"{"metadata": 7}"#).is_ok() && take(r#"{"metadata": {"#).is_err());
     }
@@ -184,7 +188,7 @@ mod tests {
     fn a_finished_pod_is_kept_only_for_its_gang() {
         let finished = |labels| {
             let metadata = json!({"name": "job", "uid": "u", "labels": labels});
-            changed(Subject::Pods, json!({"metadata": metadata, "spec": {}, "status": {"phase": "Succeeded"}}))
+            changed(WatchedKind::Pods, json!({"metadata": metadata, "spec": {}, "status": {"phase": "Succeeded"}}))
         };
         assert!(matches!(finished(json!({})), Event::PodDeleted(_)));
         assert!(matches!(finished(json!({"scheduling.x-k8s.io/pod-group": "g"})), Event::Pod(_)));

@@ -1,0 +1,109 @@
+//! The watches of all kinds, and whether they have brought enough to decide on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stowage_engine::Event;
+use stowage_model::Kind;
+use tokio::task::AbortHandle;
+use tokio::time::Instant;
+
+use crate::decode::WatchedKind;
+use crate::inbox::WatchStatus;
+use crate::supervisor::Supervisor;
+use crate::watch::{Watch, WatchContext};
+
+/// Once pods and nodes are listed, the other kinds get this long. After it, only the pods that need them wait.
+pub(super) const OTHER_LISTS_TIMEOUT: Duration = Duration::from_secs(10);
+
+struct Entry {
+    kind: WatchedKind,
+    task: Option<AbortHandle>,
+    status: WatchStatus,
+}
+
+impl Entry {
+    fn is_pods_or_nodes(&self) -> bool {
+        !matches!(self.kind, WatchedKind::Other(_))
+    }
+
+    /// Room on nodes rests on pods and nodes alone, so only they must be current for every decision.
+    fn is_usable(&self) -> bool {
+        match self.status {
+            WatchStatus::Listing(_) => false,
+            WatchStatus::Synced => true,
+            WatchStatus::Stale => !self.is_pods_or_nodes(),
+        }
+    }
+}
+
+/// Dropping it ends the watches. The default has none, and is not synced.
+#[derive(Default)]
+pub(super) struct Watches {
+    entries: Vec<Entry>,
+    /// When to stop waiting for first lists. It is set only while pods and nodes are current and some list is missing.
+    give_up_at: Option<Instant>,
+}
+
+impl Watches {
+    /// Starts a watch of pods, one of nodes, and one of each of `kinds`. Each begins with a list.
+    pub(super) fn start(kinds: &[Kind], context: &Arc<WatchContext>, supervisor: &Supervisor) -> Self {
+        let kinds =
+            [WatchedKind::Pods, WatchedKind::Nodes].into_iter().chain(kinds.iter().copied().map(WatchedKind::Other));
+        let start = |(number, kind)| {
+            let task = supervisor.spawn("watch", Watch::new(context.clone(), kind, number).run());
+            Entry { kind, task, status: WatchStatus::Listing(None) }
+        };
+        Self { entries: kinds.enumerate().map(start).collect(), give_up_at: None }
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        !self.entries.is_empty() && self.entries.iter().all(Entry::is_usable)
+    }
+
+    pub(super) fn give_up_at(&self) -> Option<Instant> {
+        self.give_up_at
+    }
+
+    pub(super) fn set_status(&mut self, number: usize, status: WatchStatus) {
+        // A watch that has been ended may have left a status in the inbox.
+        let Some(entry) = self.entries.get_mut(number) else { return };
+        // A kind that we have given up on does not hold up decisions again each time that its list fails.
+        if matches!(status, WatchStatus::Listing(_)) && entry.is_usable() {
+            return;
+        }
+        entry.status = status;
+        let has_pods_and_nodes = self.entries.iter().filter(|entry| entry.is_pods_or_nodes()).all(Entry::is_usable);
+        if has_pods_and_nodes && !self.is_synced() {
+            self.give_up_at.get_or_insert_with(|| Instant::now() + OTHER_LISTS_TIMEOUT);
+        } else {
+            self.give_up_at = None;
+        }
+    }
+
+    /// Returns an [`Event::Unavailable`] for each kind whose first list is overdue. Their watches go on trying.
+    pub(super) fn give_up_on_overdue(&mut self, now: Instant) -> Vec<Event> {
+        let mut events = Vec::new();
+        if self.give_up_at.take_if(|give_up_at| now >= *give_up_at).is_none() {
+            return events;
+        }
+        for entry in &mut self.entries {
+            if let (WatchedKind::Other(kind), WatchStatus::Listing(failure)) = (entry.kind, &entry.status) {
+                let failure = failure.as_deref().unwrap_or("the first list is not complete");
+                let cause = format!("cannot watch {}: {failure}", kind.api.plural);
+                tracing::warn!("{cause}; only the pods that need them will wait");
+                events.push(Event::Unavailable(kind, cause));
+                entry.status = WatchStatus::Synced;
+            }
+        }
+        events
+    }
+}
+
+impl Drop for Watches {
+    fn drop(&mut self) {
+        for task in self.entries.iter().filter_map(|entry| entry.task.as_ref()) {
+            task.abort();
+        }
+    }
+}
