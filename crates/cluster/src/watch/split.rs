@@ -1,5 +1,7 @@
 //! Cuts a body into objects as its pieces arrive, keeping nothing but the one that is incomplete.
 
+use stowage_model::decode::JsonScanner;
+
 use crate::client::{CallError, LARGEST_OBJECT};
 
 /// The start of an object whose end has not come.
@@ -46,107 +48,67 @@ impl Lines {
 }
 
 /// The items of a list: the objects in an array that is a member of the outermost object.
-///
-/// It only matches brackets, which is several times faster than parsing. Whoever gets an item finds what else is wrong.
 #[derive(Default)]
 pub(super) struct Items {
     item: Partial,
     /// The list without its items.
     rest: Partial,
-    nesting: Nesting,
-    in_array: bool,
+    scanner: JsonScanner,
+    position: Position,
 }
 
-#[derive(Default)]
-struct Nesting {
-    depth: usize,
-    in_string: bool,
-    escaped: bool,
-}
-
-impl Nesting {
-    /// Takes in one byte, and returns it unless it is part of a string.
-    fn step(&mut self, byte: u8) -> Option<u8> {
-        if self.in_string {
-            self.in_string = self.escaped || byte != b'"';
-            self.escaped = !self.escaped && byte == b'\\';
-            return None;
-        }
-        match byte {
-            b'"' => self.in_string = true,
-            b'{' | b'[' => self.depth += 1,
-            b'}' | b']' => self.depth = self.depth.saturating_sub(1),
-            _ => {}
-        }
-        Some(byte)
-    }
-
-    /// Takes in `bytes` up to the one that brings the depth down to `depth`, and returns how many that was.
-    fn descend_to(&mut self, depth: usize, bytes: &[u8]) -> Option<usize> {
-        let mut taken = 0;
-        for word in bytes.chunks(8) {
-            if !word.try_into().is_ok_and(|word| self.leap(u64::from_le_bytes(word), depth)) {
-                for (place, &byte) in word.iter().enumerate() {
-                    self.step(byte);
-                    if self.depth == depth {
-                        return Some(taken + place + 1);
-                    }
-                }
-            }
-            taken += word.len();
-        }
-        None
-    }
-
-    /// Takes in eight bytes at once, unless they hold an escape or might bring the depth down to `floor`.
-    fn leap(&mut self, word: u64, floor: usize) -> bool {
-        const ONES: u64 = u64::MAX / 0xff;
-        // These give 1 in each byte that equals `byte`, and in each byte the sum of those up to it.
-        let equal = |word: u64, byte: u8| {
-            let (difference, low) = (word ^ (ONES * u64::from(byte)), ONES * 0x7f);
-            !((((difference & low) + low) | difference) >> 7) & ONES
-        };
-        let sums = |bytes: u64| bytes.wrapping_mul(ONES);
-        let in_string = sums(equal(word, b'"') + u64::from(self.in_string)) & ONES;
-        // Square and curly brackets differ in one bit.
-        let count = |bracket| (sums(equal(word | (ONES * 0x20), bracket) & !in_string) >> 56) as usize;
-        let (opened, closed) = (count(b'{'), count(b'}'));
-        if self.escaped || equal(word, b'\\') != 0 || self.depth <= floor + closed {
-            return false;
-        }
-        (self.depth, self.in_string) = (self.depth + opened - closed, in_string >> 56 == 1);
-        true
-    }
+/// Where in the list the next byte is.
+#[derive(Clone, Copy, Default)]
+enum Position {
+    #[default]
+    BeforeList,
+    /// Between the keys and values of the outermost object.
+    BetweenMembers,
+    /// In one of those keys or values, other than an array.
+    InMember,
+    BetweenItems,
+    InItem,
 }
 
 impl Items {
-    const ARRAY_DEPTH: usize = 2;
-
     pub(super) fn feed(
         &mut self,
         mut piece: &[u8],
         mut each: impl FnMut(&str) -> Result<(), CallError>,
     ) -> Result<(), CallError> {
         while let Some(&byte) = piece.first() {
-            let mut taken = 1;
-            if self.in_array && (self.nesting.depth > Self::ARRAY_DEPTH || byte == b'{') {
-                let Some(length) = self.nesting.descend_to(Self::ARRAY_DEPTH, piece) else {
-                    return self.item.push(piece);
-                };
-                self.item.finish(&piece[..length], &mut each)?;
-                taken = length;
-            } else if self.in_array {
-                match byte {
-                    b']' => self.in_array = false,
-                    b',' | b' ' | b'\t' | b'\r' | b'\n' => piece = &piece[1..],
-                    _ => return Err(CallError::malformed("a list holds something other than objects")),
+            // How many bytes were dealt with, and what follows them.
+            let (length, next) = match (self.position, byte) {
+                (Position::InItem, _) => {
+                    let Some(length) = self.scanner.end(piece) else { return self.item.push(piece) };
+                    self.item.finish(&piece[..length], &mut each)?;
+                    (length, Position::BetweenItems)
                 }
-                continue;
-            } else {
-                self.in_array = self.nesting.step(byte) == Some(b'[') && self.nesting.depth == Self::ARRAY_DEPTH;
-                self.rest.push(&[byte])?;
-            }
-            piece = &piece[taken..];
+                (Position::InMember, _) => {
+                    let Some(length) = self.scanner.end(piece) else { return self.rest.push(piece) };
+                    self.rest.push(&piece[..length])?;
+                    (length, Position::BetweenMembers)
+                }
+                (position, b' ' | b'\t' | b'\r' | b'\n') | (position @ Position::BetweenItems, b',') => (1, position),
+                (Position::BetweenItems, b'{') => (0, Position::InItem),
+                (Position::BetweenMembers, b'[') => {
+                    self.rest.push(&[byte])?;
+                    (1, Position::BetweenItems)
+                }
+                (Position::BeforeList, b'{')
+                | (Position::BetweenItems, b']')
+                | (Position::BetweenMembers, b':' | b',' | b'}' | b']') => {
+                    self.rest.push(&[byte])?;
+                    (1, Position::BetweenMembers)
+                }
+                (Position::BetweenMembers, _) => (0, Position::InMember),
+                (Position::BeforeList, _) => return Err(CallError::malformed("a list is not a JSON object")),
+                (Position::BetweenItems, _) => {
+                    return Err(CallError::malformed("a list holds something other than objects"));
+                }
+            };
+            piece = &piece[length..];
+            self.position = next;
         }
         Ok(())
     }

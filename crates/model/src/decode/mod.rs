@@ -34,6 +34,7 @@ mod pod;
 mod pod_wire;
 mod requests;
 mod salvage;
+mod scan;
 mod selectors;
 #[cfg(test)]
 mod tests;
@@ -43,6 +44,7 @@ use std::sync::{Arc, LazyLock};
 
 pub use duration::GoDuration;
 pub use metadata::{Metadata, OwnerReference};
+pub use scan::JsonScanner;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 pub use wire::{List, Map, ResourceList, Size, Text, Timestamp, or_default};

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use stowage_model::decode::JsonScanner;
 
 use super::lists::Unpacker;
 use super::messages::{NOT_UTF_8, excerpt, json_cause};
@@ -88,12 +89,12 @@ impl Walker<'_, '_> {
     fn value(&mut self) -> Result<(Place, &str), Error> {
         self.peek()?;
         self.value.clear();
-        let (place, mut scanner) = (self.source.place.clone(), Scanner::default());
+        let (place, mut scanner) = (self.source.place.clone(), JsonScanner::with_max_depth(limits::DEPTH));
         loop {
             let buffer = self.source.buffer()?;
             let (end, all) = (scanner.end(buffer), buffer.len());
             self.source.take(end.unwrap_or(all), &mut self.value);
-            if scanner.depth > limits::DEPTH {
+            if scanner.is_too_deep() {
                 return Err(Error::at(&self.source.place, limits::too_deep()));
             }
             if self.value.len() > limits::OBJECT_BYTES {
@@ -113,53 +114,5 @@ impl Walker<'_, '_> {
                 Err(Error::at(place.on_line(place.line + lines as u64), NOT_UTF_8))
             }
         }
-    }
-}
-
-/// Follows strings and brackets through one value, a buffer at a time.
-#[derive(Default)]
-struct Scanner {
-    depth: usize,
-    in_string: bool,
-    /// The last buffer ended in a backslash.
-    escaped: bool,
-}
-
-impl Scanner {
-    /// How many of `bytes` belong to the value, if it ends among them or nests too deeply.
-    fn end(&mut self, bytes: &[u8]) -> Option<usize> {
-        let mut at = usize::from(std::mem::take(&mut self.escaped));
-        while let Some(&byte) = bytes.get(at) {
-            if self.in_string {
-                at += memchr::memchr2(b'"', b'\\', &bytes[at..])?;
-                if bytes[at] == b'\\' {
-                    at += 2;
-                    self.escaped = at > bytes.len();
-                    continue;
-                }
-                self.in_string = false;
-                if self.depth == 0 {
-                    return Some(at + 1);
-                }
-            } else {
-                match byte {
-                    b'"' => self.in_string = true,
-                    b'{' | b'[' => {
-                        self.depth += 1;
-                        if self.depth > limits::DEPTH {
-                            return Some(at);
-                        }
-                    }
-                    b'}' | b']' | b',' if self.depth == 0 => return Some(at),
-                    b'}' | b']' if self.depth == 1 => return Some(at + 1),
-                    b'}' | b']' => self.depth -= 1,
-                    // Indentation is most of what kubectl prints.
-                    b' ' if bytes[at..].starts_with(&[b' '; 4]) => at += 3,
-                    _ => {}
-                }
-            }
-            at += 1;
-        }
-        None
     }
 }
