@@ -36,7 +36,8 @@ pub(crate) struct Control {
 impl Control {
     /// Runs until the driver ends, the lease is lost or a task panics.
     ///
-    /// When the driver ends, `settled` says whether all its writes have a known outcome. Only then is the lease given up.
+    /// When the driver ends, `settled` says whether all its writes have a known outcome.
+    /// Only then is the lease given up.
     pub(crate) async fn run(self, serving: Serving, mut settled: oneshot::Receiver<bool>) -> Result<(), Error> {
         let stop = self.stop_on_signal()?;
         let supervisor = Supervisor::new();

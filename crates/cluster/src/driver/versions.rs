@@ -1,7 +1,8 @@
 //! Notices an object that comes back at a lower `resourceVersion`, which means that etcd was restored from a backup.
 //!
 //! The version of a whole list does not always show a restore: `etcdutl snapshot restore --bump-revision` raises it on
-//! purpose, and a busy cluster soon passes the old one. The objects in it keep the versions that they had in the backup.
+//! purpose, and a busy cluster soon passes the old one.
+//! The objects in it keep the versions that they had in the backup.
 
 use std::hash::Hash;
 

@@ -54,7 +54,8 @@ impl Job for Bind {
                 (BindOutcome::Unknown(failure.to_request_error()), metrics::Binding::Unknown)
             }
             Err(failure) => {
-                // The engine is shown the pod as it now is before the refusal, so that it can tell a race from an error.
+                // The engine is shown the pod as it now is before the refusal, so that it can tell
+                // a race from an error.
                 if matches!(failure.code(), Some(404 | 409)) {
                     tracing::debug!(%pod, %node, "the pod changed before its binding: {failure}");
                     Box::pin(context.refresh(pod)).await.ok();

@@ -51,6 +51,12 @@ fn redacted<S: Serializer>(url: &str, serializer: S) -> Result<S::Ok, S::Error> 
     serializer.serialize_str(&redact_url(url))
 }
 
+/// serde quotes a text that stands where a map or a list belongs, which may be an extender's URL with its password.
+pub(super) fn redact_quoted_urls(message: &str) -> String {
+    let redact = |part: &str| if part.contains("://") { redact_url(part) } else { part.to_owned() };
+    message.split('"').map(redact).collect::<Vec<_>>().join("\"")
+}
+
 /// An extended resource that an extender looks after.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map")]
@@ -134,5 +140,12 @@ mod tests {
         let extender = Extender { url_prefix: "https://me:secret@x.invalid/a".into(), ..Extender::default() };
         assert_eq!(extender.for_calls().url_prefix, extender.url_prefix);
         assert_eq!(serde_json::json!(extender)["urlPrefix"], "https://xxxxx@x.invalid/a");
+    }
+
+    #[test]
+    fn a_misplaced_url_is_quoted_without_its_password() {
+        let document = serde_json::json!({"extenders": ["https://me:secret@x.invalid"]});
+        let error = crate::config::Config::read(&document, &crate::registry()).err().unwrap();
+        assert!(error.contains(r#"string "https://xxxxx@x.invalid", expected a map"#), "{error}");
     }
 }

@@ -118,7 +118,8 @@ impl Config {
     }
 
     fn read(document: &Value, registry: &Registry) -> Result<Self, String> {
-        Self::build(serde_path_to_error::deserialize(document).map_err(|error| error.to_string())?, registry)
+        let file = serde_path_to_error::deserialize(document);
+        Self::build(file.map_err(|error| extender::redact_quoted_urls(&error.to_string()))?, registry)
     }
 
     fn build(mut file: File, registry: &Registry) -> Result<Self, String> {
