@@ -49,6 +49,16 @@ impl Cluster {
         cluster
     }
 
+    /// Backs up etcd, which restarts it and kube-apiserver.
+    pub fn back_up_etcd(&mut self) {
+        self.plane.copy_etcd_data("etcd", "etcd-backup");
+    }
+
+    /// Takes etcd back to the last backup, which restarts it and kube-apiserver.
+    pub fn restore_etcd(&mut self) {
+        self.plane.copy_etcd_data("etcd-backup", "etcd");
+    }
+
     /// Kills kube-apiserver.
     pub fn stop_apiserver(&mut self) {
         self.plane.apiserver = None;

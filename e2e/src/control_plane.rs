@@ -105,6 +105,17 @@ impl ControlPlane {
         self.apiserver = Some(apiserver);
     }
 
+    /// Stops kube-apiserver and etcd, puts a copy of the folder `from` in the place of `to`, and starts both again.
+    pub(crate) fn copy_etcd_data(&mut self, from: &str, to: &str) {
+        self.apiserver = None;
+        self.etcd.stop();
+        std::fs::remove_dir_all(self.file(to)).ok();
+        let copy = Command::new("cp").arg("-R").args([self.file(from), self.file(to)]).status();
+        assert!(copy.is_ok_and(|status| status.success()), "cannot copy {from} to {to}");
+        self.etcd = start_etcd(&self.sandbox, &self.etcd_url);
+        self.start_apiserver();
+    }
+
     fn start_controllers(&mut self) {
         if self.options.without_controllers {
             return;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_e2e::{Cluster, Fault, Object, Proxy, Stowage, node, pod, stays, until};
+use stowage_e2e::{Cluster, Fault, Object, Options, Proxy, Stowage, node, pod, stays, until};
 
 const A_WHILE: Duration = Duration::from_millis(1500);
 
@@ -143,4 +143,19 @@ fn a_restart_of_the_api_server_in_a_burst_fills_the_nodes_exactly() {
         assert_eq!(pods.iter().filter(|pod| pod["spec"]["nodeName"] == node.name()).count(), 10);
     }
     stowage.assert_alive();
+}
+
+#[test]
+fn a_pod_that_a_restore_of_etcd_has_unbound_is_bound_again() {
+    let mut cluster = Cluster::start(Options { without_controllers: true, ..Options::default() });
+    cluster.create_all([node("a", "1", "8Gi"), pod("web", "1")]);
+    cluster.back_up_etcd();
+    // Enough writes that the restored server does not pass its old version by itself.
+    cluster.create_many((0..200).map(|number| node(&format!("small-{number}"), "100m", "8Gi")));
+    let stowage = cluster.stowage();
+    cluster.bound("web");
+
+    cluster.restore_etcd();
+    stowage.logs("resource versions have gone back");
+    assert_eq!(cluster.bound("web"), "a");
 }
