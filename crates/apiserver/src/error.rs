@@ -25,7 +25,7 @@ pub enum Error {
     /// A plugin's edit refused the object, for this cause.
     #[error("{0}")]
     Refused(String),
-    /// The engine kept on trying pods, though none was bound or deleted.
+    /// The engine kept on trying pods, though none was bound or evicted.
     #[error("the pending pods never come to rest")]
     Restless,
 }

@@ -13,7 +13,7 @@ use crate::server::Server;
 /// and one of a pod that has reached the longest backoff.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// A run is given up after this many steps with no pod bound or deleted, and [`STEPS_A_POD`] more for each pod.
+/// A run is given up after this many steps with no pod bound or evicted, and [`STEPS_A_POD`] more for each pod.
 const MOST_IDLE_STEPS: usize = 100_000;
 const STEPS_A_POD: usize = 100;
 

@@ -13,13 +13,14 @@ use crate::{Error, kinds};
 
 /// Binds the new claims, and returns those that need a volume now and have none.
 pub fn bind_new_claims(records: &mut Records, interner: &Interner) -> Result<Vec<Meta>, Error> {
-    let (mut claims, mut waiting_classes) = (Vec::new(), AHashSet::new());
+    let mut claims = Vec::new();
     for record in records.all(&kinds::CLAIMS).iter().filter(|record| !record.stored) {
         claims.push(Claim { meta: record.meta.clone(), ..record.decode(interner)? });
     }
     if claims.is_empty() {
         return Ok(Vec::new());
     }
+    let mut waiting_classes = AHashSet::new();
     for record in records.all(&kinds::STORAGE_CLASSES) {
         if record.decode::<StorageClass>(interner)?.waits_for_consumer {
             waiting_classes.insert(record.meta.name.clone());
@@ -27,7 +28,8 @@ pub fn bind_new_claims(records: &mut Records, interner: &Interner) -> Result<Vec
     }
     // Claims that name their volume go first, so that no other takes it.
     claims.sort_by_key(|claim| claim.volume.is_none());
-    let (mut volumes, mut unserved) = (Volumes::new(records, interner)?, Vec::new());
+    let mut volumes = Volumes::new(records, interner)?;
+    let mut unserved = Vec::new();
     for claim in claims {
         let waits = claim.volume.is_none() && waiting_classes.contains(&claim.terms.class);
         let chosen = match &claim.volume {
@@ -86,7 +88,8 @@ impl Volumes {
         Ok(volumes)
     }
 
-    /// The terms are not checked if the two are already tied both ways, and the claim's selector never is.
+    /// The volume that a claim names, if it may have it. As upstream, size and class are not checked when the two name
+    /// each other, and the claim's selector never is.
     fn named(&self, name: &str, claim: &Claim) -> Option<&Volume> {
         self.by_name.get(name).filter(|volume| match volume.claim {
             Some(_) => volume.is_kept_for(&claim.meta),
@@ -94,7 +97,7 @@ impl Volumes {
         })
     }
 
-    /// A volume that names its claim may be of any class.
+    /// The volume whose `claimRef` names this claim, if it is large enough. It may be of any class.
     fn kept_for(&self, Claim { meta, terms, .. }: &Claim) -> Option<&Volume> {
         let volume = self.by_name.get(self.by_claim.get(&(meta.namespace.clone(), meta.name.clone()))?)?;
         serves(volume, &Terms { class: volume.class.clone(), ..Terms::clone(terms) }).then_some(volume)

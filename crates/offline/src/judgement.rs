@@ -14,7 +14,7 @@ use crate::{Error, Input, Remarks, WhatIf};
 pub struct Judgement {
     pub(crate) pod: Arc<Pod>,
     pub(crate) explanation: Explanation,
-    /// The places of the nodes that it does not fit, from the nearest miss on.
+    /// The nodes that it does not fit, as indexes into the explanation's nodes. The nearest miss comes first.
     pub(crate) misses: Vec<usize>,
     pub(crate) depends_on_extender: bool,
     remarks: Remarks,
@@ -24,7 +24,8 @@ impl Judgement {
     /// Judges the pod called `name`, which may begin with its namespace and a slash. Other pending pods stay unplaced.
     pub fn new(input: Input<'_>, settings: &Settings, name: &str) -> Result<Self, Error> {
         let (namespace, name) = name.split_once('/').unwrap_or((input.namespace(), name));
-        let (namespace, progress) = (namespace.to_owned(), input.progress);
+        let namespace = namespace.to_owned();
+        let progress = input.progress;
         let (world, _) = World::new(input, &WhatIf::default())?;
         let pod = find(&world, &namespace, name)?;
         progress.show(format_args!("Judging {pod}"));
@@ -65,6 +66,7 @@ pub(crate) fn misses(pod: &Pod, explanation: &Explanation, engine: &Engine) -> V
         explanation.nodes.iter().zip(engine.nodes()).enumerate().filter(|(_, (node, _))| !node.rejections.is_empty());
     let mut misses: Vec<(usize, Amount, usize)> = refused
         .map(|(at, (node, state))| {
+            // Each shortfall counts as a share of the request, so that cores and bytes can be added up.
             let lacking = pod.spec().requests.iter().map(|(resource, need)| {
                 let free = state.node().allocatable.get(&resource) - state.load().requested.get(&resource);
                 (need - free).max(0).saturating_mul(1 << 20).saturating_add(need - 1) / need
@@ -77,6 +79,7 @@ pub(crate) fn misses(pod: &Pod, explanation: &Explanation, engine: &Engine) -> V
     misses.into_iter().map(|(.., at)| at).collect()
 }
 
+/// How many plugins refuse the node.
 fn objectors(node: &NodeExplanation) -> usize {
     1 + node.further_rejections.chunk_by(|a, b| a.plugin == b.plugin).count()
 }

@@ -3,6 +3,7 @@
 use stowage_framework::host::NodeState;
 use stowage_model::{Amount, Name, Node, Pod, Resources};
 
+/// What a node offers, and what its pods request.
 #[derive(Clone)]
 pub struct Usage {
     pub name: Name,

@@ -28,10 +28,12 @@ pub struct WhatIf {
     pub add_nodes: Option<String>,
 }
 
+/// All that the cluster holds before any pending pod is placed.
 #[derive(Default)]
 pub(crate) struct World {
     pub nodes: Vec<Node>,
     pub objects: Vec<Arc<StoredObject>>,
+    /// The kinds that could not be listed, each with the cause.
     pub unavailable: Vec<(Api, String)>,
     pub bound: Vec<Arc<Pod>>,
     /// In the order of the input.
@@ -39,6 +41,7 @@ pub(crate) struct World {
     /// Those that have finished, or are being deleted and have no node.
     pub ended: Vec<Arc<Pod>>,
     pub parents: Parents,
+    /// The nodes that `--without-nodes` took away, as full as they were.
     pub removed: Vec<Usage>,
     /// The removed node of each pod that has lost its own.
     pub displaced: AHashMap<Uid, Name>,
@@ -46,6 +49,8 @@ pub(crate) struct World {
 }
 
 impl World {
+    /// Plays the API server's admission and the workload controllers on `input`. With `--add-nodes`, it also returns
+    /// what makes the copies.
     pub fn new(input: Input<'_>, what_if: &WhatIf) -> Result<(Self, Option<Copier>), Error> {
         let mut remarks = input.skipped.remarks();
         let Input {
@@ -101,10 +106,12 @@ impl World {
         records: &mut Records,
     ) -> Result<Vec<DaemonSet>, Error> {
         let Reconciled { made, outdated, changed, fixed, daemons, parents, idle } = done;
-        (self.parents, self.removed) = (parents, removed.iter().map(Usage::empty).collect());
+        self.parents = parents;
+        self.removed = removed.iter().map(Usage::empty).collect();
         let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
         let unchecked = made.iter().filter(|entry| entry.pod.node.is_some()).count();
-        let (mut pending, given) = (Vec::new(), pods.len());
+        let first_made = pods.len();
+        let mut pending = Vec::new();
         for (at, InputPod { pod, order, mirror }) in pods.into_iter().chain(made).enumerate() {
             let stays_with_node = mirror || is_daemon(&pod);
             let node = if stays_with_node { target_node(&pod) } else { pod.node.as_ref() };
@@ -119,7 +126,9 @@ impl World {
                 claims::release(&pod, records)?;
                 if !stays_with_node && !pod.terminating {
                     self.displaced.insert(pod.uid.clone(), Name::clone(node));
-                    pending.push((order, Arc::new(unbound(&pod, at >= given || fixed.contains(&at)))));
+                    // A pod that was made just now has a node only if its template names one.
+                    let template_names_node = at >= first_made || fixed.contains(&at);
+                    pending.push((order, Arc::new(unbound(&pod, template_names_node))));
                 }
             } else if pod.node.is_some() {
                 self.bound.push(pod);
@@ -130,7 +139,8 @@ impl World {
         pending.sort_by_key(|(order, _)| *order);
         self.pending = pending.into_iter().map(|(_, pod)| pod).collect();
 
-        let (remarks, pods) = (&mut self.remarks, |number| count(number, "pod"));
+        let remarks = &mut self.remarks;
+        let pods = |number| count(number, "pod");
         remarks.note(!idle.is_empty(), || format!("no pods are made for {}", some_of(idle.iter(), 5)));
         remarks.note(!outdated.is_empty(), || {
             format!(
@@ -156,7 +166,8 @@ impl World {
         }
         let mut refusals = Vec::new();
         for mut claim in records.take(&kinds::CLAIMS) {
-            match if claim.stored { None } else { admission.claim(&mut claim)? } {
+            let refusal = if claim.stored { None } else { admission.claim(&mut claim)? };
+            match refusal {
                 Some(refusal) => refusals.push(refusal),
                 None => records.put(claim),
             }
@@ -196,7 +207,7 @@ impl World {
         Ok(sandbox)
     }
 
-    /// Namespace selectors need every namespace, and manifests seldom have them.
+    /// Adds each namespace that a pod is in and the input lacks, since namespace selectors need them all.
     fn add_namespaces(&self, records: &mut Records, uids: &mut Uids) {
         let mut seen = AHashSet::new();
         let place = Place { source: "the input".into(), line: 0 };
@@ -225,9 +236,11 @@ impl World {
             format!("a taint of {nodes} was ignored, as its effect is not NoSchedule, PreferNoSchedule or NoExecute")
         });
         let names: AHashSet<&Name> = self.nodes.iter().map(|node| &node.name).collect();
-        let astray =
+        let on_unknown_nodes =
             self.bound.iter().filter(|pod| pod.node.as_ref().is_some_and(|node| !names.contains(node))).count();
-        remarks.warn(has_nodes && astray > 0, || format!("the input lacks the node of {}", count(astray, "pod")));
+        remarks.warn(has_nodes && on_unknown_nodes > 0, || {
+            format!("the input lacks the node of {}", count(on_unknown_nodes, "pod"))
+        });
     }
 }
 
@@ -243,7 +256,9 @@ fn keep_latest(pods: &mut Vec<InputPod>, uids: &mut Uids) -> Vec<Arc<Pod>> {
     let mut seen = AHashSet::with_capacity(pods.len());
     let repeats: Vec<usize> = (0..pods.len()).filter(|at| !seen.insert(&pods[*at].pod.uid)).collect();
     let replaced = replaced.into_iter().filter(|pod| !seen.contains(&pod.uid)).collect();
-    repeats.into_iter().for_each(|at| Arc::make_mut(&mut pods[at].pod).uid = uids.next());
+    for at in repeats {
+        Arc::make_mut(&mut pods[at].pod).uid = uids.next();
+    }
     replaced
 }
 

@@ -5,6 +5,7 @@
 
 mod checks;
 mod decisions;
+mod describe;
 mod generate;
 mod network;
 mod scenarios;

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use stowage_engine::{AttemptResult, Command, Engine, Event, Extender, Question, Settings, Stats, Ticket, Time};
+use stowage_engine::{AttemptResult, Engine, Event, Extender, Settings, Stats, Ticket, Time};
 use stowage_framework::Profile;
 use stowage_model::Pod;
 
 use crate::checks;
 use crate::decisions::{Delivered, Placement, View, placements};
+use crate::describe::{describe, describe_event};
 use crate::generate::{GANG_SIZE, GROUP, REQUIRED, chance, pick};
 use crate::network::{Coverage, Network};
 use crate::server::{LaggingServer, items, name, node_of};
@@ -370,40 +371,4 @@ fn gang_sizes(placed: &[Placement]) -> BTreeMap<String, usize> {
     let groups = placed.iter().filter_map(|(pod, _)| pod.template.group.as_ref());
     groups.for_each(|group| *sizes.entry(group.name.to_string()).or_default() += 1);
     sizes
-}
-
-/// All that a command says, and apart from that its ticket.
-fn describe(command: &Command) -> (String, Ticket) {
-    let names = |pods: &[std::sync::Arc<Pod>]| pods.iter().map(ToString::to_string).collect::<Vec<_>>();
-    match command {
-        Command::Bind { ticket, pod, node, .. } => (format!("bind {pod} at {} to {node}", pod.version), *ticket),
-        Command::Report(it) => (format!("report {} {:?} {:?}", it.pod, it.condition, it.nominated_node), 0),
-        Command::Read(pod) => (format!("read {pod}"), 0),
-        Command::Write { ticket, writes } => (format!("{writes:?}"), *ticket),
-        Command::Evict { ticket, victim, preemptor, .. } => (format!("evict {victim} for {preemptor}"), *ticket),
-        Command::Consult { ticket, pod, question: Question::Filter(nodes), .. } => {
-            (format!("ask for {pod} of {:?}", nodes.iter().map(|node| &node.name).collect::<Vec<_>>()), *ticket)
-        }
-        Command::Consult { ticket, pod, question: Question::Preempt(candidates), .. } => (
-            format!(
-                "ask for {pod} of {:?}",
-                candidates.iter().map(|(node, pods)| (node, names(pods))).collect::<Vec<_>>()
-            ),
-            *ticket,
-        ),
-        Command::Scheduled { pod, node, .. } => (format!("scheduled {pod} on {node}"), 0),
-    }
-}
-
-fn describe_event(event: &Event) -> String {
-    match event {
-        Event::Pod(pod) | Event::PodRead(pod) => {
-            let (priority, group) = (pod.spec().priority, pod.template.group.as_ref().map(|group| &group.name));
-            format!(
-                "{pod} {} at {} on {:?}, priority {priority}, gang {group:?}, terminating {}",
-                pod.uid, pod.version, pod.node, pod.terminating
-            )
-        }
-        other => format!("{other:?}").chars().take(200).collect(),
-    }
 }
