@@ -9,7 +9,7 @@ use stowage_engine::{Event, Settings};
 use stowage_model::{Api, Effect, Meta, Name, Node, Pod, Uid};
 
 use crate::admission::Admission;
-use crate::controllers::{self, DaemonSet, Parents, Reconciled, target_node};
+use crate::controllers::{self, Changed, DaemonSet, Parents, Reconciled, target_node};
 use crate::copies::{Copier, NodeCopy};
 use crate::error::Place;
 use crate::input_pod::InputPod;
@@ -142,12 +142,11 @@ impl World {
         let remarks = &mut self.remarks;
         let pods = |number| count(number, "pod");
         remarks.note(!idle.is_empty(), || format!("no pods are made for {}", some_of(idle.iter(), 5)));
-        remarks.note(!outdated.is_empty(), || {
-            format!(
-                "{} replaced, as the template changed to that of {}",
-                pods(outdated.len()),
-                some_of(changed.iter(), 5)
-            )
+        remarks.note(!changed.is_empty(), || {
+            let replaced = pods(changed.iter().map(|workload| workload.pods.len()).sum());
+            let name =
+                |Changed { record, .. }: &Changed| format!("{} {} ({})", record.api.kind, record.meta, record.place);
+            format!("{replaced} replaced, as the template changed to that of {}", some_of(changed.iter().map(name), 5))
         });
         remarks.note(!self.ended.is_empty(), || format!("skipped, as finished or deleted: {}", pods(self.ended.len())));
         remarks.warn(unchecked > 0, || {

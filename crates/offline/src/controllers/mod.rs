@@ -12,7 +12,7 @@ use ahash::AHashSet;
 use creation::PodCreator;
 use factory::PodFactory;
 pub use factory::{DaemonSet, pinned, target_node};
-pub use outcome::Reconciled;
+pub use outcome::{Changed, Reconciled};
 use outcome::{Missing, Shortfall};
 pub use ownership::Parents;
 use ownership::PodsByWorkload;
@@ -44,7 +44,7 @@ pub fn reconcile(
     let running_cron_jobs: AHashSet<_> = workloads.iter().filter_map(Workload::running_for_cron_job).collect();
     let (mut shortfalls, mut total) = (Vec::new(), 0_u64);
     for workload in workloads {
-        let Record { api, meta, place, .. } = workload.record;
+        let Record { api, meta, .. } = workload.record;
         if workload.record.may_be_edited() {
             admission.unknown_fields.find_in_workload(workload.record)?;
         }
@@ -62,7 +62,7 @@ pub fn reconcile(
         let mut kept: Vec<&Pod> = alive.iter().map(|at| &*pods[*at].pod).collect();
         if workload.outdates(&kept, admission)? {
             done.outdated.extend(&alive);
-            done.changed.extend((!alive.is_empty()).then(|| format!("{} {meta} ({place})", api.kind)));
+            done.changed.extend((!alive.is_empty()).then(|| Changed { record: workload.record.clone(), pods: alive }));
             kept.clear();
         } else if workload.names_node() {
             done.fixed.extend(&alive);

@@ -7,6 +7,7 @@ use super::factory::DaemonSet;
 use super::ownership::Parents;
 use super::workload::Workload;
 use crate::input_pod::InputPod;
+use crate::records::Record;
 
 /// What the controllers did. An index is a pod's position among the pods that they were given.
 #[derive(Default)]
@@ -14,8 +15,8 @@ pub struct Reconciled {
     pub made: Vec<InputPod>,
     /// The indexes of the pods that are replaced, because their workload's template has changed.
     pub outdated: AHashSet<usize>,
-    /// Those workloads, each with the file and line of its new template.
-    pub changed: Vec<String>,
+    /// Those workloads.
+    pub changed: Vec<Changed>,
     /// The indexes of the pods whose template sets `nodeName`, and which so cannot move to another node.
     pub fixed: AHashSet<usize>,
     /// Kept so that a node which is added later gets their pods too.
@@ -23,6 +24,13 @@ pub struct Reconciled {
     pub parents: Parents,
     /// Workloads that make no pods for now, each with the reason.
     pub idle: Vec<String>,
+}
+
+/// A workload whose template has changed. Its new pods are those that were made with its record's `order`.
+pub struct Changed {
+    pub record: Record,
+    /// The indexes of its old pods.
+    pub pods: Vec<usize>,
 }
 
 /// A workload that lacks pods.
