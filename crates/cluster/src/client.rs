@@ -56,6 +56,8 @@ pub(crate) struct Client {
     metrics: Option<Arc<Metrics>>,
     limiter: Option<Arc<Limiter>>,
     lease_deadline: Option<Arc<LeaseDeadline>>,
+    /// It asks for lists in gzip, which saves time on a slow link and costs both sides CPU.
+    pub(crate) compresses_lists: bool,
 }
 
 impl Client {
@@ -66,7 +68,14 @@ impl Client {
         kubeconfig::drop_needless_proxy(&mut config);
         let server = Server { url, headers: fixed_headers(&config)?, credentials: Credentials::new(config, login)? };
         let pool = Pool::new(server.url.clone());
-        Ok(Self { server: Arc::new(server), pool, metrics: None, limiter: None, lease_deadline: None })
+        Ok(Self {
+            server: Arc::new(server),
+            pool,
+            metrics: None,
+            limiter: None,
+            lease_deadline: None,
+            compresses_lists: false,
+        })
     }
 
     /// A client with the same credentials and connections of its own, for another runtime.

@@ -1,11 +1,12 @@
 //! Makes the client for the API server that a command is to use.
 
+use std::io::ErrorKind;
 use std::path::Path;
 
 use kube::Config;
-use kube::config::Kubeconfig;
+use kube::config::{Kubeconfig, KubeconfigError};
 
-use crate::client::{AccessError, Client, config_from, parse_url, redact_url};
+use crate::client::{Client, config_from, parse_url, redact_url};
 use crate::error::Error;
 
 /// The scheduler's cluster: the named one, or its pod's. It never starts on whatever cluster a shell points at.
@@ -27,10 +28,13 @@ pub(crate) fn scheduler_client(file: Option<&Path>, server: Option<&str>) -> Res
 pub(crate) fn user_client(file: Option<&Path>, context: Option<&str>) -> Result<(Client, String), Error> {
     let config = match file {
         Some(file) => from_file(file, context)?,
-        None => from_environment(context).map_err(Error::DefaultKubeconfig)?,
+        None => from_environment(context)?,
     };
     let namespace = config.default_namespace.clone();
-    Ok((client_for(config)?, namespace))
+    let compresses_lists = !config.disable_compression;
+    let mut client = client_for(config)?;
+    client.compresses_lists = compresses_lists;
+    Ok((client, namespace))
 }
 
 fn from_file(file: &Path, context: Option<&str>) -> Result<Config, Error> {
@@ -39,9 +43,16 @@ fn from_file(file: &Path, context: Option<&str>) -> Result<Config, Error> {
 }
 
 /// `$KUBECONFIG` or `~/.kube/config`, and failing those the pod's service account.
-fn from_environment(context: Option<&str>) -> Result<Config, AccessError> {
-    let load = || config_from(Kubeconfig::read()?, context);
-    match load() {
+fn from_environment(context: Option<&str>) -> Result<Config, Error> {
+    let loaded = match Kubeconfig::read() {
+        Ok(kubeconfig) => config_from(kubeconfig, context).map_err(Error::DefaultKubeconfig),
+        Err(KubeconfigError::ReadConfig(cause, file)) if cause.kind() == ErrorKind::NotFound => {
+            Err(Error::NoKubeconfig(file))
+        }
+        Err(KubeconfigError::FindPath) => Err(Error::NoKubeconfig("~/.kube/config".into())),
+        Err(cause) => Err(Error::DefaultKubeconfig(cause.into())),
+    };
+    match loaded {
         Err(cause) if context.is_none() => Config::incluster().map_err(|_| cause),
         result => result,
     }

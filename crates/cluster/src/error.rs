@@ -19,6 +19,9 @@ pub enum Error {
     /// The named kubeconfig is unusable.
     #[error("cannot use the kubeconfig {0}: {1}")]
     Kubeconfig(PathBuf, AccessError),
+    /// The kubeconfig that kubectl would use does not exist.
+    #[error("there is no kubeconfig at {0}: name one with --kubeconfig, or read files with -f")]
+    NoKubeconfig(PathBuf),
     /// The kubeconfig that kubectl would use is unusable.
     #[error("cannot use the default kubeconfig: {0}")]
     DefaultKubeconfig(AccessError),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
-use http::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_ENCODING, LOCATION, RETRY_AFTER};
 use http::{Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
@@ -26,6 +26,8 @@ use crate::client::{Client, erased};
 /// What to do with a request.
 pub(crate) enum Reply {
     With(u16, Value),
+    /// A body in gzip, or 406 if the request did not ask for that.
+    Compressed(Value),
     /// A redirect with this status and `Location`.
     Redirect(u16, String),
     /// A body that comes in pieces. An error resets the connection.
@@ -78,6 +80,7 @@ impl Mock {
         let line = format!("{} {}", request.method(), request.uri());
         let authorization = request.headers().get(AUTHORIZATION).map_or("", |value| value.to_str().unwrap());
         self.authorizations.lock().push(authorization.to_owned());
+        let accepts_gzip = request.headers().get(ACCEPT_ENCODING).is_some_and(|value| value == "gzip");
         let body = serde_json::from_slice(&request.into_body().collect().await.unwrap().to_bytes()).unwrap_or_default();
         let mut reply = (self.script)(&line, &body);
         self.requests.lock().push((line, body));
@@ -90,6 +93,13 @@ impl Mock {
                         .status(code)
                         .header(RETRY_AFTER, retry_after)
                         .body(whole(body.to_string()));
+                }
+                Reply::Compressed(_) if !accepts_gzip => reply = Reply::With(406, Value::Null),
+                Reply::Compressed(body) => {
+                    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+                    serde_json::to_writer(&mut gzip, &body).unwrap();
+                    let body = Full::from(gzip.finish().unwrap()).map_err(|never| match never {});
+                    break Response::builder().header(CONTENT_ENCODING, "gzip").body(body.boxed_unsync());
                 }
                 Reply::Redirect(code, location) => {
                     break Response::builder().status(code).header(LOCATION, location).body(whole(String::new()));

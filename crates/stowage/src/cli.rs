@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use stowage_framework::Registry;
 use stowage_offline::printable;
 
@@ -32,6 +32,8 @@ enum Command {
     Config(commands::config::Args),
     /// Print completions for a shell
     Completions(commands::completions::Args),
+    /// Print the version
+    Version,
 }
 
 /// Runs the command on the process's command line, with the plugins in `registry`.
@@ -50,7 +52,8 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
         Some(Command::Simulate(args)) => commands::simulate::execute(&args, registry),
         Some(Command::Explain(args)) => commands::explain::execute(&args, registry),
         Some(Command::Config(args)) => commands::config::execute(&args, registry),
-        Some(Command::Completions(args)) => commands::completions::execute(&args),
+        Some(Command::Completions(args)) => commands::completions::execute(&args, Cli::command()),
+        Some(Command::Version) => commands::version::execute(&Cli::command()),
         None => commands::run::execute(cli.flags, registry),
     }
 }

@@ -211,8 +211,33 @@ fn input_past_a_limit_is_refused_in_little_memory_and_with_no_answer() {
 fn the_effective_configuration_is_its_own() {
     let printed = run(&["config"], "").stdout;
     assert!(String::from_utf8_lossy(&printed).contains("schedulerName: stowage"));
-    assert_eq!(run(&["config", "--config", "/dev/stdin"], str::from_utf8(&printed).unwrap()).stdout, printed);
+    assert_eq!(run(&["config", "/dev/stdin"], str::from_utf8(&printed).unwrap()).stdout, printed);
     assert_eq!(run(&["config", "--config", "/dev/stdin"], "kind: Pod").status.code(), Some(1));
+}
+
+#[test]
+fn the_version_is_a_command_as_well_as_a_flag() {
+    let printed = run(&["version"], "").stdout;
+    assert!(printed.starts_with(b"stowage "));
+    assert_eq!(printed, run(&["--version"], "").stdout);
+}
+
+#[test]
+fn an_answer_in_yaml_holds_what_the_json_does() {
+    let input = format!("{}{}", node("no", "4", "8Gi"), pod("1e3", "1"));
+    let printed = |form| String::from_utf8(run(&["explain", "1e3", "-f", "-", "-o", form], &input).stdout).unwrap();
+    assert_eq!(documents(&printed("yaml")), [printed("json").parse::<Value>().unwrap()]);
+}
+
+#[test]
+fn a_missing_kubeconfig_gets_a_plain_message() {
+    let folder = tempfile::tempdir().unwrap();
+    let absent = folder.path().join("config");
+    let mut command = Command::new(stowage_binary());
+    let output = command.args(["explain", "web"]).env_clear().env("KUBECONFIG", &absent).output().unwrap();
+    let remedy = "name one with --kubeconfig, or read files with -f";
+    let expected = format!("error: there is no kubeconfig at {}: {remedy}\n", absent.display());
+    assert_eq!(String::from_utf8_lossy(&output.stderr), expected);
 }
 
 #[test]

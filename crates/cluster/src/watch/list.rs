@@ -1,7 +1,10 @@
 //! A consistent list, in pages. Each page is decoded as it arrives, so that it is never in memory whole.
 
+use std::io::Write;
 use std::time::Duration;
 
+use flate2::write::GzDecoder;
+use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue};
 use serde::Deserialize;
 
 use super::split::Items;
@@ -12,6 +15,7 @@ use crate::paths::{Resource, escape};
 const PAGE: usize = 1000;
 /// How often a page is asked for again after a 429, as in client-go.
 const MOST_RETRIES: u32 = 10;
+const GZIP: HeaderValue = HeaderValue::from_static("gzip");
 
 #[derive(Deserialize)]
 struct Page {
@@ -37,9 +41,18 @@ pub(crate) async fn list(
     loop {
         let mut response = open_page(client, &format!("{}?{query}", resource.all()), timeout).await?;
         let mut items = Items::default();
+        // The server sends a small page as it is, even when asked for gzip.
+        let is_compressed = response.headers().get(CONTENT_ENCODING) == Some(&GZIP);
+        let mut gzip = is_compressed.then(|| GzDecoder::new(Vec::new()));
         while let Some(piece) = response.chunk().await? {
-            items.feed(&piece, &mut each)?;
+            match &mut gzip {
+                Some(gzip) => inflate(gzip, &piece, |text| items.feed(text, &mut each))?,
+                None => items.feed(&piece, &mut each)?,
+            }
             response.extend(timeout);
+        }
+        if let Some(gzip) = gzip {
+            items.feed(&gzip.finish().map_err(CallError::malformed)?, &mut each)?;
         }
         let Page { metadata } = serde_json::from_slice(items.rest()).map_err(CallError::malformed)?;
         if metadata.r#continue.is_empty() {
@@ -47,6 +60,24 @@ pub(crate) async fn list(
         }
         query = format!("limit={PAGE}&continue={}", escape(&metadata.r#continue));
     }
+}
+
+/// Hands on what `piece` expands to, a buffer at a time, so that no piece can fill the memory.
+fn inflate(
+    gzip: &mut GzDecoder<Vec<u8>>,
+    mut piece: &[u8],
+    mut each: impl FnMut(&[u8]) -> Result<(), CallError>,
+) -> Result<(), CallError> {
+    while !piece.is_empty() {
+        let taken = gzip.write(piece).map_err(CallError::malformed)?;
+        if taken == 0 {
+            return Err(CallError::malformed("a list goes on after the end of its gzip stream"));
+        }
+        piece = &piece[taken..];
+        each(gzip.get_ref())?;
+        gzip.get_mut().clear();
+    }
+    Ok(())
 }
 
 /// The `resourceVersion` that a consistent list of `resource` would have now.
@@ -63,7 +94,11 @@ pub(super) async fn current_version(
 async fn open_page(client: &Client, path: &str, timeout: Duration) -> Result<Response, CallError> {
     let mut backoff = Backoff::default();
     loop {
-        match client.open(Call::get(path.to_owned()).within(timeout)).await {
+        let mut call = Call::get(path.to_owned()).within(timeout);
+        if client.compresses_lists {
+            call = call.header(ACCEPT_ENCODING, GZIP);
+        }
+        match client.open(call).await {
             Err(failure) if failure.code() == Some(429) && backoff.failures < MOST_RETRIES => {
                 backoff.wait(failure.retry_after()).await;
             }
@@ -100,5 +135,20 @@ mod tests {
         };
         assert_eq!(list(&client, Resource::of(&Api::PODS), Duration::from_secs(20), keep).await.unwrap(), "7");
         assert_eq!(items, r#"{"n":1}{"n":2}"#);
+    }
+
+    #[tokio::test]
+    async fn a_compressed_list_is_read_whole() {
+        let sent: Vec<_> = (0..20_000).map(|number| json!({"n": number})).collect();
+        let page = json!({"items": sent, "metadata": {"resourceVersion": "7"}});
+        let mut client = Mock::start(move |_, _| Reply::Compressed(page.clone())).await.client();
+        client.compresses_lists = true;
+        let mut items = Vec::<serde_json::Value>::new();
+        let keep = |json: &str| {
+            items.push(json.parse().unwrap());
+            Ok(())
+        };
+        assert_eq!(list(&client, Resource::of(&Api::PODS), Duration::from_secs(20), keep).await.unwrap(), "7");
+        assert_eq!(items, sent);
     }
 }

@@ -13,7 +13,9 @@ use crate::config::Config;
 #[derive(clap::Args)]
 pub struct Args {
     /// A KubeSchedulerConfiguration, alone or in a ConfigMap [default: the built-in one]
-    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// The same, as the other commands take it
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
     config: Option<PathBuf>,
     /// The form of the answer
     #[arg(short, long, value_enum, default_value_t = Format::Yaml)]
@@ -27,7 +29,7 @@ enum Format {
 }
 
 pub fn execute(args: &Args, registry: &Registry) -> Outcome {
-    let config = Config::load(args.config.as_deref(), registry)?;
+    let config = Config::load(args.file.as_deref().or(args.config.as_deref()), registry)?;
     tell("warning", &config.warnings);
     let text = match args.output {
         Format::Yaml => serde_saphyr::to_string(&config.effective())?,

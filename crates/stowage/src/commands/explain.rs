@@ -7,7 +7,7 @@ use stowage_offline::{Judgement, Progress};
 
 use super::Outcome;
 use super::offline::Sources;
-use super::output::{print, remark};
+use super::output::{as_yaml, print, remark};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +24,7 @@ pub struct Args {
 enum Format {
     Table,
     Json,
+    Yaml,
 }
 
 pub fn execute(args: &Args, registry: &Registry) -> Outcome {
@@ -35,6 +36,7 @@ pub fn execute(args: &Args, registry: &Registry) -> Outcome {
     print(|out| match args.output {
         Format::Table => judgement.write_table(out),
         Format::Json => judgement.write_json(out),
+        Format::Yaml => as_yaml(out, |json| judgement.write_json(json)),
     })?;
     Ok(ExitCode::SUCCESS)
 }

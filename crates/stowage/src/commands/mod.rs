@@ -7,6 +7,7 @@ mod offline;
 mod output;
 pub mod run;
 pub mod simulate;
+pub mod version;
 
 /// The exit status, or an error to print before exiting with 1.
 pub type Outcome = Result<std::process::ExitCode, Box<dyn std::error::Error>>;

@@ -23,3 +23,11 @@ pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock<'static>>) -> io::Resu
         _ => Err(error),
     })
 }
+
+/// Writes as YAML the answer that `write_json` gives.
+pub fn as_yaml(out: &mut impl Write, write_json: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> io::Result<()> {
+    let mut json = Vec::new();
+    write_json(&mut json)?;
+    let answer: serde_json::Value = serde_json::from_slice(&json)?;
+    out.write_all(serde_saphyr::to_string(&answer).map_err(io::Error::other)?.as_bytes())
+}

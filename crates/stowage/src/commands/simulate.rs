@@ -7,7 +7,7 @@ use stowage_offline::{NodeChoice, Progress, Simulation, WhatIf};
 
 use super::Outcome;
 use super::offline::Sources;
-use super::output::{print, remark};
+use super::output::{as_yaml, print, remark};
 
 const SOME_PENDING: u8 = 3;
 
@@ -35,6 +35,7 @@ pub struct Args {
 enum Format {
     Table,
     Json,
+    Yaml,
     Html,
 }
 
@@ -51,6 +52,7 @@ pub fn execute(args: &Args, registry: &Registry) -> Outcome {
     print(|out| match args.output {
         Format::Table => simulation.write_table(out),
         Format::Json => simulation.write_json(out),
+        Format::Yaml => as_yaml(out, |json| simulation.write_json(json)),
         Format::Html => simulation.write_html(out),
     })?;
     let fails = args.fail_on_pending && simulation.pending() > 0;
