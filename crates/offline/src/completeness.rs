@@ -10,32 +10,35 @@ use crate::edit;
 /// Refuses a workload of `kind` that lacks a field which the API server requires. Fields of the wrong type pass here,
 /// and are refused when they are decoded.
 pub fn check(kind: &str, workload: &Value) -> Result<(), String> {
-    match missing_field(kind, workload) {
-        Some(cause) => Err(format!("{cause}. If this is a patch, pass the output of `kubectl kustomize` instead")),
-        None => Ok(()),
-    }
-}
-
-fn missing_field(kind: &str, workload: &Value) -> Option<String> {
     let (path, spec) = match kind {
-        "CronJob" => ("spec.jobTemplate.spec", &workload["spec"]["jobTemplate"]["spec"]),
-        _ => ("spec", &workload["spec"]),
+        "CronJob" => ("spec.jobTemplate.spec.template.", &workload["spec"]["jobTemplate"]["spec"]),
+        "Rollout" if workload["spec"]["workloadRef"].is_object() => return Ok(()),
+        _ => ("spec.template.", &workload["spec"]),
     };
     // The API server makes up the selector of the other kinds.
-    let needs_selector = matches!(kind, "Deployment" | "ReplicaSet" | "StatefulSet" | "DaemonSet");
+    let needs_selector = matches!(kind, "Deployment" | "Rollout" | "ReplicaSet" | "StatefulSet" | "DaemonSet");
     if needs_selector && is_blank(&spec["selector"]) {
-        return Some(format!("spec.selector: a {kind} needs a selector"));
+        return refuse(format_args!("spec.selector: a {kind} needs a selector"));
     }
-    let pod = &spec["template"]["spec"];
-    if is_blank(&pod["containers"]) {
-        return Some(format!("{path}.template.spec.containers: a pod needs at least one container"));
+    check_pod(&spec["template"], path)
+}
+
+/// The same for a pod or a template. `path` is the way to it from the top of its object.
+pub fn check_pod(pod: &Value, path: &str) -> Result<(), String> {
+    let spec = &pod["spec"];
+    if is_blank(&spec["containers"]) {
+        return refuse(format_args!("{path}spec.containers: a pod needs at least one container"));
     }
     for list in ["initContainers", "containers"] {
-        if let Some(at) = edit::items(&pod[list]).iter().position(|container| is_blank(&container["image"])) {
-            return Some(format!("{path}.template.spec.{list}[{at}].image: a container needs an image"));
+        if let Some(at) = edit::items(&spec[list]).iter().position(|container| is_blank(&container["image"])) {
+            return refuse(format_args!("{path}spec.{list}[{at}].image: a container needs an image"));
         }
     }
-    None
+    Ok(())
+}
+
+fn refuse(cause: std::fmt::Arguments<'_>) -> Result<(), String> {
+    Err(format!("{cause}. If this is a patch, pass the output of `kubectl kustomize` instead"))
 }
 
 fn is_blank(value: &Value) -> bool {

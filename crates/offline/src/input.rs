@@ -52,7 +52,8 @@ impl<'a> Input<'a> {
     pub fn new(settings: &Settings, progress: &'a Progress) -> Self {
         let kinds = settings.kinds();
         let mut apis = vec![&Api::PODS, &Api::NODES];
-        for api in kinds.iter().map(|kind| kind.api).chain(kinds::WORKLOADS).chain(kinds::SUPPORTING) {
+        let others = [&kinds::WORKLOADS[..], &kinds::OPERATED, &kinds::AUTOSCALERS, &kinds::SUPPORTING].concat();
+        for api in kinds.iter().map(|kind| kind.api).chain(others) {
             if !apis.iter().any(|known| kinds::same(known, api)) {
                 apis.push(api);
             }
@@ -93,7 +94,8 @@ impl<'a> Input<'a> {
     /// The kinds to list in a cluster: those that decisions read and, for `new_pods`, those that make and shape pods.
     pub fn apis(&self, new_pods: bool) -> Vec<&'static Api> {
         let decides = |api: &Api| {
-            [&Api::PODS, &Api::NODES].contains(&api) || self.kinds.iter().any(|kind| kinds::same(kind.api, api))
+            [&Api::PODS, &Api::NODES, &kinds::DEVICE_CLAIM_TEMPLATES].contains(&api)
+                || self.kinds.iter().any(|kind| kinds::same(kind.api, api))
         };
         self.apis.iter().filter(|api| new_pods || decides(api)).copied().collect()
     }
@@ -165,6 +167,9 @@ impl<'a> Input<'a> {
         if self.uid_mark.find(json.as_bytes()).is_some() {
             let pod = self.decoder.pod(json)?;
             if !pod.uid.is_empty() && !pod.name.is_empty() {
+                if pod.node.is_none() && pod.template.device_claims.iter().any(|claim| claim.name.is_none()) {
+                    self.unadmitted.add_awaiting_claims(self.pods.len(), json, place);
+                }
                 self.pods.push(InputPod { pod: Arc::new(pod), order: self.count, mirror });
                 return Ok(());
             }

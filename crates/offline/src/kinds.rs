@@ -18,6 +18,9 @@ pub const DAEMON_SETS: Api = Api::v1("apps", "DaemonSet", "daemonsets").namespac
 pub const JOBS: Api = Api::v1("batch", "Job", "jobs").namespaced();
 pub const CRON_JOBS: Api = Api::v1("batch", "CronJob", "cronjobs").namespaced();
 
+pub const ROLLOUTS: Api = custom("argoproj.io", "Rollout", "rollouts", &["v1alpha1"]);
+const LEADER_WORKER_SETS: Api = custom("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "leaderworkersets", &["v1"]);
+
 pub const CLAIMS: Api = Claim::API;
 pub const VOLUMES: Api = Volume::API;
 pub const STORAGE_CLASSES: Api = StorageClass::API;
@@ -33,8 +36,31 @@ pub const DEVICE_CLAIM_TEMPLATES: Api = Api {
 pub const SLICES: Api = ResourceSlice::API;
 
 /// The kinds that make pods. StatefulSets come first, since their pods' names are not free to choose.
-pub const WORKLOADS: [&Api; 7] =
-    [&STATEFUL_SETS, &DEPLOYMENTS, &REPLICA_SETS, &CONTROLLERS, &DAEMON_SETS, &JOBS, &CRON_JOBS];
+pub const WORKLOADS: [&Api; 8] =
+    [&STATEFUL_SETS, &DEPLOYMENTS, &ROLLOUTS, &REPLICA_SETS, &CONTROLLERS, &DAEMON_SETS, &JOBS, &CRON_JOBS];
+
+/// The kinds whose operators make pods from several templates.
+pub const OPERATED: [&Api; 9] = [
+    &LEADER_WORKER_SETS,
+    &custom("jobset.x-k8s.io", "JobSet", "jobsets", &["v1alpha2"]),
+    &custom("ray.io", "RayCluster", "rayclusters", &["v1", "v1alpha1"]),
+    &custom("kubeflow.org", "PyTorchJob", "pytorchjobs", &["v1"]),
+    &custom("kubeflow.org", "TFJob", "tfjobs", &["v1"]),
+    &custom("kubeflow.org", "MPIJob", "mpijobs", &["v2beta1", "v1"]),
+    &custom("kubeflow.org", "XGBoostJob", "xgboostjobs", &["v1"]),
+    &custom("kubeflow.org", "PaddleJob", "paddlejobs", &["v1"]),
+    &custom("kubeflow.org", "JAXJob", "jaxjobs", &["v1"]),
+];
+
+/// The kinds that set a workload's least number of replicas.
+pub const AUTOSCALERS: [&Api; 2] = [
+    &custom("autoscaling", "HorizontalPodAutoscaler", "horizontalpodautoscalers", &["v2", "v1"]),
+    &custom("keda.sh", "ScaledObject", "scaledobjects", &["v1alpha1"]),
+];
+
+/// The kinds that those can scale.
+pub const SCALABLE: [&Api; 6] =
+    [&DEPLOYMENTS, &STATEFUL_SETS, &ROLLOUTS, &REPLICA_SETS, &CONTROLLERS, &LEADER_WORKER_SETS];
 
 /// The kinds that admission reads or makes, which shape new pods and claims.
 pub const SUPPORTING: [&Api; 9] = [
@@ -48,6 +74,16 @@ pub const SUPPORTING: [&Api; 9] = [
     &DEVICE_CLAIMS,
     &DEVICE_CLAIM_TEMPLATES,
 ];
+
+/// A namespaced kind that a cluster may not serve.
+const fn custom(
+    group: &'static str,
+    kind: &'static str,
+    plural: &'static str,
+    versions: &'static [&'static str],
+) -> Api {
+    Api::v1(group, kind, plural).namespaced().optional(versions)
+}
 
 /// Whether the two are one kind, whichever versions they read.
 pub fn same(a: &Api, b: &Api) -> bool {

@@ -42,9 +42,6 @@ pub struct Skipped {
     unknown: BTreeSet<String>,
     /// Custom kinds whose controllers probably make pods.
     with_pods: BTreeSet<String>,
-    /// A HorizontalPodAutoscaler without a UID asks for several replicas. Charts then leave `replicas` out of the
-    /// workload, which so gets only one pod here.
-    has_new_autoscaler: bool,
     has_kustomization: bool,
 }
 
@@ -60,9 +57,6 @@ impl Skipped {
         }
         let name = if group.contains('.') { format!("{kind:.80}.{group:.80}") } else { format!("{kind:.80}") };
         let is_new = || !json.contains("\"uid\"");
-        self.has_new_autoscaler |= kind == "HorizontalPodAutoscaler"
-            && is_new()
-            && from_json::<Value>(json).is_ok_and(|it| it["spec"]["minReplicas"].as_u64() > Some(1));
         if matches!((group, version), ("", "v1") | ("apps" | "batch", _)) && !BUILT_IN.contains(&kind) {
             self.unknown.insert(name.clone());
         } else if group == "kustomize.config.k8s.io" {
@@ -91,7 +85,7 @@ impl Skipped {
     }
 
     pub fn remarks(&self) -> Remarks {
-        let Self { by_kind, non_objects, unknown, with_pods, has_new_autoscaler, has_kustomization } = self;
+        let Self { by_kind, non_objects, unknown, with_pods, has_kustomization } = self;
         let kinds = by_kind.iter().map(|(kind, count)| format!("{count} {kind}"));
         let mut remarks = Remarks::default();
         remarks.note(!by_kind.is_empty(), || format!("skipped, as no decision reads them: {}", some_of(kinds, 20)));
@@ -103,7 +97,6 @@ impl Skipped {
             format!("any pods of {} are left out, as their controller is not known", some_of(with_pods.iter(), 5))
         });
         remarks.warn(by_kind.contains_key("ResourceQuota"), || "ResourceQuotas are not checked".into());
-        remarks.warn(*has_new_autoscaler, || "a new HorizontalPodAutoscaler's minReplicas are not made".into());
         remarks.warn(*has_kustomization, || {
             "a kustomization was not applied: pass the output of `kubectl kustomize` instead of its folder".into()
         });
@@ -115,7 +108,7 @@ impl Skipped {
 fn describes_pods(value: &Value) -> bool {
     let is_sign = |key: &str, field: &Value| match key {
         "containers" => edit::items(field).iter().any(|container| container["image"].is_string()),
-        "replicas" | "instances" => field.as_u64() > Some(0),
+        "replicas" | "instances" | "numNodes" => field.as_u64() > Some(0),
         "requests" | "limits" => {
             edit::entries(field).any(|(name, _)| name == "cpu" || name == "memory" || name.contains('/'))
         }

@@ -16,13 +16,22 @@ use crate::admission::Admission;
 use crate::error::{Cause, Place};
 use crate::identity::name_or_generated;
 use crate::input_pod::InputPod;
-use crate::{Error, edit};
+use crate::{Error, completeness, edit};
 
 #[derive(Default)]
 pub struct UnadmittedPods {
     /// Each distinct body, and the number by which pods refer to it.
     bodies: AHashMap<Body, usize>,
     pods: Vec<UnadmittedPod>,
+    awaiting_claims: Vec<AwaitingClaims>,
+}
+
+/// A stored pod for which no controller has made a ResourceClaim yet. The template, too, may come after it.
+struct AwaitingClaims {
+    /// Its position among the stored pods.
+    index: usize,
+    json: Box<str>,
+    place: Place,
 }
 
 /// What like pods share: their JSON with null for the name and the node.
@@ -83,8 +92,17 @@ impl UnadmittedPods {
         Ok(())
     }
 
-    /// Admits each pod, and adds it to `pods`.
+    pub fn add_awaiting_claims(&mut self, index: usize, json: &str, place: &Place) {
+        self.awaiting_claims.push(AwaitingClaims { index, json: json.into(), place: place.clone() });
+    }
+
+    /// Admits each pod, and adds it to the stored `pods`.
     pub fn admit(self, admission: &mut Admission, pods: &mut Vec<InputPod>) -> Result<(), Error> {
+        for AwaitingClaims { index, json, place } in self.awaiting_claims {
+            let stored = &mut pods[index].pod;
+            let claimed = admission.with_device_claims(&json, stored.namespace(), &place);
+            *stored = Arc::new(claimed.map_err(|cause| place.blame("Pod", &stored, cause))?);
+        }
         let mut bodies: Vec<_> = self.bodies.into_iter().collect();
         bodies.sort_unstable_by_key(|(_, number)| *number);
         let mut bodies: Vec<_> = bodies.into_iter().map(|(body, _)| BodyState::Unadmitted(body)).collect();
@@ -99,6 +117,7 @@ impl UnadmittedPods {
                             *edit::at(&mut object, &["spec", "nodeName"]) = node.as_str().into();
                         }
                         admission.check_as_written(json, &object, "", &place)?;
+                        completeness::check_pod(&object, "")?;
                         admission.pod(object, &meta.namespace, &meta.name, &place)
                     };
                     let pod = Arc::new(admit().map_err(|cause| place.blame("Pod", &meta, cause))?);

@@ -76,7 +76,7 @@ impl World {
         let original = what_if.add_nodes.as_ref().map(|name| Copier::original(name, &nodes, &pods)).transpose()?;
 
         let (removed, nodes) = choose(nodes, &what_if.without_nodes)?;
-        let done = controllers::reconcile(&records, &nodes, &pods, &mut admission, progress)?;
+        let done = controllers::reconcile(&mut records, &nodes, &pods, &mut admission, progress)?;
         remarks.warnings.extend(gaps::unknown_schedulers(&profiles, pods.iter().chain(&done.made).map(|it| &*it.pod)));
         let mut world = Self { nodes, unavailable, remarks, ..Self::default() };
         let daemons = world.take_pods(pods, done, &removed, &mut records)?;
@@ -105,7 +105,8 @@ impl World {
         removed: &[Node],
         records: &mut Records,
     ) -> Result<Vec<DaemonSet>, Error> {
-        let Reconciled { made, outdated, changed, fixed, daemons, parents, idle } = done;
+        let Reconciled { made, outdated, changed, fixed, daemons, parents, idle, warnings } = done;
+        self.remarks.warnings.extend(warnings);
         self.parents = parents;
         self.removed = removed.iter().map(Usage::empty).collect();
         let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();

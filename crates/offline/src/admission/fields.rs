@@ -18,6 +18,8 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const WORKLOAD: &str = "replicas selector template minReadySeconds ordinals paused persistentVolumeClaimRetentionPolicy \
     podManagementPolicy progressDeadlineSeconds revisionHistoryLimit serviceName strategy updateStrategy \
     volumeClaimTemplates";
+const ROLLOUT: &str = "replicas selector template analysis minReadySeconds paused progressDeadlineAbort \
+    progressDeadlineSeconds restartAt revisionHistoryLimit rollbackWindow strategy workloadRef";
 const JOB: &str = "template activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy \
     manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy selector successPolicy suspend \
     ttlSecondsAfterFinished";
@@ -97,6 +99,7 @@ impl UnknownFields {
                 check(spec, "spec.", CRON_JOB);
                 check(&spec["jobTemplate"]["spec"], "spec.jobTemplate.spec.", JOB);
             }
+            "Rollout" => check(spec, "spec.", ROLLOUT),
             "Job" => check(spec, "spec.", JOB),
             _ => check(spec, "spec.", WORKLOAD),
         }

@@ -11,7 +11,7 @@ use fields::UnknownFields;
 use limit_range::LimitRanges;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stowage_model::decode::{List, Map, Size, Text};
+use stowage_model::decode::{List, Map, Size, Text, from_json};
 use stowage_model::storage::Claim;
 use stowage_model::{Api, Decoder, Meta, Name, Pod, Quantity, Spec, Template};
 
@@ -103,8 +103,19 @@ impl Admission {
         let refusal = refusals.into_iter().find_map(Result::err);
         let refusal = refusal.map(|cause| format!("the API server would refuse it: {cause}"));
         let missing_template = self.make_claims(&mut object, &namespace.into(), place).err();
-        let pod = self.decoder.pod(&edit::json(&object))?;
-        Ok(match refusal.or(missing_template) {
+        self.decode(&object, refusal.or(missing_template))
+    }
+
+    /// A stored pod, with the ResourceClaims that it has yet to get from templates.
+    pub fn with_device_claims(&mut self, json: &str, namespace: &Name, place: &Place) -> Result<Pod, Cause> {
+        let mut object = from_json(json)?;
+        let missing_template = self.make_device_claims(&mut object, namespace, place).err();
+        self.decode(&object, missing_template)
+    }
+
+    fn decode(&self, object: &Value, fault: Option<String>) -> Result<Pod, Cause> {
+        let pod = self.decoder.pod(&edit::json(object))?;
+        Ok(match fault {
             Some(fault) => with_spec(pod, |spec| spec.fault = Some(fault.into())),
             None => pod,
         })
@@ -143,6 +154,10 @@ impl Admission {
         for claim in claims::for_volumes(pod) {
             self.make(&kinds::CLAIMS, namespace, &claim.name, &claim.object, place);
         }
+        self.make_device_claims(pod, namespace, place)
+    }
+
+    fn make_device_claims(&mut self, pod: &mut Value, namespace: &Name, place: &Place) -> Result<(), String> {
         for claim in claims::for_devices(pod, namespace, &self.device_templates)? {
             self.make(&kinds::DEVICE_CLAIMS, namespace, &claim.name, &claim.object, place);
         }

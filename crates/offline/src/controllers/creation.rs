@@ -1,17 +1,14 @@
 //! Makes the pods that workloads lack, with the names, labels and owners that their controllers would give them.
 
-use std::sync::Arc;
-
 use ahash::AHashSet;
 use serde_json::{Value, json};
 use stowage_model::{Name, Owner, Pod};
 
 use super::factory::{PodFactory, label};
 use super::outcome::{Missing, Reconciled, Shortfall};
-use super::template::{self, TEMPLATE_HASH};
+use super::template;
 use super::workload::Workload;
 use crate::admission::Admission;
-use crate::input_pod::InputPod;
 use crate::records::{Record, Records};
 use crate::{Error, Progress, edit, kinds};
 
@@ -44,7 +41,7 @@ impl<'a> PodCreator<'a> {
             Missing::OnNodes(mut daemon, nodes) => {
                 for node in nodes {
                     let pod = daemon.make(&node, self.admission)?;
-                    self.add(pod, workload.record);
+                    self.done.add(pod, workload.record, self.progress);
                 }
                 self.done.daemons.push(*daemon);
                 Ok(())
@@ -62,7 +59,7 @@ impl<'a> PodCreator<'a> {
             } else {
                 factory.make(name, self.admission)?
             };
-            self.add(pod, workload.record);
+            self.done.add(pod, workload.record, self.progress);
         }
         Ok(())
     }
@@ -83,14 +80,9 @@ impl<'a> PodCreator<'a> {
                 let others = edit::items(&pod["spec"]["volumes"]).iter().filter(|volume| !is_claimed(volume));
                 *edit::at(pod, &["spec", "volumes"]) = volumes.iter().chain(others).cloned().collect();
             })?;
-            self.add(pod, set.record);
+            self.done.add(pod, set.record, self.progress);
         }
         Ok(())
-    }
-
-    fn add(&mut self, pod: Pod, workload: &Record) {
-        self.done.made.push(InputPod { pod: Arc::new(pod), order: workload.order, mirror: false });
-        self.progress.tick(self.done.made.len(), format_args!("Making pods: {}", self.done.made.len()));
     }
 
     /// Takes the first free `NAME-NUMBER`.
@@ -102,10 +94,10 @@ impl<'a> PodCreator<'a> {
     fn factory(&mut self, workload: &Workload<'_>, kept: &[&Pod]) -> Result<PodFactory, Error> {
         let (meta, mut owner) = (&workload.record.meta, workload.owner());
         let labels = match workload.record.api.kind {
-            "Deployment" => {
+            "Deployment" | "Rollout" => {
                 let hash;
                 (owner, hash) = self.replica_set(workload, kept)?;
-                vec![(TEMPLATE_HASH, hash)]
+                vec![(workload.revision_label(), hash)]
             }
             "StatefulSet" => vec![workload.revision(kept)],
             kind @ ("Job" | "CronJob") => {
@@ -127,12 +119,13 @@ impl<'a> PodCreator<'a> {
     fn replica_set(&mut self, deployment: &Workload<'_>, kept: &[&Pod]) -> Result<(Owner, Name), Error> {
         let Record { meta, place, .. } = deployment.record;
         let template = deployment.template()?;
+        let hash_label = deployment.revision_label();
         for name in self.done.parents.children(deployment.record) {
             let Some(set) = self.records.get(&kinds::REPLICA_SETS, &meta.namespace, name) else { continue };
             let set = Workload::read(set)?;
             let own = set.template()?;
             if let Some(hash) =
-                own["metadata"]["labels"][TEMPLATE_HASH].as_str().filter(|_| template::same(&own, &template))
+                own["metadata"]["labels"][hash_label].as_str().filter(|_| template::same(&own, &template))
             {
                 return Ok((set.owner(), hash.into()));
             }
@@ -140,7 +133,7 @@ impl<'a> PodCreator<'a> {
         let (_, hash) = deployment.revision(kept);
         let name: Name = format!("{}-{hash}", meta.name).into();
         let mut selector = deployment.selector_json()?;
-        *edit::at(&mut selector, &["matchLabels", TEMPLATE_HASH]) = hash.as_str().into();
+        *edit::at(&mut selector, &["matchLabels", hash_label]) = hash.as_str().into();
         self.admission.make(
             &kinds::REPLICA_SETS,
             &meta.namespace,

@@ -1,11 +1,13 @@
 //! Makes a workload's pods from its template. Replicas that can share one decoded template do.
 
 use serde_json::{Value, json};
+use stowage_model::decode::from_json;
 use stowage_model::{Meta, Name, Node, NodeAffinity, NodeSelector, NodeTerm, Operator, Owner, Pod, repels};
 
 use super::workload::Workload;
 use crate::admission::{Admission, with_spec};
 use crate::error::Place;
+use crate::records::Record;
 use crate::{Error, edit};
 
 /// Makes the pods of one workload.
@@ -17,7 +19,7 @@ pub struct PodFactory {
     kind: &'static str,
     workload: Meta,
     place: Place,
-    path: &'static str,
+    path: String,
 }
 
 impl PodFactory {
@@ -27,11 +29,21 @@ impl PodFactory {
         labels: &[(&str, Name)],
         admission: &mut Admission,
     ) -> Result<Self, Error> {
-        let (record, path, template) = (of.record, of.template_path(), of.template()?);
+        Self::from_template(of.record, of.template_json(), of.template_path().into(), owner, labels, admission)
+    }
+
+    /// For the template `json`, which stands at `path` in `record`.
+    pub fn from_template(
+        record: &Record,
+        json: &str,
+        path: String,
+        owner: Owner,
+        labels: &[(&str, Name)],
+        admission: &mut Admission,
+    ) -> Result<Self, Error> {
+        let template: Value = from_json(json).map_err(|cause| record.blame(cause))?;
         if record.may_be_edited() {
-            admission
-                .check_as_written(of.template_json(), &template, path, &record.place)
-                .map_err(|cause| record.blame(cause))?;
+            admission.check_as_written(json, &template, &path, &record.place).map_err(|cause| record.blame(cause))?;
         }
         let Owner { api_version, kind, name, uid } = owner;
         let owner = json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": true});

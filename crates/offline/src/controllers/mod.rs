@@ -1,7 +1,10 @@
 //! What the controllers of workloads would do: replace outdated pods and make the missing ones, all at once.
 
+mod argo;
+mod autoscalers;
 mod creation;
 mod factory;
+mod operators;
 mod orphans;
 mod outcome;
 mod ownership;
@@ -25,9 +28,22 @@ use crate::records::{Record, Records};
 use crate::{Error, Progress, kinds, limits};
 
 /// Brings every workload in `records` to the pods that it should have.
-///
-/// All the missing pods are counted before any is made, so that too many are refused before they take any memory.
 pub fn reconcile(
+    records: &mut Records,
+    nodes: &[Node],
+    pods: &[InputPod],
+    admission: &mut Admission,
+    progress: &Progress,
+) -> Result<Reconciled, Error> {
+    argo::borrow_templates(records)?;
+    let warnings = autoscalers::apply_minimums(records)?;
+    let mut done = Reconciled { warnings, ..reconcile_workloads(records, nodes, pods, admission, progress)? };
+    operators::reconcile(records, pods, admission, progress, &mut done)?;
+    Ok(done)
+}
+
+/// All the missing pods are counted before any is made, so that too many are refused before they take any memory.
+fn reconcile_workloads(
     records: &Records,
     nodes: &[Node],
     pods: &[InputPod],
@@ -74,12 +90,8 @@ pub fn reconcile(
             Missing::Ordinals(count) => count.saturating_sub(kept.len() as u64),
             Missing::OnNodes(_, nodes) => nodes.len() as u64,
         };
-        total = total.saturating_add(more);
-        if total > limits::NEW_PODS {
-            let limit = limits::NEW_PODS;
-            let cause = format!("its {more} replicas take the new pods of all workloads past the limit of {limit}");
-            return Err(workload.record.blame(cause));
-        }
+        limits::check_new_pods(workload.record, total, more)?;
+        total += more;
         if !matches!(missing, Missing::Replicas(0)) {
             shortfalls.push(Shortfall { workload, kept, missing });
         }

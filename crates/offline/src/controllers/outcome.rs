@@ -1,11 +1,14 @@
 //! What the controllers find missing, and what they leave behind.
 
+use std::sync::Arc;
+
 use ahash::AHashSet;
 use stowage_model::{Name, Pod};
 
 use super::factory::DaemonSet;
 use super::ownership::Parents;
 use super::workload::Workload;
+use crate::Progress;
 use crate::input_pod::InputPod;
 use crate::records::Record;
 
@@ -24,6 +27,14 @@ pub struct Reconciled {
     pub parents: Parents,
     /// Workloads that make no pods for now, each with the reason.
     pub idle: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Reconciled {
+    pub(super) fn add(&mut self, pod: Pod, workload: &Record, progress: &Progress) {
+        self.made.push(InputPod { pod: Arc::new(pod), order: workload.order, mirror: false });
+        progress.tick(self.made.len(), format_args!("Making pods: {}", self.made.len()));
+    }
 }
 
 /// A workload whose template has changed. Its new pods are those that were made with its record's `order`.

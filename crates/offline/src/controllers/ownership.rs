@@ -6,7 +6,7 @@ use ahash::{AHashMap, AHashSet};
 use stowage_model::{Name, Owner, Pod};
 
 use super::orphans::Orphans;
-use super::template::TEMPLATE_HASH;
+use super::template::HASH_LABELS;
 use super::workload::Workload;
 use crate::input_pod::InputPod;
 use crate::kinds;
@@ -19,7 +19,7 @@ fn key(Record { api, meta, .. }: &Record) -> Key<Name> {
     (meta.namespace.clone(), api.kind.into(), meta.name.clone())
 }
 
-/// The Deployment of each ReplicaSet, and the CronJob of each Job.
+/// The workload that controls each ReplicaSet or Job, and each StatefulSet of a LeaderWorkerSet.
 #[derive(Default)]
 pub struct Parents {
     /// The parent's kind and name, or the workload's own if it has none.
@@ -70,9 +70,11 @@ impl Parents {
             return Some((kind, name));
         }
         // A Deployment's ReplicaSet need not be in the input: its name is the Deployment's plus the hash.
-        let hash = pod.template.labels.get(TEMPLATE_HASH).filter(|_| kind == "ReplicaSet");
-        let deployment = hash.and_then(|hash| name.strip_suffix(hash.as_str())?.strip_suffix('-'));
-        Some(deployment.map_or((kind, name), |name| ("Deployment", name)))
+        let by_hash = |(parent_kind, label)| {
+            let hash = pod.template.labels.get(label).filter(|_| kind == "ReplicaSet")?;
+            Some((parent_kind, name.strip_suffix(hash.as_str())?.strip_suffix('-')?))
+        };
+        Some(HASH_LABELS.into_iter().find_map(by_hash).unwrap_or((kind, name)))
     }
 }
 
@@ -88,7 +90,8 @@ pub struct PodsByWorkload<'a> {
 impl<'a> PodsByWorkload<'a> {
     pub fn new(pods: &'a [InputPod], records: &Records, parents: &Parents) -> Self {
         let is_present = |namespace: &str, kind: &str, name: &str| {
-            kind == "Deployment" && records.get(&kinds::DEPLOYMENTS, namespace, name).is_some()
+            let api = [&kinds::DEPLOYMENTS, &kinds::ROLLOUTS].into_iter().find(|api| api.kind == kind);
+            api.is_some_and(|api| records.get(api, namespace, name).is_some())
         };
         let (mut by_owner, mut orphans) = (AHashMap::<Key<&str>, Vec<usize>>::new(), Orphans::default());
         for (at, InputPod { pod, .. }) in pods.iter().enumerate() {
@@ -118,7 +121,7 @@ impl<'a> PodsByWorkload<'a> {
     pub fn take(&mut self, workload: &Workload<'_>) -> Vec<usize> {
         let Record { api, meta, .. } = workload.record;
         let may_adopt = |at: usize| match (api.kind, &self.pods[at].pod) {
-            ("Deployment", pod) => pod.template.labels.get(TEMPLATE_HASH).is_some(),
+            ("Deployment" | "Rollout", pod) => pod.template.labels.get(workload.revision_label()).is_some(),
             ("StatefulSet", pod) => pod.name.rsplit_once('-').is_some_and(|(set, _)| set == meta.name),
             _ => true,
         };

@@ -2,10 +2,19 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use stowage_model::Quantity;
+use stowage_model::{Pod, Quantity};
 
 /// The label by which a Deployment tells the pods of one template from those of another.
 pub const TEMPLATE_HASH: &str = "pod-template-hash";
+/// The kinds that keep their pods in a ReplicaSet for each template, each with its label for that.
+pub const HASH_LABELS: [(&str, &str); 2] = [("Deployment", TEMPLATE_HASH), ("Rollout", "rollouts-pod-template-hash")];
+
+/// Whether `pod` cannot have come from the template that `wanted` is decoded from. Admission may have added
+/// containers and requests to a pod, so only what it lacks tells.
+pub fn falls_short(pod: &Pod, wanted: &Pod) -> bool {
+    wanted.spec().images.iter().any(|image| !pod.spec().images.contains(image))
+        || wanted.spec().requests.iter().any(|(resource, amount)| amount > pod.spec().requests.get(&resource))
+}
 
 /// Whether two templates mean the same, so that changing from one to the other would replace no pod.
 pub fn same(a: &Value, b: &Value) -> bool {
@@ -44,7 +53,7 @@ fn is_filled_in(key: &str, name: &str, value: &Value, holder: &Value) -> bool {
         ("labels", _) => {
             matches!(
                 name.trim_start_matches("batch.kubernetes.io/"),
-                "pod-template-hash" | "controller-uid" | "job-name"
+                "pod-template-hash" | "rollouts-pod-template-hash" | "controller-uid" | "job-name"
             )
         }
         ("annotations", _) => name == "kubectl.kubernetes.io/restartedAt",

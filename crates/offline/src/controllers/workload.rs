@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use stowage_model::decode::{List, Map, Metadata, Text, from_json, or_default};
 use stowage_model::{Labels, Name, Owner, Pod, Selector};
 
-use super::template::{self, TEMPLATE_HASH};
+use super::template::{self, HASH_LABELS};
 use crate::admission::Admission;
 use crate::records::Record;
 use crate::{Error, edit};
@@ -97,9 +97,15 @@ impl<'a> Workload<'a> {
         Owner { api_version, kind: api.kind.into(), name: meta.name.clone(), uid: meta.uid.clone() }
     }
 
+    /// The label that tells the pods of one of its templates from those of another.
+    pub fn revision_label(&self) -> &'static str {
+        let own = HASH_LABELS.iter().find(|(kind, _)| *kind == self.record.api.kind);
+        own.map_or("controller-revision-hash", |(_, label)| label)
+    }
+
     /// The revision label for its new pods: that of the pods that it keeps, or else a new one.
     pub fn revision(&self, kept: &[&Pod]) -> (&'static str, Name) {
-        let key = if self.record.api.kind == "Deployment" { TEMPLATE_HASH } else { "controller-revision-hash" };
+        let key = self.revision_label();
         let hash = kept.last().and_then(|pod| pod.template.labels.get(key)).cloned();
         (key, hash.unwrap_or_else(|| format!("new{}", self.record.order).into()))
     }
@@ -196,13 +202,9 @@ impl<'a> Workload<'a> {
         } else if self.stored().is_some() || pods.is_empty() {
             return Ok(false);
         }
-        // The old template is not in the input, so only the pods show it. Admission may have added containers and
-        // requests to them, so a pod is outdated only if it lacks something that the template has.
+        // The old template is not in the input, so only the pods show it.
         let blame = |cause| self.record.blame(format_args!("{}{cause}", self.template_path()));
         let wanted = admission.decoder.pod(self.template_json()).map_err(blame)?;
-        Ok(pods.iter().any(|pod| {
-            wanted.spec().images.iter().any(|image| !pod.spec().images.contains(image))
-                || wanted.spec().requests.iter().any(|(resource, amount)| amount > pod.spec().requests.get(&resource))
-        }))
+        Ok(pods.iter().any(|pod| template::falls_short(pod, &wanted)))
     }
 }

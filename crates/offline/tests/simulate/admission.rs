@@ -20,7 +20,7 @@ fn a_limit_range_fills_in_new_pods_only_and_after_their_own_limits() {
 
 #[test]
 fn a_pod_that_the_api_server_would_refuse_is_pending() {
-    const LIMITED_INIT: &str = "initContainers: [{name: init, resources: {limits: {cpu: 1}}}],";
+    const LIMITED_INIT: &str = "initContainers: [{name: init, image: i, resources: {limits: {cpu: 1}}}],";
     let cases = [
         ("{type: Container, default: {cpu: 1}}", "", "requests 2 cpu, more than its limit of 1"),
         ("{type: Container, min: {cpu: 3}}", "", "a cpu request of at least 3"),

@@ -95,7 +95,7 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
         (vec![pod("p", &needs("1"))], "pods but no nodes"),
         (vec![node("a", 1), pod("p", &format!("nodeName: gone, {}", needs("1")))], "lacks the node of 1 pod"),
         (
-            vec![pod("p", "containers: [{name: a, resources: {request: {cpu: 9}}}]")],
+            vec![pod("p", "containers: [{name: a, image: i, resources: {request: {cpu: 9}}}]")],
             "in.yaml:1: spec.containers[].resources.request is not",
         ),
         (
@@ -119,7 +119,7 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
             "pods of Search.example.com",
         ),
         (vec![object("kustomize.config.k8s.io/v1beta1", "Kustomization", "k", "")], "kubectl kustomize"),
-        (vec![object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {minReplicas: 2}")], "minReplicas"),
+        (vec![autoscaler("h", "Deployment/absent", 2)], "no Deployment absent is in the input to scale to 2"),
         (vec![workload("CronJob", "c", "paralelism: 9,", &needs("1"))], "spec.jobTemplate.spec.paralelism is not"),
         (vec![object("v1", "ResourceQuota", "q", "")], "ResourceQuotas are not checked"),
     ];
@@ -127,7 +127,7 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
         let warnings = simulate(&documents).0["warnings"].to_string();
         assert!(warnings.contains(words), "{warnings}");
     }
-    let autoscaler = object("autoscaling/v2", "HorizontalPodAutoscaler", "h", "spec: {minReplicas: 1}");
+    let autoscaler = autoscaler("h", "Deployment/absent", 1);
     let backup = object("example.com/v1", "Backup", "b", "spec: {resources: {requests: {storage: 1Gi}}}");
     let harmless = [node("a", 1), pod("p", &needs("1")), object("v1", "Secret", "s", ""), autoscaler, backup];
     assert_eq!(simulate(&harmless).0["warnings"], json!([]));

@@ -139,7 +139,14 @@ fn only_new_pods_get_their_ephemeral_claims_made() {
 fn each_replica_gets_a_device_claim_of_its_own() {
     let trainers = workload("Job", "train", "parallelism: 2,", &wants_device());
     assert_eq!(simulate(&[&device_node("a")[..], &[trainers]].concat()).places(), "train-0:a train-1:-");
-    let answer = simulate(&[node("a", 8), pod("p", &wants_device())]);
-    assert_eq!(answer.places(), "p:-");
-    answer.says(r#"no ResourceClaimTemplate \"gpu\" of namespace default"#);
+}
+
+#[test]
+fn a_pod_gets_its_device_claim_or_names_the_missing_template() {
+    for waiting in [pod("p", &wants_device()), pod("p, uid: u", &wants_device())] {
+        let answer = simulate(&[node("a", 8), waiting.clone()]);
+        assert_eq!(answer.places(), "p:-");
+        answer.says(r#"no ResourceClaimTemplate \"gpu\" of namespace default"#);
+        assert_eq!(simulate(&[&[waiting], &device_node("a")[..]].concat()).places(), "p:a");
+    }
 }

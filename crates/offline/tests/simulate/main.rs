@@ -4,6 +4,7 @@ mod admission;
 mod as_in_a_cluster;
 mod bad_input;
 mod claims;
+mod operators;
 mod reports;
 mod what_if;
 mod workloads;
@@ -120,4 +121,11 @@ fn workload(kind: &str, metadata: &str, spec: &str, pod_spec: &str) -> String {
             &format!("spec: {{{spec} selector: {{matchLabels: {labels}}}, {template}}}"),
         ),
     }
+}
+
+/// It scales `target`, such as `Deployment/web`.
+fn autoscaler(metadata: &str, target: &str, least: u32) -> String {
+    let (kind, name) = target.split_once('/').unwrap();
+    let spec = format!("spec: {{minReplicas: {least}, scaleTargetRef: {{kind: {kind}, name: {name}}}}}");
+    object("autoscaling/v2", "HorizontalPodAutoscaler", metadata, &spec)
 }

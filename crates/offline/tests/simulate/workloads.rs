@@ -174,3 +174,16 @@ fn a_renamed_copy_of_a_stored_pod_is_another_pod() {
         "p:a q:-"
     );
 }
+
+#[test]
+fn an_autoscaler_raises_a_workload_to_its_minimum() {
+    let scaled = |replicas, least| {
+        let web = workload("Deployment", "web", replicas, &needs("1"));
+        simulate(&[autoscaler("h", "Deployment/web", least), node("a", 9), web]).counts()[0]
+    };
+    assert_eq!([scaled("", 3), scaled("replicas: 5,", 3), scaled("replicas: 0,", 3)], [3, 5, 0]);
+    assert_eq!(over(dump(), autoscaler("h", "Deployment/web", 4)).places(), "web-0:a web-1:-");
+    let keda =
+        object("keda.sh/v1alpha1", "ScaledObject", "s", "spec: {minReplicaCount: 3, scaleTargetRef: {name: web}}");
+    assert_eq!(over(dump(), keda).places(), "web-0:a");
+}
