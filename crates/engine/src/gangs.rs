@@ -130,6 +130,8 @@ pub(crate) struct Gangs {
     pub changed: BTreeMap<GangKey, bool>,
     /// The groups whose status may be out of date.
     pub unreported: BTreeSet<GangKey>,
+    pub reports_due: Option<crate::Time>,
+    pub reports_open: HashMap<GangKey, crate::Ticket>,
 }
 
 impl Gangs {

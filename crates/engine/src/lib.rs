@@ -8,20 +8,32 @@
 //! 3. [`Engine::commands`], to carry them out.
 //! 4. [`Engine::next_deadline`], to know how long it may sleep.
 
+mod binding;
 mod cache;
 mod counts;
+mod cycle;
 mod decide;
 mod engine;
 mod equivalence;
+mod evaluator;
+mod evictions;
 mod explanation;
+mod extenders;
+mod failure;
 mod gangs;
 mod guard;
+mod handle;
 mod levels;
+mod outbox;
+mod pending;
+mod pod_info;
 mod protocol;
 mod queue;
+mod reservation;
 mod settings;
 mod stats;
 mod table;
+mod waking;
 
 // For the benchmarks of its calls.
 #[doc(hidden)]

@@ -28,9 +28,6 @@ pub struct Settings {
     pub few_nodes: usize,
     /// Picks among nodes of equal score.
     pub seed: u64,
-    /// There is no cluster. Reservations then take effect at once, bindings need no slot and no reply, a pod that
-    /// names no profile gets the first, and no extender is asked.
-    pub offline: bool,
 }
 
 impl Settings {
@@ -47,8 +44,13 @@ impl Settings {
             cache_bytes: None,
             few_nodes: 8,
             seed: 0,
-            offline: false,
         }
+    }
+
+    /// The place of the profile that schedules `pod`, if any does.
+    pub fn profile_of(&self, pod: &Pod) -> Option<usize> {
+        let named = self.profiles.iter().position(|profile| *profile.name() == pod.spec().scheduler_name);
+        named.or(self.fallback_profile)
     }
 
     /// The kinds that some profile reads, each once.

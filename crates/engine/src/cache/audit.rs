@@ -6,21 +6,25 @@ use stowage_framework::Slot;
 use stowage_framework::facet::Mask;
 
 use super::SchedulerCache;
+use crate::stats::Stats;
 
 /// The nodes recounted in one step.
 const NODES_A_STEP: usize = 128;
 
-/// What one step of the audit found.
-pub(crate) struct Audited {
-    pub repairs: u64,
-    pub pass_ended: bool,
+/// How far the audit has come, and what it has found.
+#[derive(Default)]
+pub(super) struct Audit {
+    next: Slot,
+    passes: u64,
+    repairs: u64,
 }
 
 impl SchedulerCache {
-    pub(crate) fn audit(&mut self) -> Audited {
-        let slots = self.audited..self.nodes.states().len().min(self.audited + NODES_A_STEP);
+    /// Recounts some nodes, and returns whether that ended a whole pass.
+    pub(crate) fn audit(&mut self) -> bool {
+        let slots = self.audit.next..self.nodes.states().len().min(self.audit.next + NODES_A_STEP);
         let pass_ended = slots.end == self.nodes.states().len();
-        self.audited = if pass_ended { 0 } else { slots.end };
+        self.audit.next = if pass_ended { 0 } else { slots.end };
 
         let mut repairs = 0;
         for slot in slots {
@@ -31,12 +35,21 @@ impl SchedulerCache {
         if pass_ended {
             repairs += self.restore_missing_pods() + self.count_index.audit(&self.nodes);
         }
-        Audited { repairs, pass_ended }
+        self.audit.repairs += repairs;
+        self.audit.passes += u64::from(pass_ended);
+        pass_ended
     }
 
-    /// Entries in the tables that grow with the pods seen.
-    pub(crate) fn index_entries(&self) -> usize {
-        self.count_index.entries() + self.deadlines.len() + self.pods_by_priority.len()
+    pub(crate) fn add_stats(&self, stats: &mut Stats) {
+        stats.totals.audits = self.audit.passes;
+        stats.totals.audit_repairs = self.audit.repairs;
+        stats.nodes = self.nodes.len();
+        stats.placed_pods = self.placed.len();
+        stats.assumed_pods = self.assumed;
+        stats.nominations = self.nominations.len();
+        stats.objects = self.store.len();
+        stats.index_entries += self.count_index.entries() + self.deadlines.len() + self.pods_by_priority.len();
+        stats.index_entries += self.being_evicted.len() + self.gangs.entries();
     }
 
     fn is_placed_at(&self, pod: &Arc<stowage_model::Pod>, slot: Slot) -> bool {
@@ -77,16 +90,20 @@ mod tests {
             let template = Template { spec: spec.into(), ..Template::default() }.into();
             Arc::new(Pod { uid: uid.into(), template, ..Pod::default() })
         };
+        let repairs = |cache: &mut SchedulerCache| {
+            cache.audit();
+            std::mem::take(&mut cache.audit.repairs)
+        };
         let mut cache = SchedulerCache::new(&[]);
         ["a", "b"].into_iter().for_each(|name| cache.set_node(Node { name: name.into(), ..Node::default() }));
         let real = pod("real");
         cache.add(Arc::clone(&real), &"a".into());
-        assert_eq!(cache.audit().repairs, 0);
+        assert_eq!(repairs(&mut cache), 0);
 
         cache.nodes.remove_pod(0, &real);
         cache.nodes.add_pod(1, pod("stray"));
-        assert_eq!(cache.audit().repairs, 2);
+        assert_eq!(repairs(&mut cache), 2);
         let cpu: Vec<_> = cache.nodes.states().iter().map(|state| state.load().requested.cpu).collect();
-        assert_eq!((cpu, cache.audit().repairs), (vec![100, 0], 0));
+        assert_eq!((cpu, repairs(&mut cache)), (vec![100, 0], 0));
     }
 }

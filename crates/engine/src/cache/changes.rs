@@ -7,9 +7,43 @@ use stowage_framework::host::{Read, Store};
 use stowage_framework::{Facets, Slot};
 use stowage_model::{Name, Pod};
 
-use super::{Placed, SchedulerCache};
+use super::{Bulletin, ChangeLog, Placed, SchedulerCache};
 
 impl SchedulerCache {
+    pub(crate) fn log(&self) -> &ChangeLog {
+        &self.log
+    }
+
+    /// Grows with each real change but a nomination.
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// Grows with each change to anything that `prepare` can read, in a transaction too.
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Grows with each change that could take room from under an assumed pod.
+    pub(crate) fn disturbances(&self) -> u64 {
+        self.disturbances
+    }
+
+    /// Whether waiting pods must be looked over before anyone else is placed.
+    pub(crate) fn has_urgent_news(&self) -> bool {
+        self.news.is_urgent()
+    }
+
+    /// What has changed on nodes since the last call.
+    pub(crate) fn take_news(&mut self) -> Bulletin {
+        self.news.take()
+    }
+
+    /// A read whose answer has changed. Each change is given once.
+    pub(crate) fn take_changed_read(&mut self) -> Option<Read> {
+        self.news.reads.pop()
+    }
+
     /// Starts a trial. Its changes reach columns and counts, wake nobody, and must all be undone before it ends.
     pub(crate) fn begin_trial(&mut self) {
         self.trials += 1;

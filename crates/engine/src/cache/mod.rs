@@ -7,21 +7,22 @@ mod news;
 mod nominations;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ahash::HashMap;
-use stowage_framework::host::{Nodes, Read, Store};
+use ahash::{HashMap, HashSet};
+use stowage_framework::host::{NodeState, Nodes, Read, Store};
 use stowage_framework::{Facets, Slot, facet};
 use stowage_model::{Kind, Name, Node, Pod, Uid, Version};
 
 pub(crate) use log::{ChangeLog, Cursor};
 pub(crate) use news::Bulletin;
 use news::News;
-use nominations::Nominations;
+pub(crate) use nominations::Nominations;
 
 use crate::Time;
-use crate::counts::CountIndex;
+use crate::counts::{CountIndex, DomainCount};
 
 /// How long the watch may take to show a binding that the server accepted, before the server is asked.
 const CONFIRMATION_TIME: Duration = Duration::from_secs(30);
@@ -42,18 +43,15 @@ const CONFIRMATION_TIME: Duration = Duration::from_secs(30);
 /// The watch is the truth: `add` always replaces the stored pod, and moves its charge if it names another node. Time
 /// alone frees nothing. An unknown pod or node is an ordinary case in every call.
 pub struct SchedulerCache {
-    pub(crate) nodes: Nodes,
-    pub(crate) store: Store,
-    pub(crate) count_index: CountIndex,
-    pub(crate) nominations: Nominations,
-    pub(crate) log: ChangeLog,
-    pub(crate) news: News,
-    /// Grows with each real change but a nomination.
-    pub(crate) version: u64,
-    /// Grows with each change to anything that `prepare` can read, in a trial too.
-    pub(crate) epoch: u64,
-    /// Grows with each change that could take room from under an assumed pod.
-    pub(crate) disturbances: u64,
+    nodes: Nodes,
+    store: Store,
+    count_index: CountIndex,
+    nominations: Nominations,
+    log: ChangeLog,
+    news: News,
+    version: u64,
+    epoch: u64,
+    disturbances: u64,
     /// How many trials are under way, one within another.
     trials: u32,
     placed: HashMap<Uid, Placed>,
@@ -61,7 +59,10 @@ pub struct SchedulerCache {
     pods_by_priority: BTreeMap<i32, usize>,
     /// Assumed pods whose bindings were accepted, earliest deadline first.
     deadlines: VecDeque<(Time, Uid)>,
-    audited: Slot,
+    /// Our victims, which the watch may not show as terminating yet.
+    being_evicted: HashSet<Uid>,
+    audit: audit::Audit,
+    pub(crate) gangs: crate::gangs::Gangs,
 }
 
 /// A pod that takes room.
@@ -105,7 +106,9 @@ impl SchedulerCache {
             assumed: 0,
             pods_by_priority: BTreeMap::new(),
             deadlines: VecDeque::new(),
-            audited: 0,
+            being_evicted: HashSet::default(),
+            audit: audit::Audit::default(),
+            gangs: Default::default(),
         }
     }
 
@@ -153,6 +156,8 @@ impl SchedulerCache {
         self.unnominate(uid);
         self.lift(uid);
         self.drop_met_deadlines();
+        self.gangs.remove(uid);
+        self.being_evicted.remove(uid);
     }
 
     /// Frees the room of an assumed pod that is known never to be bound by what was sent. A bound pod stays.
@@ -190,8 +195,74 @@ impl SchedulerCache {
         self.deadlines.front().map(|(deadline, _)| *deadline)
     }
 
+    pub(crate) fn nodes(&self) -> &Nodes {
+        &self.nodes
+    }
+
+    /// The nodes that exist, in slot order.
+    pub(crate) fn live_nodes(&self) -> impl Iterator<Item = &NodeState> {
+        self.nodes.live().iter().map(|slot| self.state(slot))
+    }
+
+    pub(crate) fn state(&self, slot: Slot) -> &NodeState {
+        &self.nodes.states()[slot]
+    }
+
     pub(crate) fn node(&self, slot: Slot) -> &Node {
-        self.nodes.states()[slot].node()
+        self.state(slot).node()
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
+    pub(crate) fn nominations(&self) -> &Nominations {
+        &self.nominations
+    }
+
+    /// Every pod that it knows anything of, some more than once.
+    pub(crate) fn known_uids(&self) -> impl Iterator<Item = &Uid> {
+        self.placed.keys().chain(self.nominations.uids()).chain(self.gangs.uids())
+    }
+
+    pub(crate) fn is_being_evicted(&self, uid: &Uid) -> bool {
+        self.being_evicted.contains(uid)
+    }
+
+    /// Notes that a pod's eviction is being sent. Returns false if it already was.
+    pub(crate) fn mark_evicted(&mut self, uid: &Uid) -> bool {
+        if let Some(placed) = self.placed.get(uid).filter(|placed| !placed.assumed) {
+            self.gangs.set(&placed.pod, crate::gangs::Standing::Aside);
+        }
+        self.being_evicted.insert(uid.clone())
+    }
+
+    /// Notes that a pod's eviction failed.
+    pub(crate) fn unmark_evicted(&mut self, uid: &Uid) {
+        self.being_evicted.remove(uid);
+        if let Some(placed) = self.placed.get(uid).filter(|placed| !placed.assumed) {
+            self.gangs.set(&placed.pod, crate::gangs::Standing::of_placed(&placed.pod));
+        }
+    }
+
+    /// Lends what deriving a plan needs: nodes and objects to read, and the index in which it declares its counts.
+    pub(crate) fn for_planning(&mut self) -> (&Nodes, &Store, &mut CountIndex) {
+        (&self.nodes, &self.store, &mut self.count_index)
+    }
+
+    /// Makes `counts` ready to be read.
+    pub(crate) fn ready_counts(&mut self, counts: &[Rc<DomainCount>]) {
+        self.count_index.ready(counts, &self.nodes);
+    }
+
+    /// The same on the plain path, which looks at every pod.
+    pub(crate) fn recount_pods(&mut self, counts: &[Rc<DomainCount>]) {
+        counts.iter().for_each(|count| _ = self.count_index.recount(count, &self.nodes));
+    }
+
+    /// The slot for the node called `name`, which need not exist. A pod must be placed there next.
+    pub(crate) fn slot_for(&mut self, name: &Name) -> Slot {
+        self.nodes.slot_for(name)
     }
 
     pub(crate) fn placed(&self, uid: &Uid) -> Option<&Placed> {
@@ -200,10 +271,6 @@ impl SchedulerCache {
 
     pub(crate) fn placed_pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
         self.placed.values().map(|placed| &placed.pod)
-    }
-
-    pub(crate) fn assumed_pods(&self) -> usize {
-        self.assumed
     }
 
     pub(crate) fn has_pods_below(&self, priority: i32) -> bool {

@@ -20,11 +20,11 @@ pub(crate) struct DomainCount {
     pub(super) figures: RefCell<Option<Figures>>,
     pub(super) last_used: Cell<u64>,
     /// Grows with every change to the figures.
-    pub revision: Cell<u64>,
+    pub(super) revision: Cell<u64>,
     /// The cache's version at the last change outside a trial.
-    pub stamp: Cell<u64>,
+    pub(super) stamp: Cell<u64>,
     /// How many parked classes wait for such a change.
-    pub waiters: Cell<u32>,
+    pub(super) waiters: Cell<u32>,
 }
 
 impl DomainCount {
@@ -36,6 +36,21 @@ impl DomainCount {
     /// The figures, which [`CountIndex::ready`](super::CountIndex::ready) has made.
     pub fn figures(&self) -> Ref<'_, Figures> {
         Ref::map(self.figures.borrow(), |figures| figures.as_ref().expect("a plan's counts are readied before use"))
+    }
+
+    /// Grows with every change to the figures.
+    pub fn revision(&self) -> u64 {
+        self.revision.get()
+    }
+
+    /// Whether it has really changed, not only in a transaction, since the cache was at `version`.
+    pub fn has_moved_since(&self, version: u64) -> bool {
+        self.stamp.get() > version
+    }
+
+    /// Notes that one more parked class, or one fewer, waits for it to move.
+    pub fn count_waiter(&self, is_waiting: bool) {
+        self.waiters.update(|waiters| if is_waiting { waiters + 1 } else { waiters - 1 });
     }
 
     /// How many times a pod counts.

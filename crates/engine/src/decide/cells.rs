@@ -51,7 +51,7 @@ impl Cells {
         }
         let keys = |place: usize| kept[place].as_deref().unwrap_or(&self.cold_keys[place]);
 
-        plan.running.set(None);
+        plan.enter_stage(None);
         let sum = plan.sum.as_ref().expect("a plan that is not refused has a sum");
         let kept_sums = sum.sums(cache, ledger, &mut self.cold_part);
         if kept_sums.is_none() {

@@ -6,9 +6,10 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use ahash::HashMap;
-use stowage_framework::{NodeSet, Outcome, Verdict};
+use stowage_framework::host::Stage;
+use stowage_framework::{NodeSet, Outcome, Verdict, Write};
 
-use super::{CycleContext, Decider, Judge};
+use super::{CycleContext, Decider, Judge, PreemptionOutcome};
 use crate::equivalence::{Plan, Rules};
 
 /// The most diagnoses that are kept.
@@ -66,15 +67,36 @@ pub(super) struct Diagnoses {
     by_rules: HashMap<Rules, (Rc<Plan>, Rc<Diagnosis>)>,
 }
 
+/// A pod's message, and the writes that would give back what an earlier attempt reserved for it.
+pub(crate) struct Refused {
+    pub message: String,
+    pub releases: Vec<Write>,
+}
+
 impl Decider {
+    /// The message of a pod that fits nowhere, or `None` if the plain path finds that it does or could.
+    pub fn word_refusal(&mut self, cycle: CycleContext<'_>, outcome: &PreemptionOutcome) -> Option<Refused> {
+        let diagnosis = self.diagnose(cycle)?;
+        let (mut remarks, releases) = release(cycle, &diagnosis);
+        let evicts = matches!(outcome, PreemptionOutcome::Found(_)) && releases.is_empty();
+        if evicts || cycle.cache.nodes().is_empty() {
+            remarks.clear();
+        } else if releases.is_empty() {
+            remarks.push(self.preemption_message(cycle, outcome, &diagnosis)?);
+        }
+        remarks.retain(|remark| !remark.is_empty());
+        let message = format!("{} {}", diagnosis.message, remarks.join(", ")).trim_end().to_owned();
+        Some(Refused { message, releases })
+    }
+
     /// Why the pod fits nowhere; or `None` if it does fit, and the cache that said otherwise has been dropped.
     pub fn diagnose(&mut self, cycle: CycleContext<'_>) -> Option<Rc<Diagnosis>> {
         let kept = &mut self.diagnoses;
-        if kept.version != cycle.cache.version || kept.by_rules.len() >= MOST_KEPT {
-            *kept = Diagnoses { version: cycle.cache.version, ..Diagnoses::default() };
+        if kept.version != cycle.cache.version() || kept.by_rules.len() >= MOST_KEPT {
+            *kept = Diagnoses { version: cycle.cache.version(), ..Diagnoses::default() };
         }
         let shared = cycle.nominated.is_none()
-            && cycle.advice.is_none()
+            && cycle.extender_verdicts.is_none()
             && !cycle.plan.has_uncached_filter
             && !cycle.cache.in_trial();
         let rules = shared.then(|| Rules::of(cycle.pod, cycle.plan));
@@ -92,16 +114,32 @@ impl Decider {
     }
 }
 
+/// Asks the plugins what the pod should give back. Returns their remarks and their writes.
+fn release(cycle: CycleContext<'_>, diagnosis: &Diagnosis) -> (Vec<String>, Vec<Write>) {
+    let stages = cycle.profile.stages();
+    let (mut remarks, mut writes) = (Vec::new(), Vec::new());
+    for (place, enabled) in stages.iter().enumerate() {
+        if let Stage::Release(release) = &enabled.stage {
+            cycle.plan.enter_stage(Some(place));
+            let objected = diagnosis.objectors.iter().any(|objector| stages[*objector].plugin == enabled.plugin);
+            let relief = release.release(cycle.pod, cycle.cache.store().objects(), objected);
+            remarks.push(relief.message);
+            writes.extend(relief.writes);
+        }
+    }
+    (remarks, writes)
+}
+
 impl Diagnosis {
     fn of(cycle: CycleContext<'_>) -> Option<Self> {
-        let (judge, nodes) = (Judge::new(cycle), &cycle.cache.nodes);
+        let (judge, nodes) = (Judge::new(cycle), cycle.cache.nodes());
         let (mut reasons, mut verdict) = (Reasons::default(), Verdict::with_reasons());
         let (mut objectors, mut curable) = (Vec::new(), NodeSet::with_capacity(nodes.capacity()));
         for slot in nodes.live().iter() {
             let Some(stage) = judge.judge(slot, &mut verdict) else {
-                let advice = cycle.advice?.get(&cycle.cache.node(slot).name);
+                let extender_verdicts = cycle.extender_verdicts?.get(&cycle.cache.node(slot).name);
                 reasons.add(
-                    advice.map_or(Some("node(s) were not put to the extenders"), |it| {
+                    extender_verdicts.map_or(Some("node(s) were not put to the extenders"), |it| {
                         it.as_ref().err().map(|it| &**it)
                     })?,
                     1,

@@ -40,7 +40,7 @@ impl<'a> Judge<'a> {
     /// Leaves the objections of the first filter that has any in `verdict`, and returns its stage.
     pub fn judge(&self, slot: Slot, verdict: &mut Verdict) -> Option<usize> {
         let CycleContext { cache, pod, .. } = self.cycle;
-        if cache.nominations.len() > 0 && cache.nominations.rivals(&cache.node(slot).name, pod).next().is_some() {
+        if cache.nominations().len() > 0 && cache.nominations().rivals(&cache.node(slot).name, pod).next().is_some() {
             return self.copy_of(slot).judge(verdict);
         }
         self.with_evidence(slot, |evidence| self.first_objection(evidence, verdict))
@@ -65,13 +65,13 @@ impl<'a> Judge<'a> {
     /// would see its own reservation.
     pub fn still_suits(&self, slot: Slot) -> bool {
         let CycleContext { cache, plan, pod, .. } = self.cycle;
-        let (mut state, mut verdict) = (cache.nodes.states()[slot].clone(), Verdict::default());
+        let (mut state, mut verdict) = (cache.state(slot).clone(), Verdict::default());
         cache.placed(&pod.uid).into_iter().for_each(|placed| _ = state.remove(&placed.pod));
         for step in &plan.filters {
             if let Check::Node(column) = plan.enter(step)
                 && !column.reads.meets(facet::Objects::MASK)
             {
-                column.rule.check(NodeRef { state: &state, objects: cache.store.objects() }, &mut verdict);
+                column.rule.check(NodeRef { state: &state, objects: cache.store().objects() }, &mut verdict);
             }
         }
         verdict.fits()
@@ -88,14 +88,14 @@ impl<'a> Judge<'a> {
     /// A copy of the node to try changes on.
     pub fn copy_of(&self, slot: Slot) -> NodeCopy<'a, '_> {
         let changes = SmallVec::from_elem(0, self.totals.len());
-        NodeCopy { judge: self, slot, state: self.cycle.cache.nodes.states()[slot].clone(), changes }
+        NodeCopy { judge: self, slot, state: self.cycle.cache.state(slot).clone(), changes }
     }
 
     #[inline]
     fn with_evidence<T>(&self, slot: Slot, use_it: impl FnOnce(&Evidence<'_>) -> T) -> T {
         let CycleContext { cache, plan, .. } = self.cycle;
         let here = |count: usize| plan.counts[count].figures().at(slot);
-        use_it(&Evidence { node: cache.nodes.node_ref(slot, &cache.store), here: &here, totals: &self.totals })
+        use_it(&Evidence { node: cache.nodes().node_ref(slot, cache.store()), here: &here, totals: &self.totals })
     }
 
     /// An error counts only on a node that no other filter turns down, whatever their order.
@@ -144,10 +144,10 @@ impl NodeCopy<'_, '_> {
     fn judge(&mut self, verdict: &mut Verdict) -> Option<usize> {
         let CycleContext { cache, pod, .. } = self.judge.cycle;
         let node = &cache.node(self.slot).name;
-        if cache.nominations.rivals(node, pod).next().is_some() {
-            cache.nominations.rivals(node, pod).for_each(|rival| self.restore(rival));
+        if cache.nominations().rivals(node, pod).next().is_some() {
+            cache.nominations().rivals(node, pod).for_each(|rival| self.restore(rival));
             let objector = self.judge_as_it_is(verdict);
-            cache.nominations.rivals(node, pod).for_each(|rival| self.remove(rival));
+            cache.nominations().rivals(node, pod).for_each(|rival| self.remove(rival));
             if objector.is_some() {
                 return objector;
             }
@@ -176,15 +176,15 @@ impl<'a> Trial<'a> for NodeCopy<'a, '_> {
     }
 
     fn pods(&self) -> &'a [Arc<Pod>] {
-        self.judge.cycle.cache.nodes.states()[self.slot].pods()
+        self.judge.cycle.cache.nodes().states()[self.slot].pods()
     }
 
     fn objects(&self) -> Objects<'a> {
-        self.judge.cycle.cache.store.objects_for(self.slot)
+        self.judge.cycle.cache.store().objects_for(self.slot)
     }
 
     fn gang_surplus(&self, pod: &Pod) -> Option<usize> {
-        self.judge.cycle.gangs.surplus(pod, self.judge.cycle.profile, self.objects())
+        self.judge.cycle.cache.gangs.surplus(pod, self.judge.cycle.profile, self.objects())
     }
 
     fn remove(&mut self, pod: &Arc<Pod>) {
@@ -199,9 +199,9 @@ impl<'a> Trial<'a> for NodeCopy<'a, '_> {
     }
 
     fn fits(&mut self, verdict: &mut Verdict) -> bool {
-        let running = self.judge.cycle.plan.running.get();
+        let running = self.judge.cycle.plan.last_stage();
         let fits = self.judge(verdict).is_none();
-        self.judge.cycle.plan.running.set(running);
+        self.judge.cycle.plan.enter_stage(running);
         fits
     }
 }

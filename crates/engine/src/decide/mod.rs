@@ -13,12 +13,12 @@ mod scoring;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ahash::{HashMap, HashSet};
+use ahash::HashMap;
 use stowage_framework::host::Pass;
 use stowage_framework::{NodeSet, Outcome, Profile, Slot, Verdict};
-use stowage_model::{Name, Pod, Uid};
+use stowage_model::{Name, Pod};
 
-pub(crate) use diagnosis::{Diagnosis, unavailable};
+pub(crate) use diagnosis::{Diagnosis, Refused, unavailable};
 pub(crate) use judge::Judge;
 pub(crate) use preemption::{Candidate, PreemptionOutcome};
 pub(crate) use scoring::plain_scores;
@@ -26,10 +26,10 @@ pub(crate) use scoring::plain_scores;
 use crate::Settings;
 use crate::cache::SchedulerCache;
 use crate::equivalence::{Check, EquivalenceCache, Plan};
-use crate::gangs::Gangs;
+use crate::stats::Stats;
 
 /// For each node that extenders were asked about, its extra score or why it will not do.
-pub(crate) type ExtenderVerdicts = HashMap<Name, Result<i64, String>>;
+pub(crate) type ExtenderVerdicts = HashMap<Name, Result<i64, Name>>;
 
 /// A pod, and the world in which it is judged. The plan's counts must be ready.
 #[derive(Clone, Copy)]
@@ -38,51 +38,34 @@ pub(crate) struct CycleContext<'a> {
     pub plan: &'a Rc<Plan>,
     pub profile: &'a Profile,
     pub cache: &'a SchedulerCache,
-    pub gangs: &'a Gangs,
-    /// Victims that the watch may not show as such yet.
-    pub being_evicted: &'a HashSet<Uid>,
     /// The node to try before all others.
     pub nominated: Option<Slot>,
-    pub advice: Option<&'a ExtenderVerdicts>,
+    pub extender_verdicts: Option<&'a ExtenderVerdicts>,
 }
 
 impl<'a> CycleContext<'a> {
     /// One in which no extender has had a say.
-    pub fn new(
-        pod: &'a Arc<Pod>,
-        plan: &'a Rc<Plan>,
-        settings: &'a Settings,
-        cache: &'a SchedulerCache,
-        gangs: &'a Gangs,
-        being_evicted: &'a HashSet<Uid>,
-    ) -> Self {
-        let nominated = cache.nominations.node_of(&pod.uid).and_then(|node| cache.live_slot(node));
-        Self {
-            pod,
-            plan,
-            profile: &settings.profiles[plan.profile],
-            cache,
-            gangs,
-            being_evicted,
-            nominated,
-            advice: None,
-        }
+    pub fn new(pod: &'a Arc<Pod>, plan: &'a Rc<Plan>, profile: &'a Profile, cache: &'a SchedulerCache) -> Self {
+        let nominated = cache.nominations().node_of(&pod.uid).and_then(|node| cache.live_slot(node));
+        Self { pod, plan, profile, cache, nominated, extender_verdicts: None }
     }
 
     /// The extenders' extra score for a node, unless they have not accepted it.
-    fn advised(&self, slot: Slot) -> Option<i64> {
-        self.advice.map_or(Some(0), |advice| advice.get(&self.cache.node(slot).name)?.as_ref().ok().copied())
+    fn extender_score(&self, slot: Slot) -> Option<i64> {
+        self.extender_verdicts.map_or(Some(0), |extender_verdicts| {
+            extender_verdicts.get(&self.cache.node(slot).name)?.as_ref().ok().copied()
+        })
     }
 }
 
 /// The equivalence cache, and the scratch space for using it.
 #[derive(Default)]
 pub(crate) struct Decider {
-    pub columns: EquivalenceCache,
-    pub cached: bool,
+    columns: EquivalenceCache,
+    cached: bool,
     /// With the seed, this picks among equal nodes.
-    pub placements: u64,
-    pub disagreements: u64,
+    placements: u64,
+    disagreements: u64,
     seed: u64,
     budget: Option<usize>,
     few_nodes: usize,
@@ -109,10 +92,46 @@ impl Decider {
         }
     }
 
+    pub fn is_cached(&self) -> bool {
+        self.cached
+    }
+
+    /// Switches between the cached path and the plain one, and returns which it was on.
+    pub fn use_cache(&mut self, cached: bool) -> bool {
+        std::mem::replace(&mut self.cached, cached)
+    }
+
+    pub fn columns_mut(&mut self) -> &mut EquivalenceCache {
+        &mut self.columns
+    }
+
+    pub fn placements(&self) -> u64 {
+        self.placements
+    }
+
+    pub fn count_placement(&mut self) {
+        self.placements += 1;
+    }
+
+    /// Forgets the placements of a transaction that was rolled back, so that it does not alter later draws.
+    pub fn rewind_placements(&mut self, placements: u64) {
+        self.placements = placements;
+    }
+
+    /// Drops the results of a plan's columns, which a panic may have left half made.
+    pub fn drop_results(&self, plan: &Plan) {
+        plan.drop_results(self.columns.ledger());
+    }
+
+    pub fn add_stats(&self, stats: &mut Stats) {
+        stats.totals.disagreements = self.disagreements;
+        self.columns.add_stats(stats);
+    }
+
     /// The best node for the pod, if one fits; or a filter's error.
     pub fn choose(&mut self, cycle: CycleContext<'_>) -> Result<Option<Slot>, String> {
         let judge = Judge::new(cycle);
-        if let Some(slot) = cycle.nominated.filter(|slot| cycle.advised(*slot).is_some() && judge.fits(*slot)) {
+        if let Some(slot) = cycle.nominated.filter(|slot| cycle.extender_score(*slot).is_some() && judge.fits(*slot)) {
             return Ok(Some(slot));
         }
         if self.cached {
@@ -146,15 +165,15 @@ impl Decider {
     fn disagree(&mut self, cycle: CycleContext<'_>, what: &str) {
         tracing::error!(pod = ?cycle.pod.to_string(), "the equivalence cache {what}; its columns are dropped");
         self.disagreements += 1;
-        cycle.plan.drop_results(&self.columns.ledger);
+        cycle.plan.drop_results(self.columns.ledger());
         self.drop_idle();
     }
 
     fn choose_by(&mut self, judge: &Judge<'_>, cached: bool) -> Result<Option<Slot>, String> {
         let cycle = judge.cycle;
         self.find_fitting(judge, cached)?;
-        if cycle.advice.is_some() {
-            self.fitting.retain(|slot| cycle.advised(slot).is_some());
+        if cycle.extender_verdicts.is_some() {
+            self.fitting.retain(|slot| cycle.extender_score(slot).is_some());
         }
         let fitting = self.fitting.len();
         if fitting <= 1 {
@@ -165,8 +184,8 @@ impl Decider {
         } else {
             self.winners = NodeSet::with_capacity(self.fitting.capacity());
         }
-        if cached && fitting > self.few_nodes && cycle.advice.is_none() && !cycle.plan.has_uncached_score {
-            self.cells.find_winners(cycle, &self.columns.ledger, &self.fitting, fitting, &mut self.winners);
+        if cached && fitting > self.few_nodes && cycle.extender_verdicts.is_none() && !cycle.plan.has_uncached_score {
+            self.cells.find_winners(cycle, self.columns.ledger(), &self.fitting, fitting, &mut self.winners);
         } else {
             self.scoring.find_winners(cycle, &self.fitting, &mut self.winners);
         }
@@ -182,7 +201,7 @@ impl Decider {
     }
 
     fn find_fitting(&mut self, judge: &Judge<'_>, cached: bool) -> Result<(), String> {
-        let nodes = &judge.cycle.cache.nodes;
+        let nodes = judge.cycle.cache.nodes();
         self.columns.turn(self.budget.unwrap_or((nodes.len() << 11).max(4 << 20)));
         self.fitting.clone_from(nodes.live());
         if cached && self.narrow_by_columns(judge) {
@@ -205,7 +224,7 @@ impl Decider {
         let mut cold = smallvec::SmallVec::<[_; 8]>::new();
         for step in &plan.filters {
             match plan.enter(step) {
-                Check::Node(column) => match column.passes(cache, &self.columns.ledger) {
+                Check::Node(column) => match column.passes(cache, self.columns.ledger()) {
                     Some(passes) if passes.failed => return false,
                     Some(passes) => fitting.intersect(&passes.nodes),
                     None => cold.push((step, column)),
@@ -228,13 +247,13 @@ impl Decider {
         // Cold filters come last, to visit only the nodes that are left.
         for (step, column) in cold {
             plan.enter(step);
-            if column.rule.narrow(&cache.nodes, &cache.store, fitting) == Pass::Failed {
+            if column.rule.narrow(cache.nodes(), cache.store(), fitting) == Pass::Failed {
                 return false;
             }
         }
-        if cache.nominations.len() > 0 && !fitting.is_empty() {
+        if cache.nominations().len() > 0 && !fitting.is_empty() {
             let contested =
-                cache.nominations.nodes().filter(|node| cache.nominations.rivals(node, pod).next().is_some());
+                cache.nominations().nodes().filter(|node| cache.nominations().rivals(node, pod).next().is_some());
             let mut verdict = Verdict::default();
             for slot in contested.filter_map(|node| cache.live_slot(node)) {
                 // The pod must fit without its rivals too.

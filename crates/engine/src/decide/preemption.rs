@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 use stowage_framework::host::Stage;
 use stowage_framework::{NodeSet, Outcome, PostFilter, Proposal, Slot, Verdict};
-use stowage_model::Pod;
+use stowage_model::{Pod, Uid};
 
 use super::diagnosis::{Reasons, unavailable};
 use super::ranking::Ranking;
@@ -24,6 +24,18 @@ const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
 pub(crate) struct Candidate {
     pub slot: Slot,
     pub victims: Vec<Arc<Pod>>,
+}
+
+impl Candidate {
+    /// The same with the further victims that extenders have `named`; or none if they have spared one.
+    pub fn widened_to(self, named: &[Uid], cycle: CycleContext<'_>) -> Option<Self> {
+        let priority = cycle.pod.spec().priority;
+        let on_node = cycle.cache.state(self.slot).pods().iter();
+        let mut victims: Vec<_> =
+            on_node.filter(|pod| named.contains(&pod.uid) && pod.spec().priority < priority).cloned().collect();
+        victims.sort_unstable_by(|a, b| a.uid.cmp(&b.uid));
+        self.victims.iter().all(|victim| named.contains(&victim.uid)).then_some(Self { victims, ..self })
+    }
 }
 
 /// What preemption can do for a pod.
@@ -47,7 +59,7 @@ impl<'a> CycleContext<'a> {
     fn post_filters(self) -> impl Iterator<Item = &'a dyn PostFilter> {
         self.profile.stages().iter().enumerate().filter_map(move |(stage, enabled)| match &enabled.stage {
             Stage::PostFilter(post_filter) => {
-                self.plan.running.set(Some(stage));
+                self.plan.enter_stage(Some(stage));
                 Some(&**post_filter)
             }
             _ => None,
@@ -67,12 +79,11 @@ impl<'a> CycleContext<'a> {
             Judge::new(self).judge(*slot, &mut verdict);
             verdict.outcome() != Outcome::Hopeless
         });
-        let as_it_will_be = |pod: &Arc<Pod>| match self.being_evicted.contains(&pod.uid) {
+        let as_it_will_be = |pod: &Arc<Pod>| match self.cache.is_being_evicted(&pod.uid) {
             true => Arc::new(Pod { terminating: true, preempted: true, ..Pod::clone(pod) }),
             false => Arc::clone(pod),
         };
-        let pods =
-            hopeful.map(|slot| self.cache.nodes.states()[slot].pods().iter().map(as_it_will_be).collect::<Vec<_>>());
+        let pods = hopeful.map(|slot| self.cache.state(slot).pods().iter().map(as_it_will_be).collect::<Vec<_>>());
         self.post_filters().find_map(|post_filter| post_filter.hold_off(self.pod, pods.as_deref()))
     }
 }
@@ -81,7 +92,7 @@ impl Judge<'_> {
     /// The victims on one node, if the pod does not fit there and would without them.
     pub fn proposal(&self, slot: Slot) -> Option<Proposal> {
         let mut verdict = Verdict::default();
-        if !self.cycle.cache.nodes.live().contains(slot) || !self.has_lower_pods(slot) {
+        if !self.cycle.cache.nodes().live().contains(slot) || !self.has_lower_pods(slot) {
             return None;
         }
         self.judge(slot, &mut verdict);
@@ -90,13 +101,13 @@ impl Judge<'_> {
 
     /// The least that a proposal for one node could cost, if there could be one.
     pub(super) fn least_cost(&self, slot: Slot) -> Option<Vec<i64>> {
-        let pods = Some(self.cycle.cache.nodes.states()[slot].pods()).filter(|pods| !pods.is_empty())?;
+        let pods = Some(self.cycle.cache.state(slot).pods()).filter(|pods| !pods.is_empty())?;
         self.cycle.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
     }
 
     fn has_lower_pods(&self, slot: Slot) -> bool {
         let priority = self.cycle.pod.spec().priority;
-        self.cycle.cache.nodes.states()[slot].pods().iter().any(|pod| pod.spec().priority < priority)
+        self.cycle.cache.state(slot).pods().iter().any(|pod| pod.spec().priority < priority)
     }
 
     fn propose(&self, slot: Slot, why_not: &mut Verdict) -> Option<Proposal> {
@@ -132,7 +143,7 @@ impl Decider {
             return Vec::new();
         }
         let judge = Judge::new(cycle);
-        let is_nominated = cycle.cache.nominations.node_of(&cycle.pod.uid).is_some();
+        let is_nominated = cycle.cache.nominations().node_of(&cycle.pod.uid).is_some();
         if self.cached && !is_nominated && !cycle.plan.has_uncached_filter {
             let found = self.kept_ranking(&judge).best(most, &judge);
             let uids = |victims: &[Arc<Pod>]| victims.iter().map(|victim| victim.uid.clone()).collect::<HashSet<_>>();
@@ -197,14 +208,14 @@ impl Decider {
             rankings.retain(|_, (_, ranking)| Some(ranking.last_used) != oldest);
         }
         let (_, ranking) = rankings.entry(rules).or_insert_with(|| (Rc::clone(judge.cycle.plan), Ranking::default()));
-        ranking.last_used = self.columns.ledger.decisions;
+        ranking.last_used = self.columns.decisions();
         ranking.catch_up(judge, self.untried.entry(judge.cycle.plan.profile).or_default());
         ranking
     }
 }
 
 fn futility(cycle: CycleContext<'_>, curable: &NodeSet) -> Option<String> {
-    let (judge, nodes, can_preempt) = (Judge::new(cycle), cycle.cache.nodes.len(), cycle.can_preempt());
+    let (judge, nodes, can_preempt) = (Judge::new(cycle), cycle.cache.nodes().len(), cycle.can_preempt());
     let (mut reasons, mut why_not, mut tried) = (Reasons::default(), Verdict::with_reasons(), 0);
     for slot in curable.iter().filter(|slot| can_preempt && judge.has_lower_pods(*slot)) {
         if judge.propose(slot, &mut why_not).is_some() {

@@ -31,7 +31,7 @@ impl Ranking {
     /// The plain way: every node is tried.
     pub fn of_every_node(judge: &Judge<'_>) -> Self {
         let mut ranking = Self::default();
-        judge.cycle.cache.nodes.live().iter().for_each(|slot| ranking.try_node(slot, judge));
+        judge.cycle.cache.nodes().live().iter().for_each(|slot| ranking.try_node(slot, judge));
         ranking
     }
 
@@ -39,12 +39,12 @@ impl Ranking {
     /// a ranking in which no node is ever tried, and which so serves every pod of the profile.
     pub fn catch_up(&mut self, judge: &Judge<'_>, untried: &mut Self) {
         let CycleContext { cache, plan, .. } = judge.cycle;
-        let revision = Some(plan.filter_counts().iter().map(|count| count.revision.get()).sum());
+        let revision = Some(plan.filter_counts().iter().map(|count| count.revision()).sum());
         if self.revision != revision || !self.reset_changed(judge) {
             if untried.revision.is_none() || !untried.reset_changed(judge) {
                 *untried = Self::default();
-                cache.nodes.live().iter().for_each(|slot| untried.reset(slot, judge));
-                (untried.cursor, untried.revision) = (cache.log.end(), Some(0));
+                cache.nodes().live().iter().for_each(|slot| untried.reset(slot, judge));
+                (untried.cursor, untried.revision) = (cache.log().end(), Some(0));
             }
             *self = Self { revision, last_used: self.last_used, ..untried.clone() };
         }
@@ -52,7 +52,7 @@ impl Ranking {
 
     /// Returns false if the log no longer says which nodes have changed.
     fn reset_changed(&mut self, judge: &Judge<'_>) -> bool {
-        let log = &judge.cycle.cache.log;
+        let log = judge.cycle.cache.log();
         let Some(changed) = log.since(self.cursor, Mask::ALL, usize::MAX) else { return false };
         let mut slots: Vec<Slot> = changed.collect();
         slots.sort_unstable();

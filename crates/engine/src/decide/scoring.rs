@@ -23,7 +23,7 @@ impl Scratch {
     /// The plain path: adds the best of `fitting` to `winners`.
     pub fn find_winners(&mut self, cycle: CycleContext<'_>, fitting: &NodeSet, winners: &mut NodeSet) {
         self.score_each(cycle, fitting, |_, _| {});
-        self.take_best(|slot| cycle.advised(slot).unwrap_or(0), winners);
+        self.take_best(|slot| cycle.extender_score(slot).unwrap_or(0), winners);
     }
 
     /// Adds the nodes whose totals, with `extra`, are the greatest to `winners`.

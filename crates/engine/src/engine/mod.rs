@@ -1,111 +1,53 @@
-//! The engine's state and interface. Each submodule adds the methods of one job.
+//! The engine's interface. It owns the parts, and routes each call to the ones that it concerns.
 
-mod attempt;
-mod binding;
 mod events;
-mod evictions;
-mod explain;
-mod extenders;
-mod flight;
-mod gang;
-mod gang_trial;
-mod parking;
-mod pending;
-mod reservation;
-mod waking;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use ahash::{HashMap, HashSet};
-use stowage_framework::Write;
-use stowage_framework::host::{NodeState, Read};
-use stowage_model::{Kind, Name, Pod, Uid};
+use stowage_framework::host::NodeState;
+use stowage_model::{Kind, Pod};
 
-use crate::cache::SchedulerCache;
-use crate::decide::Decider;
-use crate::gangs::{GangKey, Gangs};
-use crate::queue::{PodId, Queue, WakeOn};
-use crate::{Attempt, Command, Settings, Stats, Ticket, Time, Totals};
-use pending::Pending;
+use crate::binding::BindingCycles;
+use crate::cycle::SchedulingCycle;
+use crate::evaluator::Evaluator;
+use crate::evictions::Evictions;
+use crate::explanation::Explanation;
+use crate::extenders::ExtenderCalls;
+use crate::handle::Handle;
+use crate::outbox::Outbox;
+use crate::pending::PendingPods;
+use crate::protocol::{Command, Time};
+use crate::settings::Settings;
+use crate::stats::{Attempt, Stats};
+use crate::waking;
 
 /// The scheduler without its I/O. It is not `Send`: make it on the thread that drives it.
 pub struct Engine {
-    settings: Settings,
     kinds: Vec<Kind>,
-    cache: SchedulerCache,
-    decider: Decider,
-    queue: Queue,
-    pending: Pending,
-    gangs: Gangs,
-    /// The time of the call that is under way.
+    /// The time of the latest call.
     now: Time,
-    commands: Vec<Command>,
-    /// What each unanswered command was for.
-    tickets: HashMap<Ticket, Purpose>,
-    /// Numbers tickets and overlays.
-    serial: u64,
-    slots_in_use: usize,
-    /// Assumed pods that wait for a slot.
-    outbox: VecDeque<PodId>,
-    flight_timers: BTreeSet<(Time, PodId)>,
-    /// What the conditions of assumed pods have read.
-    flight_readers: BTreeSet<(Read, PodId)>,
-    /// Victims that are being evicted.
-    being_evicted: HashSet<Uid>,
-    lines: BTreeMap<Vec<usize>, extenders::Line>,
-    gang_reports_due: Option<Time>,
-    /// The groups whose status is being written.
-    gang_reports_open: HashSet<GangKey>,
-    totals: Totals,
-}
-
-enum Purpose {
-    /// With the extender that binds, if one does.
-    Bind(Uid, Option<usize>),
-    Steps(reservation::Writing),
-    /// With its writes, and the time before which the pod is not tried again.
-    Rollback(Uid, Vec<Write>, Time),
-    /// A group's status.
-    GangReport(GangKey),
-    /// Writes whose outcome changes nothing here.
-    Tidy,
-    Evict {
-        victim: Arc<Pod>,
-        preemptor: Uid,
-    },
-    Consult {
-        uid: Uid,
-        extenders: Vec<usize>,
-        offered: Vec<Name>,
-    },
+    evaluator: Evaluator,
+    pods: PendingPods,
+    extenders: ExtenderCalls,
+    outbox: Outbox,
+    bindings: BindingCycles,
+    evictions: Evictions,
+    collisions: u64,
 }
 
 impl Engine {
     /// One that knows of no object yet.
     pub fn new(settings: Settings) -> Self {
-        let kinds = settings.kinds();
         Self {
-            cache: SchedulerCache::new(&kinds),
-            decider: Decider::new(&settings),
-            settings,
-            kinds,
-            queue: Queue::default(),
-            pending: Pending::default(),
-            gangs: Gangs::default(),
+            kinds: settings.kinds(),
             now: Time::ZERO,
-            commands: Vec::new(),
-            tickets: HashMap::default(),
-            serial: 0,
-            slots_in_use: 0,
-            outbox: VecDeque::new(),
-            flight_timers: BTreeSet::new(),
-            flight_readers: BTreeSet::new(),
-            being_evicted: HashSet::default(),
-            lines: BTreeMap::new(),
-            gang_reports_due: None,
-            gang_reports_open: HashSet::default(),
-            totals: Totals::default(),
+            pods: PendingPods::new(&settings),
+            extenders: ExtenderCalls::new(settings.extenders.clone()),
+            outbox: Outbox::default(),
+            bindings: BindingCycles::new(settings.binding_slots),
+            evictions: Evictions::default(),
+            evaluator: Evaluator::new(settings),
+            collisions: 0,
         }
     }
 
@@ -116,121 +58,112 @@ impl Engine {
 
     /// Sizes the tables once for so many pods to come, where they would else grow step by step.
     pub fn expect_pods(&mut self, bound: usize, pending: usize) {
-        self.cache.expect_pods(bound + pending);
-        self.pending.reserve(pending);
+        self.evaluator.cache_mut().expect_pods(bound + pending);
+        self.pods.reserve(pending);
     }
 
     /// Acts on the deadlines that have passed, then tries one pod or gang, if one is ready and a binding slot is free.
     /// It may issue commands even when it returns `None`.
     pub fn step(&mut self, now: Time) -> Option<Attempt> {
         self.now = now;
-        if self.next_deadline().is_some_and(|deadline| deadline <= now) {
-            self.queue.tick(now);
-            self.tick_flights();
-            self.report_gangs();
+        let has_passed_a_deadline = self.next_deadline().is_some_and(|deadline| deadline <= now);
+        let mut cycle = self.cycle();
+        if has_passed_a_deadline {
+            cycle.handle.pods.queue_mut().tick(now);
+            cycle.bindings.tick(&mut cycle.handle);
+            cycle.report_gangs();
         }
-        self.review_gangs();
+        cycle.review_gangs();
         self.pass_on_reads();
-        self.send_what_waits();
-        if self.slots_in_use >= self.settings.binding_slots {
+
+        let mut cycle = self.cycle();
+        cycle.bindings.advance(&mut cycle.handle);
+        if !cycle.bindings.has_free_slot() {
             return None;
         }
-        if self.cache.news.is_urgent() || !self.queue.has_active() {
-            self.look_over_parked();
+        let handle = &mut cycle.handle;
+        if handle.cache().has_urgent_news() || !handle.pods.queue().has_active() {
+            waking::look_over_parked(handle);
         }
-        if !self.queue.has_active() {
-            self.advance_lines();
+        if !handle.pods.queue().has_active() {
+            handle.extenders.advance_lines(handle.pods);
         }
-        let id = self.queue.pop()?;
-        let attempt = self.attempt(id);
-        self.send_what_waits();
+        let id = handle.pods.pop()?;
+        let attempt = cycle.attempt(id);
+        cycle.bindings.advance(&mut cycle.handle);
         Some(attempt)
     }
 
     /// Takes the commands issued so far, in order.
     pub fn commands(&mut self) -> impl Iterator<Item = Command> + use<'_> {
-        self.commands.drain(..)
+        self.outbox.drain()
     }
 
     /// When [`Engine::step`] must be called again even if no event comes.
     pub fn next_deadline(&self) -> Option<Time> {
-        let flights = self.flight_timers.first().map(|(time, _)| *time);
-        [self.queue.next_deadline(), flights, self.cache.next_expiry(), self.gang_reports_due]
-            .into_iter()
-            .flatten()
-            .min()
+        let cache = self.evaluator.cache();
+        let deadlines = [
+            self.pods.queue().next_deadline(),
+            self.bindings.next_deadline(),
+            cache.next_expiry(),
+            cache.gangs.reports_due,
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
     /// Recounts a small part of the caches, and repairs any difference. Returns whether that ended a whole pass.
     pub fn audit(&mut self) -> bool {
-        if self.pending.len() == 0 {
-            self.queue.drop_empty_classes();
-            if self.cache.placed_pods().len() == 0 { self.decider.clear_unused() } else { self.decider.drop_idle() }
+        if self.pods.is_empty() {
+            self.pods.queue_mut().drop_empty_classes();
+            self.evaluator.rest();
         }
-        let audited = self.cache.audit();
-        self.totals.audit_repairs += audited.repairs;
-        self.totals.audits += u64::from(audited.pass_ended);
-        audited.pass_ended
+        self.evaluator.cache_mut().audit()
     }
 
     /// The nodes that exist, with their pods, in slot order.
     pub fn nodes(&self) -> impl Iterator<Item = &NodeState> {
-        self.cache.nodes.live().iter().map(|slot| &self.cache.nodes.states()[slot])
+        self.evaluator.cache().live_nodes()
     }
 
     /// Whether every binding that was issued is known to have landed or not.
     pub fn is_settled(&self) -> bool {
-        !self.tickets.values().any(|purpose| matches!(purpose, Purpose::Bind(..) | Purpose::Steps(_)))
-            && self.bindings_in_doubt() == 0
+        self.bindings.is_settled()
     }
 
     /// The counters and gauges. It takes time in proportion to the parked classes and columns.
     pub fn stats(&self) -> Stats {
-        let (cache, queue, columns) = (&self.cache, &self.queue, &self.decider.columns);
-        let held = queue.classes().filter(|(_, class)| matches!(class.watch, WakeOn::Nothing));
-        let gated = held.map(|(_, class)| class.members().len()).sum();
-        let ledger = &columns.ledger;
-        let (column_hits, column_misses, column_evictions) = (ledger.hits.get(), ledger.misses.get(), ledger.evictions);
-        let own = self.flight_timers.len()
-            + self.flight_readers.len()
-            + self.being_evicted.len()
-            + self.pending.templates()
-            + self.gang_reports_open.len();
-        Stats {
-            totals: Totals {
-                column_hits,
-                column_misses,
-                column_evictions,
-                disagreements: self.decider.disagreements,
-                ..self.totals
-            },
-            active: queue.active(),
-            backoff: self.pending.len().saturating_sub(queue.active() + queue.parked() + cache.assumed_pods()),
-            unschedulable: queue.parked() - gated,
-            gated,
-            parked_classes: queue.classes().filter(|(_, class)| class.members().len() > 0).count(),
-            nodes: cache.nodes.len(),
-            placed_pods: cache.placed_pods().len(),
-            assumed_pods: cache.assumed_pods(),
-            unknown_bindings: self.bindings_in_doubt(),
-            nominations: cache.nominations.len(),
-            objects: cache.store.len(),
-            columns: columns.columns(),
-            column_bytes: ledger.bytes.get(),
-            index_entries: own + cache.index_entries() + queue.entries() + columns.entries() + self.gangs.entries(),
+        let mut stats = Stats::default();
+        stats.totals.collisions = self.collisions;
+        self.evaluator.add_stats(&mut stats);
+        self.pods.add_stats(&mut stats);
+        self.bindings.add_stats(&mut stats);
+        self.evictions.add_stats(&mut stats);
+        stats
+    }
+
+    /// Judges `pod` against every node, as if it were pending, and leaves no trace. If a pod with its UID is placed,
+    /// that one's room counts as free.
+    pub fn explain(&mut self, pod: &Arc<Pod>) -> Explanation {
+        self.cycle().explain(pod)
+    }
+
+    /// What holds a pending pod before any node is looked at, if anything does. Unlike [`Engine::explain`], it takes
+    /// no longer in a large cluster.
+    pub fn why_held(&mut self, pod: &Pod) -> Option<String> {
+        self.cycle().why_held(pod)
+    }
+
+    /// Lends out the parts.
+    fn cycle(&mut self) -> SchedulingCycle<'_> {
+        let Self { now, evaluator, pods, extenders, outbox, bindings, evictions, .. } = self;
+        SchedulingCycle { handle: Handle { now: *now, evaluator, pods, extenders, outbox }, bindings, evictions }
+    }
+
+    /// Tells the parked classes and the assumed pods of the objects that have changed.
+    fn pass_on_reads(&mut self) {
+        while let Some(read) = self.evaluator.cache_mut().take_changed_read() {
+            self.pods.queue_mut().dissolve_readers(read);
+            self.bindings.read_changed(read);
         }
-    }
-
-    fn next_serial(&mut self) -> u64 {
-        self.serial += 1;
-        self.serial
-    }
-
-    /// Issues a command that gets a reply.
-    fn ask(&mut self, purpose: Purpose, command: impl FnOnce(Ticket) -> Command) -> Ticket {
-        let ticket = self.next_serial();
-        self.tickets.insert(ticket, purpose);
-        self.commands.push(command(ticket));
-        ticket
     }
 }

@@ -36,8 +36,8 @@ pub(crate) struct Column<R, D> {
 pub(crate) struct Usage {
     uses: Cell<u32>,
     /// The decision that last used it.
-    pub last: Cell<u64>,
-    pub bytes: Cell<usize>,
+    pub(super) last: Cell<u64>,
+    pub(super) bytes: Cell<usize>,
     cursor: Cell<Cursor>,
     /// It was built by shortcuts, which beats catching up on many nodes.
     builds_quickly: Cell<bool>,
@@ -107,17 +107,17 @@ impl<R, D: Results> Column<R, D> {
         judge: impl Fn(Slot) -> D::Value,
         build: impl FnOnce(Option<D>) -> (D, Pass),
     ) -> Ref<'_, D> {
-        let (cursor, slots) = (self.usage.cursor.get(), cache.nodes.capacity());
+        let (cursor, slots) = (self.usage.cursor.get(), cache.nodes().capacity());
         let usable = self.results.borrow().as_ref().is_some_and(|results| results.capacity() == slots);
-        if usable && cache.log.is_quiet(cursor, self.reads) {
+        if usable && cache.log().is_quiet(cursor, self.reads) {
             ledger.hits.update(|hits| hits + 1);
         } else {
             // Taken out, so that a plugin's panic leaves no half-made results behind.
             let most = if self.usage.builds_quickly.get() { 16 + slots / 32 } else { slots / 2 };
-            let results = match (self.results.take(), cache.log.since(cursor, self.reads, most)) {
+            let results = match (self.results.take(), cache.log().since(cursor, self.reads, most)) {
                 (Some(mut results), Some(changed)) if usable => {
                     // Judged first and stored after, so that the stores' cache misses overlap.
-                    let judged = changed.map(|slot| (slot, cache.nodes.live().contains(slot).then(|| judge(slot))));
+                    let judged = changed.map(|slot| (slot, cache.nodes().live().contains(slot).then(|| judge(slot))));
                     let judged: SmallVec<[_; 64]> = judged.collect();
                     judged.iter().for_each(|(slot, value)| results.set(*slot, *value));
                     ledger.hits.update(|hits| hits + 1);
@@ -134,7 +134,7 @@ impl<R, D: Results> Column<R, D> {
             self.charge(results.bytes() + size_of::<Self>(), ledger);
             self.results.replace(Some(results));
         }
-        self.usage.cursor.set(cache.log.end());
+        self.usage.cursor.set(cache.log().end());
         Ref::map(self.results.borrow(), |results| results.as_ref().expect("just stored"))
     }
 }
@@ -168,15 +168,15 @@ impl FilterColumn {
     pub fn passes(&self, cache: &SchedulerCache, ledger: &Ledger) -> Option<Ref<'_, Passes>> {
         let judge = |slot| {
             let mut verdict = Verdict::default();
-            self.rule.check(cache.nodes.node_ref(slot, &cache.store), &mut verdict);
+            self.rule.check(cache.nodes().node_ref(slot, cache.store()), &mut verdict);
             verdict.outcome()
         };
         let build = |_| {
-            let mut nodes = cache.nodes.live().clone();
-            let pass = self.rule.narrow(&cache.nodes, &cache.store, &mut nodes);
+            let mut nodes = cache.nodes().live().clone();
+            let pass = self.rule.narrow(cache.nodes(), cache.store(), &mut nodes);
             (Passes { nodes, failed: pass == Pass::Failed }, pass)
         };
-        (self.earns(ledger, cache.nodes.capacity() / 8) && self.rule.cached())
+        (self.earns(ledger, cache.nodes().capacity() / 8) && self.rule.cached())
             .then(|| self.refresh(cache, ledger, judge, build))
     }
 }
@@ -186,17 +186,17 @@ impl ScoreColumn {
     pub fn keys(&self, cache: &SchedulerCache, ledger: &Ledger) -> Option<Ref<'_, Keys>> {
         let build = |old: Option<Keys>| {
             let mut keys = old.unwrap_or_default();
-            let pass = self.fill(cache, cache.nodes.live(), &mut keys);
+            let pass = self.fill(cache, cache.nodes().live(), &mut keys);
             (keys, pass)
         };
-        self.earns(ledger, cache.nodes.capacity() * 5)
+        self.earns(ledger, cache.nodes().capacity() * 5)
             .then(|| self.refresh(cache, ledger, |slot| self.key(cache, slot), build))
     }
 
     /// Works out the keys of `wanted` into scratch space.
     pub fn fill(&self, cache: &SchedulerCache, wanted: &NodeSet, keys: &mut Keys) -> Pass {
-        keys.by_slot.resize(cache.nodes.capacity(), 0);
-        let pass = self.rule.fill(&cache.nodes, &cache.store, wanted, &mut keys.by_slot);
+        keys.by_slot.resize(cache.nodes().capacity(), 0);
+        let pass = self.rule.fill(cache.nodes(), cache.store(), wanted, &mut keys.by_slot);
         keys.levels = None;
         if self.rule.normalize().is_some() {
             keys.sort_into_levels(cache);
@@ -206,7 +206,7 @@ impl ScoreColumn {
 
     #[inline]
     pub fn key(&self, cache: &SchedulerCache, slot: Slot) -> i32 {
-        self.rule.key(cache.nodes.node_ref(slot, &cache.store))
+        self.rule.key(cache.nodes().node_ref(slot, cache.store()))
     }
 
     /// The keys of a part of a sum, if they are worth a column of their own: not if every placement changes them.
@@ -218,11 +218,12 @@ impl ScoreColumn {
 impl SumColumn {
     /// The sums, unless the column has not earned results.
     pub fn sums(&self, cache: &SchedulerCache, ledger: &Ledger, scratch: &mut Keys) -> Option<Ref<'_, Keys>> {
-        if !self.earns(ledger, cache.nodes.capacity() * 8) {
+        if !self.earns(ledger, cache.nodes().capacity() * 8) {
             return None;
         }
         if self.usage.uses.get() == USES_BEFORE_LEVELS
-            && let Some(sums) = self.results.borrow_mut().as_mut().filter(|it| it.capacity() == cache.nodes.capacity())
+            && let Some(sums) =
+                self.results.borrow_mut().as_mut().filter(|it| it.capacity() == cache.nodes().capacity())
         {
             sums.sort_into_levels(cache);
             self.charge(sums.bytes() + size_of::<Self>(), ledger);
@@ -237,7 +238,7 @@ impl SumColumn {
         };
         let build = |old: Option<Keys>| {
             let mut sums = old.unwrap_or_default();
-            let pass = self.fill(cache, ledger, cache.nodes.live(), scratch, &mut sums);
+            let pass = self.fill(cache, ledger, cache.nodes().live(), scratch, &mut sums);
             (sums, pass)
         };
         Some(self.refresh(cache, ledger, judge, build))
@@ -254,7 +255,7 @@ impl SumColumn {
     ) -> Pass {
         let mut pass = Pass::AtOnce;
         sums.levels = None;
-        sums.by_slot.resize(cache.nodes.capacity(), 0);
+        sums.by_slot.resize(cache.nodes().capacity(), 0);
         if self.rule.is_empty() {
             sums.by_slot.fill(0);
         }

@@ -55,7 +55,7 @@ impl Results for Keys {
 
 impl Keys {
     pub(super) fn sort_into_levels(&mut self, cache: &SchedulerCache) {
-        let live = cache.nodes.live();
+        let live = cache.nodes().live();
         live.complement().iter().for_each(|slot| self.by_slot[slot] = 0);
         self.levels = Levels::of_keys(live, &self.by_slot, MOST_LEVELS);
     }

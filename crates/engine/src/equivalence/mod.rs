@@ -21,8 +21,9 @@ pub(crate) use class::{ClassKey, Rules};
 use column::Column;
 pub(crate) use column::{AnyColumn, FilterColumn, ScoreColumn, SumColumn};
 pub(crate) use keys::{Intersection, Keys, with};
-pub(crate) use plan::{Check, Plan, PlanStep, Rating};
+pub(crate) use plan::{Check, OnRefusal, Plan, PlanStep, Rating};
 
+use crate::stats::Stats;
 use crate::table::Table;
 
 /// All columns.
@@ -33,7 +34,7 @@ pub(crate) struct EquivalenceCache {
     scores: Table<ScoreColumn>,
     sums: Table<SumColumn>,
     hasher: RandomState,
-    pub ledger: Ledger,
+    ledger: Ledger,
     /// The decision before which no room is looked for, after a search found too little.
     full_until: u64,
 }
@@ -41,15 +42,24 @@ pub(crate) struct EquivalenceCache {
 /// What the columns take, and how they fare.
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
-    pub budget: usize,
-    pub bytes: Cell<usize>,
-    pub decisions: u64,
-    pub hits: Cell<u64>,
-    pub misses: Cell<u64>,
-    pub evictions: u64,
+    budget: usize,
+    bytes: Cell<usize>,
+    decisions: u64,
+    hits: Cell<u64>,
+    misses: Cell<u64>,
+    evictions: u64,
 }
 
 impl EquivalenceCache {
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// How many decisions it has served.
+    pub fn decisions(&self) -> u64 {
+        self.ledger.decisions
+    }
+
     /// Starts a decision: keeps the tables and the bytes within their bounds.
     pub fn turn(&mut self, budget: usize) {
         self.ledger.decisions += 1;
@@ -72,13 +82,13 @@ impl EquivalenceCache {
         self.sweep(|_| false);
     }
 
-    /// How many columns hold results.
-    pub fn columns(&self) -> usize {
-        self.all_columns().filter(|(column, _)| column.usage().bytes.get() > 0).count()
-    }
-
-    pub fn entries(&self) -> usize {
-        self.all_columns().count() + self.count_filters.len()
+    pub fn add_stats(&self, stats: &mut Stats) {
+        stats.totals.column_hits = self.ledger.hits.get();
+        stats.totals.column_misses = self.ledger.misses.get();
+        stats.totals.column_evictions = self.ledger.evictions;
+        stats.columns = self.all_columns().filter(|(column, _)| column.usage().bytes.get() > 0).count();
+        stats.column_bytes = self.ledger.bytes.get();
+        stats.index_entries += self.all_columns().count() + self.count_filters.len();
     }
 
     /// Evicts the least recently used columns that no queued pod needs, down to half the budget. Needed ones go only

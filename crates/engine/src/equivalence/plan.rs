@@ -62,7 +62,7 @@ pub(crate) struct Plan {
     /// The sorted UIDs of its claims, or the names of absent ones.
     pub claims: SmallVec<[Uid; 1]>,
     /// What was read to find out whether and where it fits.
-    pub reads: Vec<Read>,
+    reads: Vec<Read>,
     /// What its filters see of a node.
     pub facets: Mask,
     /// A filter may change its mind with no change in the cluster.
@@ -73,23 +73,33 @@ pub(crate) struct Plan {
     /// A plugin panicked, and the refusal says so.
     pub panicked: bool,
     /// The cache's epoch when it was derived.
-    pub epoch: u64,
+    epoch: u64,
     /// The stage that ran last, to name in case of a panic.
-    pub running: Cell<Option<usize>>,
+    running: Cell<Option<usize>>,
+}
+
+/// What deriving a plan does when a plugin refuses the pod.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OnRefusal {
+    Stop,
+    /// Leaves out that stage, and asks the rest.
+    GoOn,
 }
 
 impl Plan {
     pub fn derive(
         pod: &Pod,
         (index, profile): (usize, &Profile),
+        on_refusal: OnRefusal,
         cache: &mut SchedulerCache,
         columns: &mut EquivalenceCache,
     ) -> Rc<Self> {
-        let mut shared = Rc::new(Self { profile: index, epoch: cache.epoch, ..Self::default() });
+        let mut shared = Rc::new(Self { profile: index, epoch: cache.epoch(), ..Self::default() });
         let plan = Rc::get_mut(&mut shared).expect("just made");
         let reads = RefCell::new(Vec::with_capacity(16));
-        let cx = Context::new(pod, &cache.nodes, cache.store.objects_into(&reads)).among(profile.stages());
-        let claims = cache.store.keeps(Kind::of::<Claim>());
+        let (nodes, store, count_index) = cache.for_planning();
+        let cx = Context::new(pod, nodes, store.objects_into(&reads)).among(profile.stages());
+        let claims = store.keeps(Kind::of::<Claim>());
         for claim in &pod.template.claims {
             let found = claims.then(|| cx.objects().get::<Claim>(pod.namespace(), &claim.name)).flatten();
             let uid = found.map(|it| it.meta.uid.clone()).filter(|uid| !uid.is_empty());
@@ -101,7 +111,10 @@ impl Plan {
         let prepared = guard(|| {
             for (stage, enabled) in profile.stages().iter().enumerate() {
                 plan.running.set(Some(stage));
-                plan.prepare(stage, enabled, &cx, &mut cache.count_index, columns)?;
+                let prepared = plan.prepare(stage, enabled, &cx, count_index, columns);
+                if on_refusal == OnRefusal::Stop {
+                    prepared?;
+                }
                 if enabled.point <= stowage_framework::Point::Filter {
                     (filter_reads, plan.filter_counts) = (reads.borrow().len(), plan.counts.len());
                 }
@@ -171,6 +184,26 @@ impl Plan {
             _ => {}
         }
         Ok(())
+    }
+
+    /// What was read to find out whether and where the pod fits.
+    pub fn reads(&self) -> &[Read] {
+        &self.reads
+    }
+
+    /// Whether deriving it again would give the same.
+    pub fn is_current(&self, cache: &SchedulerCache) -> bool {
+        self.epoch == cache.epoch()
+    }
+
+    /// Notes the stage that is about to run, to name its plugin in case of a panic.
+    pub fn enter_stage(&self, stage: Option<usize>) {
+        self.running.set(stage);
+    }
+
+    /// The stage that ran last.
+    pub fn last_stage(&self) -> Option<usize> {
+        self.running.get()
     }
 
     pub fn filter_counts(&self) -> &[Rc<DomainCount>] {

@@ -78,14 +78,14 @@ pub(crate) struct Sample {
 
 impl Sample {
     pub fn new(pod: Arc<Pod>, plan: Rc<Plan>, since: u64) -> Self {
-        plan.filter_counts().iter().for_each(|count| count.waiters.update(|waiters| waiters + 1));
+        plan.filter_counts().iter().for_each(|count| count.count_waiter(true));
         Self { pod, plan, since }
     }
 }
 
 impl Drop for Sample {
     fn drop(&mut self) {
-        self.plan.filter_counts().iter().for_each(|count| count.waiters.update(|waiters| waiters - 1));
+        self.plan.filter_counts().iter().for_each(|count| count.count_waiter(false));
     }
 }
 

@@ -27,7 +27,14 @@ pub(crate) use class::{Class, Key, Sample, WakeOn};
 use crate::Time;
 
 /// A pending pod's place in the engine's table.
-pub(crate) type PodId = usize;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct PodId(pub usize);
+
+impl PodId {
+    pub const FIRST: Self = Self(0);
+    pub const LAST: Self = Self(usize::MAX);
+}
+
 pub(crate) type ClassId = usize;
 
 /// A pod's turn: lower goes first.
@@ -81,7 +88,7 @@ impl Queue {
     /// Takes out the first active pod.
     pub fn pop(&mut self) -> Option<PodId> {
         let id = self.active.pop_first()?.id;
-        if let Place::Scouting(_, class) = std::mem::take(&mut self.places[id]) {
+        if let Place::Scouting(_, class) = std::mem::take(&mut self.places[id.0]) {
             self.send_scout(class);
         }
         Some(id)
@@ -89,7 +96,7 @@ impl Queue {
 
     /// Takes a pod out, wherever it is.
     pub fn remove(&mut self, id: PodId) {
-        match self.places.get_mut(id).map_or(Place::Out, std::mem::take) {
+        match self.places.get_mut(id.0).map_or(Place::Out, std::mem::take) {
             Place::Out => {}
             Place::Active(order) => _ = self.active.remove(&order),
             Place::Delayed(_, until) => _ = self.delayed.remove(&(until, id)),
@@ -107,7 +114,7 @@ impl Queue {
 
     /// Whether the pod is active or parked: not delayed, and not busy elsewhere.
     pub fn is_waiting(&self, id: PodId) -> bool {
-        matches!(self.places.get(id), Some(Place::Active(_) | Place::Scouting(..) | Place::Parked(..)))
+        matches!(self.places.get(id.0), Some(Place::Active(_) | Place::Scouting(..) | Place::Parked(..)))
     }
 
     pub fn has_active(&self) -> bool {
@@ -160,7 +167,7 @@ impl Queue {
             self.active.remove(&scout);
             self.join(scout, id);
         }
-        if self.places.get(order.id) != Some(&Place::Parked(order, id)) {
+        if self.places.get(order.id.0) != Some(&Place::Parked(order, id)) {
             self.remove(order.id);
             self.join(order, id);
         }
@@ -200,13 +207,13 @@ impl Queue {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.delayed.first().into_iter().chain(self.timers.first()).map(|(time, _)| *time).min()
+        self.delayed.first().map(|it| it.0).into_iter().chain(self.timers.first().map(|it| it.0)).min()
     }
 
     /// Activates the pods and wakes the classes whose time has come.
     pub fn tick(&mut self, now: Time) {
         while let Some(&(_, id)) = self.delayed.first().filter(|(until, _)| *until <= now) {
-            let Place::Delayed(order, _) = self.places[id] else { unreachable!("only delayed pods have a time") };
+            let Place::Delayed(order, _) = self.places[id.0] else { unreachable!("only delayed pods have a time") };
             self.push(order);
         }
         while let Some(&(_, id)) = self.timers.first().filter(|(time, _)| *time <= now) {
@@ -222,10 +229,10 @@ impl Queue {
     }
 
     fn set_place(&mut self, id: PodId, place: Place) {
-        if self.places.len() <= id {
-            self.places.resize(id + 1, Place::Out);
+        if self.places.len() <= id.0 {
+            self.places.resize(id.0 + 1, Place::Out);
         }
-        self.places[id] = place;
+        self.places[id.0] = place;
     }
 
     fn join(&mut self, order: Order, id: ClassId) {
@@ -240,7 +247,7 @@ impl Queue {
         let Some(scout) = class.scout else { return self.retire_if_empty(id) };
         self.parked -= 1;
         self.active.insert(scout);
-        self.places[scout.id] = Place::Scouting(scout, id);
+        self.places[scout.id.0] = Place::Scouting(scout, id);
     }
 
     fn dissolve(&mut self, id: ClassId) {
@@ -248,7 +255,7 @@ impl Queue {
         self.parked -= class.members.len();
         for order in std::mem::take(&mut class.members).into_iter().chain(class.scout.take()) {
             self.active.insert(order);
-            self.places[order.id] = Place::Active(order);
+            self.places[order.id.0] = Place::Active(order);
         }
         class.reads.drain(..).for_each(|read| _ = self.readers.remove(&(read, id)));
         self.retire_if_empty(id);
@@ -282,12 +289,12 @@ mod tests {
 
     use super::*;
 
-    fn order(id: PodId, rank: i64) -> Order {
-        Order { first: Reverse(false), rank: Reverse(rank), arrival: id as u64, id }
+    fn order(id: usize, rank: i64) -> Order {
+        Order { first: Reverse(false), rank: Reverse(rank), arrival: id as u64, id: PodId(id) }
     }
 
-    fn drain(queue: &mut Queue) -> Vec<PodId> {
-        std::iter::from_fn(|| queue.pop()).collect()
+    fn drain(queue: &mut Queue) -> Vec<usize> {
+        std::iter::from_fn(|| queue.pop()).map(|id| id.0).collect()
     }
 
     fn stuck(pods: usize, reads: &[Read]) -> (Queue, ClassId) {
@@ -311,7 +318,7 @@ mod tests {
     fn a_woken_class_that_is_still_stuck_costs_one_attempt() {
         let (mut queue, class) = stuck(10_000, &[]);
         queue.wake(class);
-        assert_eq!(queue.pop(), Some(0));
+        assert_eq!(queue.pop(), Some(PodId(0)));
         queue.park(order(0, 0), class, &[]);
         assert_eq!((queue.pop(), queue.parked()), (None, 10_000));
     }
@@ -320,7 +327,7 @@ mod tests {
     fn a_woken_class_goes_on_when_its_scout_is_placed_or_deleted() {
         let (mut queue, class) = stuck(4, &[]);
         queue.wake(class);
-        queue.remove(0);
+        queue.remove(PodId(0));
         assert_eq!(drain(&mut queue), [1, 2, 3]);
     }
 

@@ -1,7 +1,6 @@
 //! Gangs: groups that start whole or not at all.
 
-use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::cell::RefCell;
 use std::time::Duration;
 
 use ahash::HashMap;
@@ -10,11 +9,12 @@ use stowage_framework::host::Read;
 use stowage_framework::{Facets, Gang, Refusal};
 use stowage_model::{Condition, Pod, Reason, Resources, readable};
 
-use super::attempt::{Failure, result_of};
-use super::flight::Barrier;
+use super::SchedulingCycle;
 use super::gang_trial::{GangTrial, Seat, Terms};
-use super::{Engine, Purpose};
+use super::result_of;
+use crate::binding::Assignment;
 use crate::decide::Candidate;
+use crate::failure::Failure;
 use crate::gangs::{GangKey, groupings};
 use crate::guard::guard;
 use crate::queue::{Key, PodId, WakeOn};
@@ -47,10 +47,11 @@ pub(super) enum Fate {
     },
 }
 
-impl Engine {
+impl SchedulingCycle<'_> {
     /// Tries the pod's gang, unless the pod is to be placed by itself.
     pub(super) fn try_gang(&mut self, id: PodId) -> Result<Option<(AttemptResult, usize)>, Failure> {
-        let Some(key) = GangKey::of(&self.pending[id].pod).filter(|_| self.pending[id].pod.spec().gates.is_empty())
+        let Some(key) =
+            GangKey::of(self.handle.pods.pod(id)).filter(|_| self.handle.pods.pod(id).spec().gates.is_empty())
         else {
             return Ok(None);
         };
@@ -60,30 +61,29 @@ impl Engine {
             Ok(None) => return Ok(None),
             Ok(Some(muster)) => muster,
             Err(refusal) => {
-                let condition = self.condition_for(&refusal);
+                let condition = self.handle.evaluator.condition_for(&refusal);
                 let watch = if condition.is_some() { WakeOn::Message } else { WakeOn::Nothing };
-                let class = self.queue.class_for(Key::Gang(key, None), watch);
+                let class = self.handle.pods.class_for(Key::Gang(key, None), watch);
                 let result = result_of(condition.as_ref());
-                self.nominate(id, None);
-                self.park(&[id], class, &reads.take(), condition);
+                self.handle.nominate(id, None);
+                self.handle.park(&[id], class, &reads.take(), condition);
                 return Ok(Some((result, 1)));
             }
         };
-        let plan = self.plan(id);
-        if plan.refusal.is_none() && self.seek_advice(id, &plan, true)? {
+        let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
+        if plan.refusal.is_none() && self.asks_filter_extenders(id, &plan, true)? {
             return Ok(Some((AttemptResult::Deferred, 1)));
         }
-        let members: Vec<_> = self.gangs.get(&key).into_iter().flat_map(|members| members.pending()).collect();
+        let members: Vec<_> =
+            self.handle.evaluator.cache().gangs.get(&key).into_iter().flat_map(|members| members.pending()).collect();
         if self.waits_for_peers(id, &members) {
             // The last of them to come back tries the gang. Parking would void this pod's advice, so keep that.
-            let (class, answer) =
-                (self.queue.class_for(Key::Gang(key, None), WakeOn::Message), self.pending[id].answer.take());
-            self.queue.park(self.order(id), class, &reads.take());
-            self.pending[id].answer = answer;
+            let class = self.handle.pods.class_for(Key::Gang(key, None), WakeOn::Message);
+            self.handle.pods.park_silently(id, class, &reads.take());
             return Ok(Some((AttemptResult::Deferred, 1)));
         }
         // The gang may start without this pod, which then takes its turn like any other.
-        self.requeue(id);
+        self.handle.pods.activate(id);
         Ok(Some(self.settle_gang(&muster, &members, reads.take())))
     }
 
@@ -94,17 +94,18 @@ impl Engine {
         key: &GangKey,
         reads: &RefCell<Vec<Read>>,
     ) -> Result<Option<Muster>, Refusal> {
-        let (profile, objects) =
-            (&self.settings.profiles[self.pending[id].profile], self.cache.store.objects_into(reads));
-        let gang = guard(|| key.gang(profile, objects)).unwrap_or_else(|panic| {
-            self.totals.plugin_panics += 1;
-            Err(Refusal::Error(format!("a plugin panicked: {panic}")))
-        })?;
-        if self.gangs.get(key).is_some_and(|members| members.held > 0) {
+        let (profile, objects) = (
+            &self.handle.evaluator.settings().profiles[self.handle.pods.info(id).profile],
+            self.handle.evaluator.cache().store().objects_into(reads),
+        );
+        let gang = guard(|| key.gang(profile, objects))
+            .unwrap_or_else(|panic| Err(Refusal::Error(self.handle.evaluator.panicked(&panic))))?;
+        if self.handle.evaluator.cache().gangs.get(key).is_some_and(|members| members.held > 0) {
             return Err(Refusal::Hold(format!("gang {} is waiting for its volumes or devices", key.group.name)));
         }
-        let Some((gang, members)) =
-            gang.zip(self.gangs.get(key)).filter(|(gang, it)| it.placed < gang.min_members.max(1))
+        let Some((gang, members)) = gang
+            .zip(self.handle.evaluator.cache().gangs.get(key))
+            .filter(|(gang, it)| it.placed < gang.min_members.max(1))
         else {
             return Ok(None);
         };
@@ -122,10 +123,13 @@ impl Engine {
     fn waits_for_peers(&mut self, id: PodId, members: &[PodId]) -> bool {
         let mut waits = false;
         for &peer in members.iter().filter(|peer| **peer != id) {
-            if !self.queue.is_waiting(peer) {
+            if !self.handle.pods.is_waiting(peer) {
                 waits = true;
-            } else if self.lacks_advice(peer) && !self.cache.nodes.is_empty() && self.plan(peer).refusal.is_none() {
-                self.requeue(peer);
+            } else if self.lacks_filter_answer(peer)
+                && !self.handle.evaluator.cache().nodes().is_empty()
+                && self.handle.evaluator.plan(self.handle.pods.info(peer)).refusal.is_none()
+            {
+                self.handle.pods.activate(peer);
                 waits = true;
             }
         }
@@ -147,7 +151,7 @@ impl Engine {
         else {
             return Fate::Starts(seats);
         };
-        let (fit, needed, next) = (seats.len(), muster.needed, &self.pending[*next].pod.name);
+        let (fit, needed, next) = (seats.len(), muster.needed, &self.handle.pods.pod(*next).name);
         let message = format!(
             "gang {name} cannot start: {fit} of the {needed} pods that it needs would fit; then for {next}: {message}"
         );
@@ -155,8 +159,8 @@ impl Engine {
 
         let (mut can_preempt, mut keeps_nominations) = (false, false);
         for &id in members {
-            let plan = self.plan(id);
-            let asked = self.decide(id, &plan, |_, cycle| {
+            let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
+            let asked = self.handle.evaluator.decide(self.handle.pods.info(id), &plan, |_, cycle| {
                 let open = cycle.plan.refusal.is_none();
                 (open && cycle.can_preempt(), open && cycle.nominated.is_some() && cycle.hold_off().is_some())
             });
@@ -179,14 +183,17 @@ impl Engine {
             return None;
         }
         // The nodes' totals mostly settle it, without a look at each pod.
-        let as_it_is = lacking(gang, self.nodes().map(|state| (state.room(), state.load().clone())))?;
-        let specs = members.iter().map(|id| self.pending[*id].pod.spec());
+        let as_it_is = lacking(
+            gang,
+            self.handle.evaluator.cache().live_nodes().map(|state| (state.room(), state.load().clone())),
+        )?;
+        let specs = members.iter().map(|id| self.handle.pods.pod(*id).spec());
         let priority = specs.filter(|spec| !spec.never_preempts).map(|spec| spec.priority).max().unwrap_or(i32::MIN);
-        if *placed == 0 && !self.cache.has_pods_below(priority) {
+        if *placed == 0 && !self.handle.evaluator.cache().has_pods_below(priority) {
             return Some(as_it_is);
         }
         let is_free = |pod: &Pod| pod.spec().priority < priority || GangKey::of(pod).as_ref() == Some(key);
-        let lightened = self.nodes().map(|state| {
+        let lightened = self.handle.evaluator.cache().live_nodes().map(|state| {
             let mut load = state.load().clone();
             for pod in state.pods().iter().filter(|pod| is_free(pod)) {
                 load.requested -= &pod.spec().requests;
@@ -200,18 +207,18 @@ impl Engine {
     /// Starts the gang, or else parks its members and evicts whoever must make room for them.
     fn settle_gang(&mut self, muster: &Muster, members: &[PodId], mut reads: Vec<Read>) -> (AttemptResult, usize) {
         let key = |reason| Key::Gang(muster.key.clone(), Some(reason));
-        let class = self.queue.class_for(key(Reason::Unschedulable), WakeOn::Room(Mask::ALL));
-        let explains = members.iter().any(|id| self.must_speak(*id, class));
+        let class = self.handle.pods.class_for(key(Reason::Unschedulable), WakeOn::Room(Mask::ALL));
+        let explains = members.iter().any(|id| self.handle.pods.needs_message(*id, class, self.handle.now));
         let (nominations, condition, on_a_timer) = match self.judge_gang(muster, members, explains) {
             Fate::Starts(seats) => return (AttemptResult::Scheduled, self.start_gang(muster, seats)),
             // Nobody is evicted before the plain path has confirmed the refusal.
             Fate::Preempts(..) if !explains => {
-                members.iter().for_each(|id| self.pending[*id].class = 0);
+                members.iter().for_each(|id| self.handle.pods.forget_message(*id));
                 return self.settle_gang(muster, members, reads);
             }
             Fate::Preempts(seats, condition) => (Some(seats), condition, false),
             Fate::Waits { condition, keeps_nominations, on_a_timer, .. } => {
-                let asked = members.iter().any(|id| self.pending[*id].answer.is_some());
+                let asked = members.iter().any(|id| !self.handle.pods.info(*id).answers.is_empty());
                 ((!keeps_nominations).then(Vec::new), condition, on_a_timer || (asked && !keeps_nominations))
             }
         };
@@ -219,19 +226,21 @@ impl Engine {
         let (also, uncached) = self.watch_members(members, &mut reads);
         if let Some(seats) = &nominations {
             let slots: HashMap<_, _> = seats.iter().map(|seat| (seat.id, seat.slot)).collect();
-            members.iter().for_each(|id| self.nominate(*id, slots.get(id).copied()));
+            members.iter().for_each(|id| self.handle.nominate(*id, slots.get(id).copied()));
         }
         let (result, worded) = (result_of(Some(&condition)), explains || condition.reason == Reason::SchedulerError);
-        let class = self.queue.class_for(key(condition.reason), WakeOn::Room(also));
+        let class = self.handle.pods.class_for(key(condition.reason), WakeOn::Room(also));
         if on_a_timer || uncached {
-            members.iter().for_each(|id| self.back_off(*id, condition.clone()));
+            members.iter().for_each(|id| self.handle.back_off(*id, Failure(condition.clone())));
         } else {
-            self.park(members, class, &reads, worded.then_some(condition));
-            members.iter().for_each(|id| self.report(*id, None));
+            self.handle.park(members, class, &reads, worded.then_some(condition));
+            members.iter().for_each(|id| self.handle.report(*id, None));
         }
-        self.totals.preemption_attempts += u64::from(nominations.as_ref().is_some_and(|seats| !seats.is_empty()));
+        if nominations.as_ref().is_some_and(|seats| !seats.is_empty()) {
+            self.evictions.count_preemption_attempt();
+        }
         for Seat { id, slot, victims, .. } in nominations.into_iter().flatten() {
-            self.evict_for(id, Candidate { slot, victims });
+            self.evictions.evict_for(id, Candidate { slot, victims }, &mut self.handle);
         }
         (result, members.len())
     }
@@ -241,8 +250,8 @@ impl Engine {
     fn watch_members(&mut self, members: &[PodId], reads: &mut Vec<Read>) -> (Mask, bool) {
         let (mut also, mut uncached) = (Mask::NONE, false);
         for &id in members {
-            let plan = self.plan(id);
-            reads.extend(&plan.reads);
+            let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
+            reads.extend(plan.reads());
             uncached |= plan.has_uncached_filter;
             // Any object will do: which ones a trial reads for nodes depends on the columns, and a wake must not.
             if plan.facets.meets(facet::Objects::MASK) {
@@ -258,66 +267,73 @@ impl Engine {
     }
 
     fn start_gang(&mut self, muster: &Muster, seats: Vec<Seat>) -> usize {
-        let (count, waits) = (seats.len(), seats.iter().any(|seat| seat.reserved.is_slow()));
-        let barrier = waits.then(|| {
-            let members = seats.iter().map(|seat| self.pending[seat.id].pod.uid.clone()).collect();
-            Rc::new(Barrier { members, timeout: muster.gang.timeout, waiting: Cell::new(count) })
-        });
-        seats.into_iter().for_each(|seat| self.launch(seat.id, seat.slot, seat.reserved, barrier.clone()));
+        let count = seats.len();
+        let members = seats.into_iter().map(|Seat { id, slot, reserved, .. }| Assignment { id, slot, reserved });
+        self.bindings.start_together(members.collect(), muster.gang.timeout, &mut self.handle);
         count
     }
 
     /// Passes on the changes to groups, and moves the rest of a gang that has started in part to the front.
-    pub(super) fn review_gangs(&mut self) {
-        while let Some((key, matters)) = self.gangs.changed.pop_first() {
+    pub fn review_gangs(&mut self) {
+        while let Some((key, matters)) = self.handle.evaluator.cache_mut().gangs.changed.pop_first() {
             self.report_soon(key.clone());
             if matters {
-                self.cache.announce(key.read());
+                self.handle.evaluator.cache_mut().announce(key.read());
             }
-            let Some(members) = self.gangs.get(&key) else { continue };
+            let Some(members) = self.handle.evaluator.cache().gangs.get(&key) else { continue };
             let needs_more = |id: PodId| {
-                let (profile, objects) =
-                    (&self.settings.profiles[self.pending[id].profile], self.cache.store.objects());
+                let (profile, objects) = (
+                    &self.handle.evaluator.settings().profiles[self.handle.pods.info(id).profile],
+                    self.handle.evaluator.cache().store().objects(),
+                );
                 matches!(guard(|| key.gang(profile, objects)), Ok(Ok(Some(gang))) if members.placed < gang.min_members)
             };
             let partial = members.placed > 0 && members.pending().next().map_or(members.partial, needs_more);
             if partial != members.partial {
-                let waiting: Vec<_> = members.pending().filter(|id| self.queue.is_waiting(*id)).collect();
-                self.gangs.get_mut(&key).into_iter().for_each(|members| members.partial = partial);
-                waiting.into_iter().for_each(|id| self.requeue(id));
+                members.pending().for_each(|id| self.handle.pods.set_goes_first(id, partial));
+                let waiting: Vec<_> = members.pending().filter(|id| self.handle.pods.is_waiting(*id)).collect();
+                self.handle
+                    .evaluator
+                    .cache_mut()
+                    .gangs
+                    .get_mut(&key)
+                    .into_iter()
+                    .for_each(|members| members.partial = partial);
+                waiting.into_iter().for_each(|id| self.handle.pods.activate(id));
             }
         }
     }
 
     fn report_soon(&mut self, key: GangKey) {
-        if !self.settings.offline {
-            self.gangs.unreported.insert(key);
-            self.gang_reports_due.get_or_insert(self.now + REPORT_INTERVAL);
+        {
+            self.handle.evaluator.cache_mut().gangs.unreported.insert(key);
+            self.handle.evaluator.cache_mut().gangs.reports_due.get_or_insert(self.handle.now + REPORT_INTERVAL);
         }
     }
 
     /// Writes the status of the changed groups that have had a pod of ours.
-    pub(super) fn report_gangs(&mut self) {
-        if self.gang_reports_due.take_if(|due| *due <= self.now).is_none() {
+    pub fn report_gangs(&mut self) {
+        if self.handle.evaluator.cache_mut().gangs.reports_due.take_if(|due| *due <= self.handle.now).is_none() {
             return;
         }
-        for key in std::mem::take(&mut self.gangs.unreported) {
+        for key in std::mem::take(&mut self.handle.evaluator.cache_mut().gangs.unreported) {
             // One write at a time, so that a failing server is not sent another every second.
-            if self.gang_reports_open.contains(&key) {
+            if self.handle.cache().gangs.reports_open.contains_key(&key) {
                 self.report_soon(key);
                 continue;
             }
-            let Some(members) = self.gangs.get(&key) else { continue };
-            let ours = self.settings.profiles.iter().find(|profile| *profile.name() == members.scheduler);
-            let (progress, objects) = (members.progress(), self.cache.store.objects());
+            let Some(members) = self.handle.evaluator.cache().gangs.get(&key) else { continue };
+            let ours =
+                self.handle.evaluator.settings().profiles.iter().find(|profile| *profile.name() == members.scheduler);
+            let (progress, objects) = (members.progress(), self.handle.evaluator.cache().store().objects());
             let report = || {
                 ours.into_iter()
                     .flat_map(groupings)
                     .find_map(|it| it.report(&key.namespace, &key.group, progress, objects))
             };
             if let Ok(Some(write)) = guard(report) {
-                self.gang_reports_open.insert(key.clone());
-                self.ask(Purpose::GangReport(key), |ticket| Command::Write { ticket, writes: vec![write] });
+                let ticket = self.handle.outbox.ask(|ticket| Command::Write { ticket, writes: vec![write] });
+                self.handle.evaluator.cache_mut().gangs.reports_open.insert(key, ticket);
             }
         }
     }

@@ -8,53 +8,63 @@ use ahash::HashMap;
 use stowage_framework::{NodeSet, Refusal, Slot, Verdict};
 use stowage_model::Pod;
 
-use super::Engine;
-use super::attempt::Failure;
+use super::SchedulingCycle;
 use super::gang::Fate;
 use crate::decide::{CycleContext, Judge, PreemptionOutcome, plain_scores};
 use crate::equivalence::{Check, ClassKey, Plan, Rating};
+use crate::failure::Failure;
 use crate::gangs::{GangKey, Standing};
 use crate::queue::PodId;
 use crate::{
     ClassExplanation, ColumnExplanation, Explanation, GangExplanation, NodeExplanation, Preemption, Rejection,
 };
 
-impl Engine {
+impl SchedulingCycle<'_> {
     /// Judges `pod` against every node, as if it were pending, and leaves no trace. If a pod with its UID is placed,
     /// that one's room counts as free.
     pub fn explain(&mut self, pod: &Arc<Pod>) -> Explanation {
-        self.cache.begin_trial();
-        let node = self.cache.placed(&pod.uid).map(|placed| self.cache.node(placed.slot).name.clone());
-        let lifted = node.zip(self.cache.lift(&pod.uid));
-        let (known, standing) = (self.pending.id(&pod.uid), self.gangs.standing(&pod.uid));
-        let id =
-            known.unwrap_or_else(|| self.pending.insert(Arc::clone(pod), self.profile_of(pod).unwrap_or(0), self.now));
-        self.set_standing_on_trial(pod, Some(Standing::Pending(self.pending[id].arrival, id)));
-        let cached = std::mem::replace(&mut self.decider.cached, false);
+        self.handle.evaluator.cache_mut().begin_trial();
+        let node = self
+            .handle
+            .evaluator
+            .cache()
+            .placed(&pod.uid)
+            .map(|placed| self.handle.evaluator.cache().node(placed.slot).name.clone());
+        let lifted = node.zip(self.handle.evaluator.cache_mut().lift(&pod.uid));
+        let (known, standing) = (self.handle.pods.id(&pod.uid), self.handle.evaluator.cache().gangs.standing(&pod.uid));
+        let id = known.unwrap_or_else(|| {
+            self.handle.pods.insert(
+                Arc::clone(pod),
+                self.handle.evaluator.settings().profile_of(pod).unwrap_or(0),
+                self.handle.now,
+            )
+        });
+        self.set_standing_on_trial(pod, Some(Standing::Pending(self.handle.pods.arrival(id), id)));
+        let cached = self.handle.evaluator.decider_mut().use_cache(false);
 
         let mut explanation = Explanation::default();
         if let Err(Failure(condition)) = self.explain_into(id, &mut explanation) {
             (explanation.node, explanation.message) = (None, Some(condition.message.to_string()));
         }
 
-        self.decider.cached = cached;
+        self.handle.evaluator.decider_mut().use_cache(cached);
         self.set_standing_on_trial(pod, standing);
         if known.is_none() {
-            self.pending.remove(id);
+            self.handle.pods.remove(id);
         }
         if let Some((node, mut placed)) = lifted {
-            placed.slot = self.cache.nodes.slot_for(&node);
-            self.cache.place(placed);
+            placed.slot = self.handle.evaluator.cache_mut().slot_for(&node);
+            self.handle.evaluator.cache_mut().place(placed);
         }
-        self.cache.end_trial();
+        self.handle.evaluator.cache_mut().end_trial();
         explanation
     }
 
     /// What holds a pending pod before any node is looked at, if anything does. Unlike [`Engine::explain`], it takes
     /// no longer in a large cluster.
     pub fn why_held(&mut self, pod: &Pod) -> Option<String> {
-        let id = self.pending.id(&pod.uid)?;
-        if let Some(refusal) = &self.plan(id).refusal {
+        let id = self.handle.pods.id(&pod.uid)?;
+        if let Some(refusal) = &self.handle.evaluator.plan(self.handle.pods.info(id)).refusal {
             return Some(self.message_for(refusal));
         }
         let refusal = self.muster(id, &GangKey::of(pod)?, &RefCell::default()).err()?;
@@ -62,29 +72,39 @@ impl Engine {
     }
 
     fn explain_into(&mut self, id: PodId, explanation: &mut Explanation) -> Result<(), Failure> {
-        let plan = self.plan(id);
-        explanation.profile = self.settings.profiles[plan.profile].name().clone();
+        let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
+        explanation.profile = self.handle.evaluator.settings().profiles[plan.profile].name().clone();
         explanation.class = self.explain_class(id, &plan);
         if let Some(refusal) = &plan.refusal {
-            let plugin =
-                plan.running.get().map(|stage| self.settings.profiles[plan.profile].stages()[stage].plugin.clone());
+            let plugin = plan
+                .last_stage()
+                .map(|stage| self.handle.evaluator.settings().profiles[plan.profile].stages()[stage].plugin.clone());
             let rejection =
                 Rejection { plugin: plugin.unwrap_or_default(), reason: refusal.cause().into(), detail: String::new() };
             let refused =
                 |name| NodeExplanation { name, rejections: vec![rejection.clone()], ..NodeExplanation::default() };
-            explanation.nodes = self.nodes().map(|state| refused(state.node().name.clone())).collect();
+            explanation.nodes =
+                self.handle.evaluator.cache().live_nodes().map(|state| refused(state.node().name.clone())).collect();
             explanation.message = Some(self.message_for(refusal));
             return Ok(());
         }
-        explanation.nodes = self.decide(id, &plan, |_, cycle| explain_nodes(cycle))?;
-        if let Some(slot) = self.choose(id, &plan)? {
-            explanation.node = Some(self.cache.node(slot).name.clone());
+        explanation.nodes =
+            self.handle.evaluator.decide(self.handle.pods.info(id), &plan, |_, cycle| explain_nodes(cycle))?;
+        if let Some(slot) = self.handle.evaluator.choose(self.handle.pods.info(id), &plan)? {
+            explanation.node = Some(self.handle.evaluator.cache().node(slot).name.clone());
         } else {
-            let room = self.decide(id, &plan, |decider, cycle| decider.make_room(cycle, 1))?;
-            explanation.message = self.words(id, &plan, &room)?.map(|words| words.message);
+            let room = self
+                .handle
+                .evaluator
+                .decide(self.handle.pods.info(id), &plan, |decider, cycle| decider.make_room(cycle, 1))?;
+            explanation.message = self
+                .handle
+                .evaluator
+                .decide(self.handle.pods.info(id), &plan, |decider, cycle| decider.word_refusal(cycle, &room))?
+                .map(|words| words.message);
             if let PreemptionOutcome::Found(mut candidates) = room {
                 let preemption = |it: crate::decide::Candidate| Preemption {
-                    node: self.cache.node(it.slot).name.clone(),
+                    node: self.handle.evaluator.cache().node(it.slot).name.clone(),
                     victims: it.victims,
                 };
                 explanation.preemption = candidates.pop().map(preemption);
@@ -95,12 +115,15 @@ impl Engine {
     }
 
     fn message_for(&self, refusal: &Refusal) -> String {
-        self.condition_for(refusal).map_or_else(|| refusal.cause().into(), |condition| condition.message.to_string())
+        self.handle
+            .evaluator
+            .condition_for(refusal)
+            .map_or_else(|| refusal.cause().into(), |condition| condition.message.to_string())
     }
 
     /// Replaces the pod's own outcome with its gang's, if it must start with one.
     fn explain_gang(&mut self, id: PodId, explanation: &mut Explanation) {
-        let Some(key) = GangKey::of(&self.pending[id].pod) else { return };
+        let Some(key) = GangKey::of(self.handle.pods.pod(id)) else { return };
         let muster = match self.muster(id, &key, &RefCell::default()) {
             Ok(None) => return,
             Ok(Some(muster)) => muster,
@@ -109,14 +132,22 @@ impl Engine {
                 return explanation.message = Some(self.message_for(&refusal));
             }
         };
-        let peers = self.gangs.get(&key).into_iter().flat_map(|members| members.pending()).filter(|peer| *peer != id);
+        let peers = self
+            .handle
+            .evaluator
+            .cache()
+            .gangs
+            .get(&key)
+            .into_iter()
+            .flat_map(|members| members.pending())
+            .filter(|peer| *peer != id);
         let members: Vec<_> = [id].into_iter().chain(peers).collect();
         let (seats, condition, preempts) = match self.judge_gang(&muster, &members, true) {
             Fate::Starts(seats) => (seats, None, false),
             Fate::Preempts(seats, condition) => (seats, Some(condition), true),
             Fate::Waits { seats, condition, .. } => (seats, Some(condition), false),
         };
-        let name = |slot: Slot| self.cache.node(slot).name.clone();
+        let name = |slot: Slot| self.handle.evaluator.cache().node(slot).name.clone();
         let own = seats.iter().find(|seat| seat.id == id).map(|seat| name(seat.slot));
         if condition.is_some() || own.is_some() {
             let victims = seats.iter().flat_map(|seat| seat.victims.iter().cloned()).collect();
@@ -125,22 +156,32 @@ impl Engine {
             explanation.node = own.filter(|_| condition.is_none());
             explanation.message = condition.map(|condition| condition.message.to_string());
         }
-        let fitted = seats.iter().map(|seat| (Arc::clone(&self.pending[seat.id].pod), name(seat.slot))).collect();
+        let fitted = seats.iter().map(|seat| (Arc::clone(self.handle.pods.pod(seat.id)), name(seat.slot))).collect();
         let (min_members, placed) = (muster.gang.min_members, muster.placed);
         explanation.gang = Some(GangExplanation { name: key.group.name, min_members, placed, fitted });
     }
 
     fn explain_class(&mut self, id: PodId, plan: &Plan) -> ClassExplanation {
-        let pod = Arc::clone(&self.pending[id].pod);
+        let pod = Arc::clone(self.handle.pods.pod(id));
         let owner = pod.template.owner.clone();
-        let siblings = self.cache.placed_pods().filter(|other| owner.is_some() && other.template.owner == owner);
-        let waiting = self.pending.iter().filter(|entry| entry.flight.is_none()).map(|entry| &entry.pod);
+        let siblings = self
+            .handle
+            .evaluator
+            .cache()
+            .placed_pods()
+            .filter(|other| owner.is_some() && other.template.owner == owner);
+        let waiting = self
+            .handle
+            .pods
+            .iter()
+            .filter(|(_, state)| *state != crate::pending::PodState::Assumed)
+            .map(|(pod, _)| pod);
         let mut by_template = HashMap::default();
         for other in waiting.chain(siblings).filter(|other| other.uid != pod.uid) {
             by_template.entry(other.template.clone()).or_insert_with(|| (Arc::clone(other), 0)).1 += 1;
         }
 
-        let profile = &self.settings.profiles[plan.profile];
+        let profile = &self.handle.evaluator.settings().profiles[plan.profile];
         let filters = plan.filters.iter().map(|step| (step.stage, "filter"));
         let column = |(stage, kind): (usize, _)| ColumnExplanation {
             plugin: profile.stages()[stage].plugin.clone(),
@@ -152,8 +193,8 @@ impl Engine {
         let mut class = ClassExplanation { owner, claims, priority, columns, ..ClassExplanation::default() };
         for (other, count) in by_template.into_values() {
             class.compared += count;
-            if self.profile_of(&other).unwrap_or(0) == plan.profile {
-                let theirs = Plan::derive(&other, (plan.profile, profile), &mut self.cache, &mut self.decider.columns);
+            if self.handle.evaluator.settings().profile_of(&other).unwrap_or(0) == plan.profile {
+                let theirs = self.handle.evaluator.derive(&other, plan.profile, crate::equivalence::OnRefusal::Stop);
                 class.classmates += count * usize::from(ClassKey::of(&other, &theirs) == ClassKey::of(&pod, plan));
                 class
                     .columns
@@ -192,7 +233,7 @@ fn shared<'a>(ours: &'a Plan, theirs: &'a Plan) -> impl Iterator<Item = bool> + 
 }
 
 fn explain_nodes(cycle: CycleContext<'_>) -> Vec<NodeExplanation> {
-    let (judge, nodes) = (Judge::new(cycle), &cycle.cache.nodes);
+    let (judge, nodes) = (Judge::new(cycle), cycle.cache.nodes());
     let plugin = |stage: usize| cycle.profile.stages()[stage].plugin.clone();
     let rejections = |stage: usize, verdict: &Verdict| -> Vec<Rejection> {
         let findings = verdict.findings().iter();
@@ -213,7 +254,7 @@ fn explain_nodes(cycle: CycleContext<'_>) -> Vec<NodeExplanation> {
             fitting.set(slot, true);
             for step in &cycle.plan.scores {
                 if let Rating::Node(column) = cycle.plan.enter(step) {
-                    let remark = column.rule.remark(nodes.node_ref(slot, &cycle.cache.store));
+                    let remark = column.rule.remark(nodes.node_ref(slot, cycle.cache.store()));
                     node.remarks.extend(remark.map(|remark| (plugin(step.stage), remark)));
                 }
             }

@@ -1,0 +1,197 @@
+//! An attempt at a pod that is placed by itself.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use stowage_framework::Refusal;
+use stowage_model::{Condition, Reason};
+
+use super::{SchedulingCycle, result_of};
+use crate::binding::Assignment;
+use crate::decide::{Candidate, PreemptionOutcome, Refused};
+use crate::equivalence::{ClassKey, Plan};
+use crate::extenders::Verb;
+use crate::failure::Failure;
+use crate::protocol::{Command, Question};
+use crate::queue::{Key, PodId, Sample, WakeOn};
+use crate::stats::AttemptResult;
+
+/// The most candidates for preemption that extenders are shown.
+const MOST_CANDIDATES: usize = 100;
+
+impl SchedulingCycle<'_> {
+    pub(super) fn try_pod(&mut self, id: PodId) -> Result<AttemptResult, Failure> {
+        let handle = &mut self.handle;
+        let plan = handle.evaluator.plan(handle.pods.info(id));
+        if let Some(refusal) = &plan.refusal {
+            return Ok(self.refuse(id, &plan, refusal));
+        }
+        if handle.extenders.joins_line(id, Verb::Bind, handle.pods) || self.asks_filter_extenders(id, &plan, false)? {
+            return Ok(AttemptResult::Deferred);
+        }
+        if let Some(result) = self.place_or_park(id, &plan)? {
+            return Ok(result);
+        }
+        let was_cached = self.handle.evaluator.decider_mut().use_cache(false);
+        let result = self.place_or_park(id, &plan);
+        self.handle.evaluator.decider_mut().use_cache(was_cached);
+        result?.ok_or_else(|| Failure::error("a plugin gave two answers for one node"))
+    }
+
+    /// Returns `None` if the plain path contradicts the cache.
+    fn place_or_park(&mut self, id: PodId, plan: &Rc<Plan>) -> Result<Option<AttemptResult>, Failure> {
+        let handle = &mut self.handle;
+        let info = handle.pods.info(id);
+        let Some(slot) = handle.evaluator.choose(info, plan)? else { return self.preempt_or_park(id, plan) };
+        let reserved = handle.evaluator.reserve(info, plan, slot, handle.now)?;
+        self.bindings.start(Assignment { id, slot, reserved }, handle);
+        Ok(Some(AttemptResult::Scheduled))
+    }
+
+    /// Parks a pod that a plugin refused before any node was looked at.
+    fn refuse(&mut self, id: PodId, plan: &Rc<Plan>, refusal: &Refusal) -> AttemptResult {
+        let condition = self.handle.evaluator.condition_for(refusal);
+        let wake_on = if condition.is_some() { WakeOn::Message } else { WakeOn::Nothing };
+        let class = self.handle.pods.class_for(self.class_key(id, plan), wake_on);
+        let result = result_of(condition.as_ref());
+        if condition.is_some() {
+            self.handle.nominate(id, None);
+        }
+        self.handle.park(&[id], class, plan.reads(), condition);
+        result
+    }
+
+    fn class_key(&self, id: PodId, plan: &Rc<Plan>) -> Key {
+        Key::Alike(Box::new(ClassKey::of(self.handle.pods.pod(id), plan)), Rc::clone(plan))
+    }
+
+    /// Deals with a pod that fits nowhere: evicts for it if that helps, and parks it with a message that says why.
+    ///
+    /// Writing the message takes a plain pass over all nodes, which also confirms what the cache found. A pod whose
+    /// state does not change skips that pass until its class's message is due. Returns `None` if the pass disagrees.
+    fn preempt_or_park(&mut self, id: PodId, plan: &Rc<Plan>) -> Result<Option<AttemptResult>, Failure> {
+        if self.fits_a_node_that_extenders_have_not_seen(id, plan)? {
+            self.handle.pods.forget_answers(id);
+            self.handle.pods.activate(id);
+            return Ok(Some(AttemptResult::Deferred));
+        }
+        let pod = Arc::clone(self.handle.pods.pod(id));
+        let most = if self.handle.extenders.serves(&pod, Verb::Preempt) { MOST_CANDIDATES } else { 1 };
+        let info = self.handle.pods.info(id);
+        let outcome = self.handle.evaluator.decide(info, plan, |decider, cycle| decider.make_room(cycle, most))?;
+        if self.asks_preempt_extenders(id, &outcome) {
+            return Ok(Some(AttemptResult::Deferred));
+        }
+
+        let is_nominated = self.handle.cache().nominations().node_of(&pod.uid).is_some();
+        let (key, nomination_stays) = match outcome {
+            PreemptionOutcome::Coming(_) => (Key::Alone(pod.uid.clone()), true),
+            PreemptionOutcome::Found(_) => (Key::Alone(pod.uid.clone()), false),
+            _ => (self.class_key(id, plan), !is_nominated),
+        };
+        let sample = Sample::new(pod, Rc::clone(plan), self.handle.cache().version());
+        let handle = &mut self.handle;
+        let class = handle.pods.class_for(key, WakeOn::Fit(sample));
+        // No change in the cluster would tell us that an extender or an uncached filter has changed its mind.
+        let needs_timer = plan.has_uncached_filter || !handle.pods.info(id).answers.is_empty();
+        if nomination_stays && !needs_timer && !handle.pods.needs_message(id, class, handle.now) {
+            handle.park(&[id], class, plan.reads(), None);
+            return Ok(Some(AttemptResult::Unschedulable));
+        }
+
+        let info = handle.pods.info(id);
+        let refused = handle.evaluator.decide(info, plan, |decider, cycle| decider.word_refusal(cycle, &outcome))?;
+        let Some(Refused { message, releases }) = refused else { return Ok(None) };
+        let condition = Condition { reason: Reason::Unschedulable, message: message.into() };
+        if matches!(outcome, PreemptionOutcome::None | PreemptionOutcome::Found(_)) {
+            self.evictions.count_preemption_attempt();
+        }
+        // What the pod gives back may be all that stood in its way, so nobody is evicted yet.
+        let is_releasing = !releases.is_empty();
+        let chosen = match outcome {
+            PreemptionOutcome::Found(candidates) if !is_releasing => self.best_allowed(id, plan, candidates)?,
+            _ => None,
+        };
+        let handle = &mut self.handle;
+        if !nomination_stays {
+            handle.nominate(id, chosen.as_ref().map(|chosen| chosen.slot));
+        }
+        if is_releasing {
+            handle.outbox.ask(|ticket| Command::Write { ticket, writes: releases });
+        }
+        if is_releasing || (needs_timer && chosen.is_none()) {
+            return Err(Failure(condition));
+        }
+        handle.pods.forget_message(id);
+        handle.park(&[id], class, plan.reads(), Some(condition));
+        if let Some(chosen) = chosen {
+            self.evictions.evict_for(id, chosen, handle);
+        }
+        Ok(Some(AttemptResult::Unschedulable))
+    }
+
+    /// Whether the pod has extenders that filter, and no answer from them.
+    pub(super) fn lacks_filter_answer(&self, id: PodId) -> bool {
+        let info = self.handle.pods.info(id);
+        info.answers.nodes.is_none() && self.handle.extenders.serves(&info.pod, Verb::Filter)
+    }
+
+    /// Asks extenders which of the fitting nodes will do, if that is needed, and returns whether the pod now waits.
+    /// A gang's member that fits nowhere is asked about every node, since its gang may yet make it fit.
+    pub(super) fn asks_filter_extenders(&mut self, id: PodId, plan: &Rc<Plan>, in_gang: bool) -> Result<bool, Failure> {
+        if !self.lacks_filter_answer(id) {
+            return Ok(false);
+        }
+        let handle = &mut self.handle;
+        let fitting =
+            handle.evaluator.decide(handle.pods.info(id), plan, |decider, cycle| decider.fitting(cycle).cloned());
+        let fitting = fitting?.map_err(Failure::error)?;
+        let offered = if fitting.is_empty() && in_gang { handle.cache().nodes().live().clone() } else { fitting };
+        if offered.is_empty() {
+            return Ok(false);
+        }
+        if !handle.extenders.joins_line(id, Verb::Filter, handle.pods) {
+            let nodes = offered.iter().map(|slot| handle.cache().node(slot).clone()).collect();
+            handle.extenders.ask(id, Question::Filter(nodes), handle.pods, handle.outbox);
+        }
+        Ok(true)
+    }
+
+    fn fits_a_node_that_extenders_have_not_seen(&mut self, id: PodId, plan: &Rc<Plan>) -> Result<bool, Failure> {
+        self.handle.evaluator.decide(self.handle.pods.info(id), plan, |decider, cycle| {
+            let Some(verdicts) = cycle.extender_verdicts else { return false };
+            let is_new = |slot| !verdicts.contains_key(&cycle.cache.node(slot).name);
+            decider.fitting(cycle).is_ok_and(|fitting| fitting.iter().any(is_new))
+        })
+    }
+
+    /// Asks extenders which candidates for preemption will do, if that is needed, and returns whether the pod now waits.
+    fn asks_preempt_extenders(&mut self, id: PodId, outcome: &PreemptionOutcome) -> bool {
+        let PreemptionOutcome::Found(candidates) = outcome else { return false };
+        let handle = &mut self.handle;
+        let info = handle.pods.info(id);
+        if info.answers.victims.is_some() || !handle.extenders.serves(&info.pod, Verb::Preempt) {
+            return false;
+        }
+        if !handle.extenders.joins_line(id, Verb::Preempt, handle.pods) {
+            let cache = handle.cache();
+            let named = candidates.iter().map(|it| (cache.node(it.slot).name.clone(), it.victims.clone())).collect();
+            handle.extenders.ask(id, Question::Preempt(named), handle.pods, handle.outbox);
+        }
+        true
+    }
+
+    /// The best candidate that the extenders allow, with any victims that they add. They cannot spare one, since the
+    /// pod would then not fit.
+    fn best_allowed(&mut self, id: PodId, plan: &Rc<Plan>, all: Vec<Candidate>) -> Result<Option<Candidate>, Failure> {
+        let info = self.handle.pods.info(id);
+        let Some(allowed) = &info.answers.victims else { return Ok(all.into_iter().next()) };
+        self.handle.evaluator.decide(info, plan, |_, cycle| {
+            all.into_iter().find_map(|candidate| {
+                let node = &cycle.cache.node(candidate.slot).name;
+                let (_, named) = allowed.iter().find(|(known, _)| known == node)?;
+                candidate.widened_to(named, cycle)
+            })
+        })
+    }
+}
