@@ -30,7 +30,7 @@ impl Cluster {
     pub fn new(workload: Workload, nodes: u32, pods: u32, args: &Value) -> Self {
         let profile =
             stowage_plugins::default_profile("stowage", &stowage_plugins::registry(), args).expect("valid arguments");
-        let decoder = Decoder { annotations: profile.reads_annotations(), ..Decoder::default() };
+        let decoder = Settings::new(vec![profile.clone()]).decoder();
         let settings = Settings { fallback_profile: Some(0), ..Settings::new(vec![profile]) };
         let mut cluster = Self {
             kinds: settings.kinds(),

@@ -29,6 +29,9 @@ rules:
   # Gangs.
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [update]}
+  # Volcano's definition may have no status subresource.
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch, update]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups/status], verbs: [update]}
   - {apiGroups: [scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
   # Checking who may read /metrics.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}

@@ -27,6 +27,7 @@ pub(crate) fn answer(store: &mut Store, command: Command, now: Time) -> Vec<Even
             report(store, &status);
             vec![read(store, &status.pod)]
         }
+        Command::Event(_) => Vec::new(),
         Command::Read(pod) => vec![read(store, &pod)],
         Command::Write { ticket, writes } => write_all(store, ticket, &writes),
         Command::Evict { ticket, victim, .. } => {
@@ -69,7 +70,7 @@ fn bind(store: &mut Store, pod: &Pod, node: &Name, binder: &Binder) -> Result<()
     Ok(())
 }
 
-fn report(store: &mut Store, Report { pod, condition, nominated_node }: &Report) {
+fn report(store: &mut Store, Report { pod, condition, nominated_node, .. }: &Report) {
     let Some(stored) = store.pod(&pod.uid).filter(|stored| stored.node.is_none()) else { return };
     if stored.nominated_node != *nominated_node || (condition.is_some() && stored.condition != *condition) {
         store.transition(&pod.uid, &Transition::Report(condition.as_ref(), nominated_node.as_ref()));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use stowage_engine::Event;
+use stowage_engine::{Event, Groupings};
 use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Pod, Uid};
 
 use crate::client::CallError;
@@ -71,14 +71,20 @@ pub(crate) fn meta_of(json: &str) -> Result<Meta, CallError> {
 /// Decoding fails only if not even the object's name can be read.
 pub(crate) struct ObjectDecoder {
     pub(crate) decoder: Decoder,
+    pub(crate) groupings: Groupings,
     pub(crate) metrics: Arc<Metrics>,
 }
 
 impl ObjectDecoder {
+    /// Whether the engine needs to know of `pod`. A finished pod takes no room, but may still count for its gang.
+    pub(crate) fn is_relevant(&self, pod: &Pod) -> bool {
+        !pod.is_finished() || self.groupings.gang_of(&pod.template).is_some()
+    }
+
     pub(crate) fn changed(&self, watched: WatchedKind, json: &str) -> Result<Event, CallError> {
         Ok(match watched {
             WatchedKind::Pods => match self.pod(json)? {
-                pod if is_relevant(&pod) => Event::Pod(pod),
+                pod if self.is_relevant(&pod) => Event::Pod(pod),
                 pod => Event::PodDeleted(pod.uid.clone()),
             },
             WatchedKind::Nodes => Event::Node(Box::new(self.node(json)?)),
@@ -92,7 +98,7 @@ impl ObjectDecoder {
     /// Adds an object to the event that [`WatchedKind::empty_list`] began.
     pub(crate) fn add_to(&self, list: &mut Event, json: &str) -> Result<(), CallError> {
         match list {
-            Event::Pods(pods) => pods.extend(Some(self.pod(json)?).filter(|pod| is_relevant(pod))),
+            Event::Pods(pods) => pods.extend(Some(self.pod(json)?).filter(|pod| self.is_relevant(pod))),
             Event::Nodes(nodes) => nodes.push(self.node(json)?),
             Event::Objects(kind, objects) => objects.extend(self.object(*kind, json)?),
             _ => unreachable!("not a list"),
@@ -140,17 +146,17 @@ impl ObjectDecoder {
     }
 }
 
-/// Whether the engine needs to know of `pod`. A finished pod takes no room, but may still count for its gang.
-pub(crate) fn is_relevant(pod: &Pod) -> bool {
-    !pod.is_finished() || pod.template.group.is_some()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn decoder() -> ObjectDecoder {
-        ObjectDecoder { decoder: Decoder::default(), metrics: Metrics::new(&["stowage"]) }
+        let profile = stowage_plugins::default_profile("stowage", &stowage_plugins::registry(), &Value::Null).unwrap();
+        ObjectDecoder {
+            decoder: Decoder::default(),
+            groupings: Groupings::new(&[profile]),
+            metrics: Metrics::new(&["stowage"]),
+        }
     }
 
     fn changed(watched: WatchedKind, object: Value) -> Event {

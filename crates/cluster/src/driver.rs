@@ -81,6 +81,8 @@ pub(crate) struct Driver {
     old_writes_end_at: Option<Instant>,
     /// Only a replica that has led carries out commands. One that is stopping still finishes its writes.
     has_led: bool,
+    /// The last turn ran out of time in a [round](Engine::is_mid_round) of attempts, so the next takes no input.
+    is_mid_round: bool,
     stop_at: Option<Instant>,
     audit_at: Instant,
 }
@@ -99,6 +101,7 @@ impl Driver {
             must_list: false,
             old_writes_end_at: None,
             has_led: false,
+            is_mid_round: false,
             stop_at: None,
             audit_at: Instant::now() + AUDIT_REST,
         }
@@ -109,10 +112,12 @@ impl Driver {
         let mut alarm = pin!(sleep_until(self.audit_at));
         let mut inputs = Vec::new();
         loop {
-            tokio::select! {
-                biased;
-                _ = inbox.recv_many(&mut inputs, inbox::CAPACITY) => {}
-                () = &mut alarm => {}
+            if !self.is_mid_round {
+                tokio::select! {
+                    biased;
+                    _ = inbox.recv_many(&mut inputs, inbox::CAPACITY) => {}
+                    () = &mut alarm => {}
+                }
             }
             let wake_at = self.turn(inputs.drain(..));
             if self.must_list && inbox.is_empty() && !self.old_writes_may_land() {
@@ -170,6 +175,7 @@ impl Driver {
         }
         let may_decide = self.role == Role::Leader && is_synced && self.dependencies.lease_deadline.allows_writes();
         let decide_at = if may_decide { self.decide() } else { None };
+        self.is_mid_round = may_decide && self.engine.is_mid_round();
         self.audit();
         if scraped {
             self.dependencies.metrics.engine.publish(self.engine.stats());

@@ -61,7 +61,11 @@ pub fn run(options: Options) -> Result<(), Error> {
     let supervisor = Supervisor::new();
     let discovery = Discovery::new(client.clone());
     let (inbox, inputs) = Inbox::new();
-    let decoder = Arc::new(ObjectDecoder { decoder, metrics: metrics.clone() });
+    let decoder = Arc::new(ObjectDecoder {
+        decoder,
+        groupings: stowage_engine::Groupings::new(&settings.profiles),
+        metrics: metrics.clone(),
+    });
     let write_client = || client.clone().with_rate_limit(rate_limit).with_lease_deadline(&lease_deadline);
     let dependencies = Dependencies {
         write: Arc::new(WriteContext {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use stowage_framework::{Profile, Refusal, Slot};
+use stowage_framework::{Refusal, Slot};
 use stowage_model::{Condition, Pod, Reason};
 
 use crate::cache::SchedulerCache;
@@ -28,16 +28,12 @@ pub(crate) struct Evaluator {
 
 impl Evaluator {
     pub fn new(settings: Settings) -> Self {
-        let cache = SchedulerCache::new(&settings.kinds());
+        let cache = SchedulerCache::for_profiles(&settings);
         Self { cache, decider: Decider::new(&settings), settings, overlays_made: 0, plugin_panics: 0 }
     }
 
     pub fn settings(&self) -> &Settings {
         &self.settings
-    }
-
-    pub fn profile(&self, place: usize) -> &Profile {
-        &self.settings.profiles[place]
     }
 
     pub fn cache(&self) -> &SchedulerCache {

@@ -1,18 +1,17 @@
 //! The parts of the engine that most jobs need together.
 
-use stowage_framework::Slot;
 use stowage_framework::host::Read;
-use stowage_model::{Condition, Uid};
+use stowage_framework::{GangKey, Slot};
+use stowage_model::Uid;
 
 use crate::cache::SchedulerCache;
 use crate::evaluator::Evaluator;
 use crate::extenders::ExtenderCalls;
 use crate::failure::Failure;
-use crate::gangs::Standing;
 use crate::outbox::Outbox;
-use crate::pending::PendingPods;
-use crate::protocol::Time;
-use crate::queue::{ClassId, PodId};
+use crate::pending::{Notice, Parking, PendingPods};
+use crate::protocol::{Command, ObjectEvent, Time};
+use crate::queue::{ClassId, PodId, Unit};
 
 /// Lent by the engine for one of its calls, as kube-scheduler lends its plugins a handle. It has no state of its own,
 /// and each part changes only through its own methods.
@@ -35,33 +34,43 @@ impl Handle<'_> {
         self.evaluator.cache_mut().nominate(self.pods.pod(id), node.as_ref());
     }
 
-    /// Brings the nomination of a pod that is not assumed to the cluster, and `condition` if there is one.
-    pub fn report(&mut self, id: PodId, condition: Option<Condition>) {
+    /// Brings the nomination of a pod that is not assumed to the cluster, and `notice` if there is one.
+    pub fn report(&mut self, id: PodId, notice: Option<Notice>) {
         let nominated = self.cache().nominations().node_of(&self.pods.pod(id).uid).cloned();
-        self.pods.report(id, condition, nominated, self.outbox);
+        self.pods.report(id, notice, nominated, self.outbox);
     }
 
     /// Tells a pod what went wrong, and has it tried again after a delay.
     pub fn back_off(&mut self, id: PodId, Failure(condition): Failure) {
+        self.retry_later(id, Some(Notice::warning(condition)));
+    }
+
+    /// The same with any notice, or none.
+    pub fn retry_later(&mut self, id: PodId, notice: Option<Notice>) {
         self.pods.forget_answers(id);
-        self.report(id, Some(condition));
+        self.report(id, notice);
         let until = self.pods.count_failure(id, self.now);
         self.pods.activate_at(id, until);
     }
 
-    pub fn park(&mut self, ids: &[PodId], class: ClassId, reads: &[Read], condition: Option<Condition>) {
-        self.pods.park(ids, class, reads, condition, self.now, self.evaluator.cache(), self.outbox);
+    /// See [`PendingPods::park`]. A gang's object gets each new message as an event.
+    pub fn park(&mut self, unit: Unit, class: ClassId, reads: &[Read], notice: Option<Notice>) {
+        let parking = Parking { unit, class, reads };
+        let is_news = self.pods.park(parking, notice.clone(), self.now, self.evaluator.cache(), self.outbox);
+        if let (Unit::Gang(gang), Some(Notice { condition, warns })) = (unit, notice.filter(|_| is_news)) {
+            let reason = if warns { "FailedScheduling" } else { "Waiting" };
+            self.tell_gang(&self.pods.gang_key(gang).clone(), reason, warns, || condition.message.to_string());
+        }
     }
 
-    /// Tells the pod's group that it is ours to place.
-    pub fn mark_pending(&mut self, id: PodId) {
-        let pod = self.pods.pod(id);
-        let ready = pod.spec().gates.is_empty();
-        let standing = if ready { Standing::Pending(self.pods.arrival(id), id) } else { Standing::Aside };
-        let gangs = &mut self.evaluator.cache_mut().gangs;
-        gangs.set(pod, standing);
-        let first = crate::gangs::GangKey::of(pod).and_then(|key| gangs.get(&key)).is_some_and(|it| it.partial);
-        self.pods.set_goes_first(id, first);
+    /// Records an event about the object that stands for a gang, if there is one.
+    pub fn tell_gang(&mut self, key: &GangKey, reason: &'static str, is_warning: bool, note: impl FnOnce() -> String) {
+        let Some((api, regarding)) = self.cache().object_of_gang(key) else { return };
+        let settings = self.evaluator.settings();
+        let member = self.cache().store().gangs().get(key).and_then(|indexed| indexed.gang.members().first());
+        let profile = member.and_then(|member| settings.profile_of(&member.pod)).unwrap_or(0);
+        let scheduler = settings.profiles[profile].name().clone();
+        self.outbox.send(Command::Event(ObjectEvent { api, regarding, scheduler, reason, is_warning, note: note() }));
     }
 
     /// Drops all that is known of a pod. Its binding cycle, if it had one, must have ended.

@@ -17,13 +17,16 @@ mod engine;
 mod equivalence;
 mod evaluator;
 mod evictions;
+mod explain;
 mod explanation;
 mod extenders;
 mod failure;
-mod gangs;
+mod gang;
+mod gang_statuses;
 mod guard;
 mod handle;
 mod levels;
+mod membership;
 mod outbox;
 mod pending;
 mod pod_info;
@@ -33,6 +36,7 @@ mod reservation;
 mod settings;
 mod stats;
 mod table;
+mod transaction;
 mod waking;
 
 // For the benchmarks of its calls.
@@ -42,8 +46,9 @@ pub use engine::Engine;
 pub use explanation::{
     ClassExplanation, ColumnExplanation, Explanation, GangExplanation, NodeExplanation, Preemption, Rejection,
 };
+pub use membership::Groupings;
 pub use protocol::{
-    Advice, BindOutcome, Binder, Command, Event, Question, Report, Setback, Ticket, Time, WriteOutcome,
+    Advice, BindOutcome, Binder, Command, Event, ObjectEvent, Question, Report, Setback, Ticket, Time, WriteOutcome,
 };
 pub use settings::{Extender, Settings};
 pub use stats::{Attempt, AttemptResult, Stats, Totals};

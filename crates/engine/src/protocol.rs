@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stowage_framework::{Binding, Write};
-use stowage_model::{AnyObject, Condition, Kind, Meta, Name, Node, Pod, Uid, Version};
+use stowage_model::{AnyObject, Api, Condition, Kind, Meta, Name, Node, Pod, Uid, Version};
 
 /// The time since the Unix epoch, by a clock that never goes back.
 pub type Time = Duration;
@@ -136,6 +136,8 @@ pub enum Command {
         /// What to ask.
         question: Question,
     },
+    /// Record an event about an object other than a pod. It may be dropped.
+    Event(ObjectEvent),
     /// A pod that we placed is bound: say so in an event and in the metrics. It comes once for each pod.
     Scheduled {
         /// The pod.
@@ -147,6 +149,24 @@ pub enum Command {
         /// How many attempts it took.
         attempts: u32,
     },
+}
+
+/// An event about an object, such as a gang's PodGroup.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ObjectEvent {
+    /// The object's kind.
+    pub api: &'static Api,
+    /// The object.
+    pub regarding: Meta,
+    /// The profile that reports it.
+    pub scheduler: Name,
+    /// Such as `Scheduled`.
+    pub reason: &'static str,
+    /// Its type is `Warning`, and not `Normal`.
+    pub is_warning: bool,
+    /// The text.
+    pub note: String,
 }
 
 /// Who sends a binding.
@@ -166,8 +186,10 @@ pub enum Binder {
 pub struct Report {
     /// The pod, as last seen.
     pub pod: Arc<Pod>,
-    /// Its `PodScheduled=False` condition, which is also a `FailedScheduling` event. None leaves it as it is.
+    /// Its `PodScheduled=False` condition. None leaves it as it is.
     pub condition: Option<Condition>,
+    /// The condition calls for a `FailedScheduling` event too. It does not while the pod waits for something expected.
+    pub warns: bool,
     /// Its `nominatedNodeName`. None clears it.
     pub nominated_node: Option<Name>,
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use stowage_framework::Profile;
-use stowage_model::{Kind, Name, Pod};
+use stowage_model::{Decoder, Kind, Name, Pod};
 
 /// All that is fixed for an engine's life.
 #[derive(Clone)]
@@ -51,6 +51,11 @@ impl Settings {
     pub fn profile_of(&self, pod: &Pod) -> Option<usize> {
         let named = self.profiles.iter().position(|profile| *profile.name() == pod.spec().scheduler_name);
         named.or(self.fallback_profile)
+    }
+
+    /// A decoder that keeps the annotations that some profile reads.
+    pub fn decoder(&self) -> Decoder {
+        Profile::decoder_for(&self.profiles)
     }
 
     /// The kinds that some profile reads, each once.

@@ -1,5 +1,7 @@
 //! What the engine counts, in plain integers.
 
+use crate::protocol::Time;
+
 /// Counters since the start, and gauges of the present.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
@@ -13,6 +15,10 @@ pub struct Stats {
     pub unschedulable: usize,
     /// Pods that are held before the queue.
     pub gated: usize,
+    /// Gangs that wait to start, or to become whole again.
+    pub waiting_gangs: usize,
+    /// When the one that has waited longest began to.
+    pub oldest_gang_since: Option<Time>,
     /// Classes of refused or held pods.
     pub parked_classes: usize,
     /// Nodes that exist.
@@ -86,6 +92,6 @@ pub enum AttemptResult {
     Unschedulable,
     /// Something else is wrong.
     Error,
-    /// It is held before the queue, or waits for an extender: no attempt, as kube-scheduler counts them.
+    /// It is held before the queue, or waits for an extender or for something else that is expected: no attempt, as kube-scheduler counts them.
     Deferred,
 }

@@ -1,87 +1,161 @@
-//! What wakes a pod that waits.
-
-use std::time::Duration;
+//! Decides which parked units a change to the nodes may help.
+//!
+//! No unit waits for a periodic sweep, so a wake must never be missed. A needless one only costs an attempt. The answer
+//! must not depend on which columns happen to be cached, or the cached and the plain path would take different turns.
 
 use stowage_framework::facet::{self, Mask};
-use stowage_framework::{Facets, Outcome, Verdict};
+use stowage_framework::{Facets, GangKey, Member, MemberState, Outcome, Slot, Verdict};
+use stowage_model::Pod;
 
-use crate::cache::Bulletin;
+use crate::cache::{Bulletin, SchedulerCache};
 use crate::decide::{CycleContext, Judge};
+use crate::evaluator::Evaluator;
+use crate::gang;
 use crate::guard::guard;
-use crate::handle::Handle;
-use crate::queue::{Sample, WakeOn};
+use crate::pending::PendingPods;
+use crate::protocol::Time;
+use crate::queue::{Class, Sample, WakeOn};
 
 /// With more changed nodes than this, an attempt through the columns is cheaper than a look at each.
 const MOST_NODES_LOOKED_AT: usize = 64;
 
-/// Any freed room wakes a gang for a whole trial. More parked gangs than this wait so long for each of them first, or
-/// steady churn would leave no turn for newer pods.
-const FEW_GANGS: usize = 8;
-const REST_A_GANG: Duration = Duration::from_millis(10);
-
-/// Wakes the classes that the changes to nodes may help.
-pub(crate) fn look_over_parked(handle: &mut Handle<'_>) {
-    let news = handle.evaluator.cache_mut().take_news();
-    let queue = handle.pods.queue_mut();
-    if news.facets == Mask::NONE || queue.parked() == 0 {
-        return;
-    }
-    let asleep: Vec<_> = queue.classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
-    let gangs = asleep.iter().filter(|id| matches!(queue.class(**id).watch, WakeOn::Room(_))).count();
-    let gangs_rest = (gangs > FEW_GANGS).then(|| handle.now + REST_A_GANG * gangs as u32);
-    for class in asleep {
-        let helped = match &queue.class(class).watch {
-            WakeOn::Nothing => None,
-            WakeOn::Message => news.facets.meets(facet::Name::MASK).then_some(false),
-            WakeOn::Room(also) => Some(news.frees_room || news.facets.meets(*also)),
-            WakeOn::Fit(Sample { pod, plan, since }) => {
-                handle.evaluator.cache_mut().ready_counts(plan.filter_counts());
-                let cycle = handle.evaluator.context(pod, plan);
-                guard(|| is_helped(cycle, *since, queue.class(class).is_outdated(), &news)).unwrap_or(Some(true))
-            }
-        };
-        let rest = gangs_rest.filter(|_| matches!(queue.class(class).watch, WakeOn::Room(_)));
-        match helped {
-            Some(true) if let Some(until) = rest => queue.wake_by(class, until),
-            Some(true) => queue.wake(class),
-            Some(false) => queue.outdate(class),
-            None => {}
-        }
-    }
-    queue.tick(handle.now);
+/// What the changes mean for one parked class.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    None,
+    /// It still does not fit, but its message may be wrong by now.
+    Outdates,
+    MayHelp,
 }
 
-/// Whether the changes may let the pod fit or preempt; `None` if they touch nothing that its plugins read.
-fn is_helped(cycle: CycleContext<'_>, since: u64, is_outdated: bool, news: &Bulletin) -> Option<bool> {
-    let (counts, nodes) = (cycle.plan.filter_counts(), cycle.cache.nodes());
-    let regrouped = news.facets.meets(facet::Labels::MASK | facet::Taints::MASK);
-    let is_nominated = cycle.cache.nominations().node_of(&cycle.pod.uid).is_some();
-    if counts.iter().any(|count| regrouped || count.has_moved_since(since))
-        || (is_nominated && cycle.nominated.is_none())
+impl Effect {
+    fn helps_if(may_help: bool) -> Self {
+        if may_help { Self::MayHelp } else { Self::Outdates }
+    }
+}
+
+/// Takes the cache's news, and wakes each class that it may help. All of them are woken before the next attempt, so
+/// freed room goes to the earliest unit that can use it. Returns how many gangs were woken.
+pub(crate) fn look_over_parked(pods: &mut PendingPods, evaluator: &mut Evaluator, now: Time) -> usize {
+    let news = evaluator.cache_mut().take_news();
+    if news.facets == Mask::NONE || pods.queue().parked() == 0 {
+        return 0;
+    }
+    let asleep: Vec<_> = pods.queue().classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
+    let mut gangs = 0;
+    for id in asleep {
+        let class = pods.queue().class(id);
+        match effect_on(class, &news, evaluator) {
+            Effect::None => {}
+            Effect::Outdates => pods.outdate(id),
+            Effect::MayHelp => {
+                gangs += usize::from(matches!(class.wake_on(), WakeOn::RoomForOneOf(_) | WakeOn::AnyRoom { .. }));
+                pods.wake(id);
+            }
+        }
+    }
+    pods.tick(now);
+    gangs
+}
+
+/// The member `changed` has come, gone, been placed or left its node. The gang's waiting unit tries again; and members
+/// that were waiting singly form one, if the gang has fallen below its minimum.
+pub(crate) fn gang_changed(key: &GangKey, changed: &Pod, pods: &mut PendingPods, cache: &SchedulerCache) {
+    let is_coming = |member: &Member| member.state.is_placed() || member.state == MemberState::Pending;
+    if pods.gang_id(key).is_none()
+        && !cache.member(&changed.uid).is_some_and(|(_, member)| is_coming(member))
+        && let Some(indexed) = cache.store().gangs().get(key).filter(|it| it.gang.count(MemberState::Pending) > 0)
+        && let Some(pending) = indexed.gang.members().iter().find(|member| member.state == MemberState::Pending)
+        && !gang::is_placed_singly(&pending.pod, cache)
     {
-        return Some(true);
+        pods.gather(&indexed.gang);
+    }
+    if let Some(unit) = pods.gang_id(key) {
+        pods.activate_gang(unit, cache);
+    }
+}
+
+fn effect_on(class: &Class, news: &Bulletin, evaluator: &mut Evaluator) -> Effect {
+    let mut judge = |sample: &Sample, effect: &dyn Fn(CycleContext<'_>) -> Effect| {
+        evaluator.cache_mut().ready_counts(sample.plan.filter_counts());
+        let cycle = evaluator.context(&sample.pod, &sample.plan);
+        // A panic will show again in the attempt, which reports it.
+        guard(|| if counts_moved(sample, news) { Effect::MayHelp } else { effect(cycle) }).unwrap_or(Effect::MayHelp)
+    };
+    match class.wake_on() {
+        WakeOn::Nothing => Effect::None,
+        // The message has the number of nodes in it.
+        WakeOn::Message if news.facets.meets(facet::Name::MASK) => Effect::Outdates,
+        WakeOn::Message => Effect::None,
+        WakeOn::Fit(sample) => judge(sample, &|cycle| effect_on_pod(cycle, class.is_outdated(), news)),
+        WakeOn::RoomForOneOf(samples) => {
+            let is_helped = |sample| judge(sample, &|cycle| effect_on_member(cycle, news)) == Effect::MayHelp;
+            Effect::helps_if(samples.iter().any(is_helped))
+        }
+        WakeOn::AnyRoom { also } => Effect::helps_if(news.frees_room || news.facets.meets(*also)),
+    }
+}
+
+/// One placement can move a count for a whole zone, so there is no short list of nodes to look at.
+fn counts_moved(Sample { plan, since, .. }: &Sample, news: &Bulletin) -> bool {
+    let domains_changed = news.facets.meets(facet::Labels::MASK | facet::Taints::MASK);
+    plan.filter_counts().iter().any(|count| domains_changed || count.has_moved_since(*since))
+}
+
+fn effect_on_pod(cycle: CycleContext<'_>, is_outdated: bool, news: &Bulletin) -> Effect {
+    let is_nominated = cycle.cache.nominations().node_of(&cycle.pod.uid).is_some();
+    if is_nominated && cycle.nominated.is_none() {
+        // Its node is gone.
+        return Effect::MayHelp;
     }
     let preempts = !is_nominated && cycle.can_preempt();
     let mut reads = cycle.plan.facets | facet::Name::MASK;
-    if preempts || is_nominated || !counts.is_empty() {
+    if preempts || is_nominated || !cycle.plan.filter_counts().is_empty() {
         reads |= facet::Pods::MASK | facet::Objects::MASK;
     }
-    // A class with a current message was refused on reads that are all cited.
+    // While its message is current, every object on which its refusal rests is cited, so no other object matters.
     if !is_outdated && !news.touches_message {
         reads = reads.without(facet::Objects::MASK);
     }
-    let slots = || news.nodes.iter().filter(|(_, facets)| facets.meets(reads)).map(|(slot, _)| *slot);
+    if !news.facets.meets(reads) {
+        return Effect::None;
+    }
+    let changed = news.nodes.iter().filter(|change| change.facets.meets(reads)).map(|change| change.slot);
+    Effect::helps_if(any_has_room(cycle, changed, preempts))
+}
+
+/// A gang can only be helped by a node on which room was freed, and only if one of its members could use that node.
+fn effect_on_member(cycle: CycleContext<'_>, news: &Bulletin) -> Effect {
+    let preempts = cycle.can_preempt();
+    // Which objects a trial read for which nodes depends on the columns, so any object has to count.
+    let reads_objects = cycle.plan.facets.meets(facet::Objects::MASK) && news.facets.meets(facet::Objects::MASK);
+    let wants_company = cycle.plan.facets.meets(facet::Pods::MASK) && news.facets.meets(facet::Pods::MASK);
+    if reads_objects || wants_company || (preempts && news.touches_message) {
+        return Effect::MayHelp;
+    }
+    if cycle.plan.refusal.is_some() {
+        return Effect::Outdates;
+    }
+    // A new pod can be a victim too, if it gives its gang a member to spare; but then that gang's read was cited.
+    let freed = news.nodes.iter().filter(|change| change.frees_room).map(|change| change.slot);
+    Effect::helps_if(any_has_room(CycleContext { skips_improvable_filters: true, ..cycle }, freed, preempts))
+}
+
+/// Whether the pod fits on one of `slots`, or could once victims had gone; or one is its nominated node.
+fn any_has_room(cycle: CycleContext<'_>, mut slots: impl Iterator<Item = Slot> + Clone, preempts: bool) -> bool {
     let (judge, mut verdict) = (Judge::new(cycle), Verdict::default());
-    let helps = |slot| {
-        cycle.nominated == Some(slot)
-            || (nodes.live().contains(slot) && {
-                judge.judge(slot, &mut verdict);
-                match verdict.outcome() {
-                    Outcome::Fits | Outcome::Failed => true,
-                    Outcome::Rejected => preempts && judge.proposal(slot).is_some(),
-                    Outcome::Hopeless => false,
-                }
-            })
+    let has_room = |slot| {
+        if cycle.nominated == Some(slot) {
+            return true;
+        }
+        cycle.cache.nodes().live().contains(slot) && {
+            judge.judge(slot, &mut verdict);
+            match verdict.outcome() {
+                Outcome::Fits | Outcome::Failed => true,
+                Outcome::Rejected => preempts && judge.proposal(slot).is_some(),
+                Outcome::Hopeless => false,
+            }
+        }
     };
-    news.facets.meets(reads).then(|| slots().nth(MOST_NODES_LOOKED_AT).is_some() || slots().any(helps))
+    slots.clone().nth(MOST_NODES_LOOKED_AT).is_some() || slots.any(has_room)
 }

@@ -4,22 +4,26 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use stowage_model::{
-    Api, DecodeError, Interner, Meta, Name, Object, Pod, PodAffinityRule, Shared, Spec, Tag, Template, Uid,
+    Api, DecodeError, Interner, Labels, Meta, Name, Object, Pod, PodAffinityRule, Shared, Spec, Tag, Template, Uid,
 };
 
 use crate::host::{Enabled, Nodes, Read};
-use crate::{Objects, Point};
+use crate::{Gang, GangKey, Objects, Point, Slot};
 
 /// A plugin's input for a pod; `None` if it has nothing to say; or why the pod cannot be placed at all.
 pub type Prepared<T> = Result<Option<T>, Refusal>;
 
 /// Why a pod stays pending whatever the nodes are like. It is tried again when something read for it changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Refusal {
     /// It is reported as `Unschedulable`.
     Unschedulable(String),
     /// It is reported as a `SchedulerError`, so that no autoscaler buys a node for it.
     Error(String),
+    /// It waits for something that is expected, such as the rest of its gang or room in a quota. That is reported as
+    /// a `SchedulerError` too, but counts as no error and sends no warning.
+    Wait(String),
     /// It is not ready to be scheduled, and nothing is written. `explain` shows the text.
     Hold(String),
 }
@@ -27,7 +31,7 @@ pub enum Refusal {
 impl Refusal {
     /// Its text.
     pub fn cause(&self) -> &str {
-        let (Self::Unschedulable(cause) | Self::Error(cause) | Self::Hold(cause)) = self;
+        let (Self::Unschedulable(cause) | Self::Error(cause) | Self::Wait(cause) | Self::Hold(cause)) = self;
         cause
     }
 }
@@ -85,6 +89,27 @@ impl<'a> Context<'a> {
     /// The other objects.
     pub fn objects(&self) -> Objects<'a> {
         self.objects
+    }
+
+    /// Whether the pod belongs to a gang.
+    pub fn is_in_gang(&self) -> bool {
+        self.objects.is_in_gang(self.pod)
+    }
+
+    /// The name of the pod's gang.
+    pub fn gang_key(&self) -> Option<&'a GangKey> {
+        self.objects.gang_key_of(self.pod)
+    }
+
+    /// The pod's gang. What is derived from it is derived again whenever a member comes, goes or is placed.
+    pub fn gang(&self) -> Option<&'a Gang> {
+        self.objects.gang_of(self.pod).map(|(gang, _)| gang)
+    }
+
+    /// The labels of the node in `slot`, such as that of another [member](crate::Member::node).
+    pub fn node_labels(&self, slot: Slot) -> &'a Labels {
+        self.objects.record(Read::node_labels);
+        &self.nodes.states()[slot].node().labels
     }
 
     /// Whether the pod's profile runs `plugin` at `point`, for a rule that leaves part of its work to that plugin.

@@ -11,45 +11,56 @@
 //! | Stage | Runs | Trait |
 //! | --- | --- | --- |
 //! | sort | when a pod is queued | [`Sort`] |
-//! | admit | before any node | [`Admit`], [`Grouping`] |
+//! | admit | before any node | [`Admit`] |
+//! | gang | for pods that start together | [`Grouping`], [`GangPlacement`] |
 //! | filter | per node, or per domain | [`Filter`], [`CountFilter`] |
-//! | post-filter | when no node fits | [`Release`], [`PostFilter`] |
+//! | post-filter | when no node fits | [`Release`], [`EvictionRule`], [`PostFilter`], [`GangPostFilter`] |
 //! | score | per node, or per domain | [`Score`], [`CountScore`] |
 //! | reserve | on the winner | [`Reserve`] |
 //! | bind | last | [`Bind`] |
 
+mod cluster;
 mod context;
 mod count;
 pub mod facet;
+mod gang;
 #[doc(hidden)]
 pub mod host;
 mod indexes;
 pub mod lanes;
 mod node_set;
+mod node_tree;
 mod objects;
 mod plugin;
 mod profile;
 mod registry;
 mod stages;
+mod sums;
 mod verdict;
 mod write;
 
+pub use cluster::Cluster;
 pub use context::{Context, PlacedRule, Prepared, Refusal};
 pub use count::{Count, Domains, PodQuery, Scope, Totals};
 pub use facet::{Facets, Table, View};
+pub use gang::{Gang, GangDemand, GangKey, Member, MemberState, Membership, Minimum};
+pub use host::NodeState;
 pub use indexes::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
 #[doc(hidden)]
 pub use multiversion;
 pub use node_set::{Members, NodeSet, Slot};
+pub use node_tree::{NodeTree, TreeDomain};
 pub use objects::Objects;
 pub use plugin::{Plugin, Point};
 pub use profile::Profile;
 pub use registry::Registry;
 pub use stages::{
-    Admit, Bind, Binding, CountFilter, CountScore, Filter, Gang, GangProgress, Grouping, Groups, Input, KeyRange,
-    MAX_SCORE, PostFilter, Progress, Proposal, Release, Relief, Reservation, Reserve, Score, Sort, Step, Trial,
+    Admit, Allowance, Arrangement, Bind, Binding, Consent, CountFilter, CountScore, Counting, EvictionRule, Filter,
+    GangPlacement, GangPostFilter, GangTrial, Grouping, Groups, Input, KeyRange, MAX_SCORE, Placement, PostFilter,
+    Progress, Proposal, Release, Relief, Reservation, Reserve, Savepoint, Score, Sort, StatusWriter, Step, Trial,
 };
 pub use stowage_model as model;
+pub use sums::RequestSums;
 pub use verdict::{Finding, Outcome, Verdict};
 pub use write::{Action, Edit, Write};
 

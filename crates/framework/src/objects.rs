@@ -1,11 +1,12 @@
 //! The reader through which plugins reach objects other than the pod and the node.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
-use stowage_model::{Kind, Name, Object};
+use stowage_model::{Kind, Name, Object, Pod, Resources};
 
 use crate::host::{Read, Store};
-use crate::{Refusal, Slot};
+use crate::{Gang, GangKey, Member, Minimum, Refusal, RequestSums, Slot};
 
 /// Reads watched objects, with what has been reserved but not yet seen laid over them.
 ///
@@ -79,6 +80,45 @@ impl<'a> Objects<'a> {
     /// Whether a placed pod names the disk with this CSI handle directly, without a claim.
     pub fn is_disk_mounted(self, handle: &Name) -> bool {
         self.is_claim_mounted(&Name::default(), handle)
+    }
+
+    /// What the pods that take room request in all, of those that `sums` files under `key`.
+    pub fn requested(self, sums: &RequestSums, key: &Name) -> &'a Resources {
+        static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
+        self.record(|| Read::sum(sums.id(), key));
+        self.store.requested(sums, key).unwrap_or(&NOTHING)
+    }
+
+    /// Whether `pod` belongs to a gang. That follows from its template, so no read is recorded.
+    pub fn is_in_gang(self, pod: &Pod) -> bool {
+        self.gang_key_of(pod).is_some()
+    }
+
+    pub(crate) fn gang_key_of(self, pod: &Pod) -> Option<&'a GangKey> {
+        self.store.gangs().of(&pod.uid).map(|(indexed, _)| indexed.gang.key())
+    }
+
+    /// The gang of `pod`, and the pod's entry in it.
+    pub fn gang_of(self, pod: &Pod) -> Option<(&'a Gang, &'a Member)> {
+        let (indexed, member) = self.store.gangs().of(&pod.uid)?;
+        self.record(|| indexed.read);
+        Some((&indexed.gang, member))
+    }
+
+    /// Every gang that has a member, in no fixed order.
+    pub fn gangs(self) -> impl Iterator<Item = &'a Gang> {
+        self.record(Read::gangs);
+        self.store.gangs().iter().map(|indexed| &indexed.gang)
+    }
+
+    /// The gang's [minimum](crate::Grouping::minimum), if it has one that can be read.
+    pub fn minimum_of(self, gang: &Gang) -> Option<Minimum> {
+        self.store.gangs().get(gang.key())?.grouping.minimum(gang, self).ok()?
+    }
+
+    /// Whether some plugin watches the kind, so that it may be read.
+    pub fn is_watched<T: Object>(self) -> bool {
+        self.store.keeps(Kind::of::<T>())
     }
 
     /// Fails if the kind is [unavailable](Objects::unavailable), for a plugin that would misjudge a pod without it.

@@ -5,26 +5,29 @@ use std::sync::Arc;
 use stowage_model::{Kind, Object};
 
 use crate::host::Stage;
-use crate::{Admit, Bind, CountFilter, CountScore, Filter, Grouping, PostFilter, Release, Reserve, Score, Sort};
+use crate::{
+    Admit, Bind, CountFilter, CountScore, EvictionRule, Filter, GangPlacement, GangPostFilter, Grouping, PostFilter,
+    Release, RequestSums, Reserve, Score, Sort,
+};
 
 /// The extension points of a configuration at which stages run, in the order in which they do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Point {
     /// [`Sort`].
     QueueSort,
-    /// [`Admit`].
+    /// [`Admit`], and the [`RequestSums`] that it may read.
     PreEnqueue,
     /// A [`Filter`] that runs before all others.
     PreFilter,
     /// [`Filter`] and [`CountFilter`].
     Filter,
-    /// [`Release`] and [`PostFilter`].
+    /// [`Release`], [`EvictionRule`], [`PostFilter`] and [`GangPostFilter`].
     PostFilter,
     /// [`Score`] and [`CountScore`].
     Score,
     /// [`Reserve`].
     Reserve,
-    /// [`Grouping`].
+    /// [`Grouping`] and [`GangPlacement`].
     Permit,
     /// [`Bind`].
     Bind,
@@ -43,7 +46,10 @@ impl Point {
 pub struct Plugin {
     pub(crate) stages: Vec<(Point, Stage)>,
     pub(crate) kinds: Vec<Kind>,
-    pub(crate) ignores_annotations: bool,
+    /// The pod annotations that it reads; or `None` if it may read any annotation of a pod or a node.
+    pub(crate) annotations: Option<&'static [&'static str]>,
+    /// The one point that switches all its stages on or off, if they are of no use apart.
+    enabled_at: Option<Point>,
 }
 
 impl Plugin {
@@ -60,7 +66,23 @@ impl Plugin {
 
     /// Promises that it reads no annotation of a pod or node. If all plugins do, those are not kept in memory.
     pub fn ignores_annotations(self) -> Self {
-        Self { ignores_annotations: true, ..self }
+        self.reads_only_pod_annotations(&[])
+    }
+
+    /// Promises that it reads no annotation but these, of pods. Unless another plugin needs them, the rest are not kept.
+    pub fn reads_only_pod_annotations(self, keys: &'static [&'static str]) -> Self {
+        Self { annotations: Some(keys), ..self }
+    }
+
+    /// Has all its stages run, each in its usual turn, if a configuration enables the plugin at `point`, and none
+    /// otherwise. This is for stages that would give wrong answers without each other.
+    pub fn enabled_whole_at(self, point: Point) -> Self {
+        Self { enabled_at: Some(point), ..self }
+    }
+
+    /// Has the engine keep these sums, so that the plugin can read them.
+    pub fn keeps(self, sums: &RequestSums) -> Self {
+        self.with(Point::PreEnqueue, Stage::Sums(sums.clone()))
     }
 
     /// Adds a queue order.
@@ -76,6 +98,11 @@ impl Plugin {
     /// Adds a source of gangs.
     pub fn grouping(self, stage: impl Grouping) -> Self {
         self.with(Point::Permit, Stage::Grouping(Arc::new(stage)))
+    }
+
+    /// Adds a guide to where gangs go.
+    pub fn gang_placement(self, stage: impl GangPlacement) -> Self {
+        self.with(Point::Permit, Stage::GangPlacement(Arc::new(stage)))
     }
 
     /// Adds a filter that runs before every plugin's ordinary ones.
@@ -103,6 +130,16 @@ impl Plugin {
         self.with(Point::PostFilter, Stage::PostFilter(Arc::new(stage)))
     }
 
+    /// Adds a way to make room for a gang.
+    pub fn gang_post_filter(self, stage: impl GangPostFilter) -> Self {
+        self.with(Point::PostFilter, Stage::GangPostFilter(Arc::new(stage)))
+    }
+
+    /// Adds a rule about who may evict whom.
+    pub fn eviction_rule(self, stage: impl EvictionRule) -> Self {
+        self.with(Point::PostFilter, Stage::EvictionRule(Arc::new(Arc::new(stage))))
+    }
+
     /// Adds a score.
     pub fn score(self, stage: impl Score) -> Self {
         self.with(Point::Score, Stage::Score(Arc::new(Arc::new(stage))))
@@ -123,9 +160,14 @@ impl Plugin {
         self.with(Point::Bind, Stage::Bind(Arc::new(stage)))
     }
 
-    /// Whether it has a stage at `point`.
+    /// Whether enabling it at `point` has any effect.
     pub fn serves(&self, point: Point) -> bool {
-        self.stages.iter().any(|(own, _)| *own == point)
+        self.stages_enabled_at(point).next().is_some()
+    }
+
+    /// The stages that enabling it at `point` switches on, each with the point at which it runs.
+    pub(crate) fn stages_enabled_at(&self, point: Point) -> impl Iterator<Item = &(Point, Stage)> {
+        self.stages.iter().filter(move |(own, _)| self.enabled_at.unwrap_or(*own) == point)
     }
 
     fn with(mut self, point: Point, stage: Stage) -> Self {

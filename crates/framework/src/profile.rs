@@ -1,6 +1,8 @@
 //! Plugins' stages, in the order in which they run for one scheduler name.
 
-use stowage_model::{Kind, Name};
+use std::collections::BTreeSet;
+
+use stowage_model::{Decoder, Kind, Name};
 
 use crate::host::Enabled;
 use crate::{Plugin, Point};
@@ -12,6 +14,7 @@ pub struct Profile {
     stages: Vec<Enabled>,
     kinds: Vec<Kind>,
     reads_annotations: bool,
+    pod_annotations: BTreeSet<&'static str>,
 }
 
 impl Profile {
@@ -20,12 +23,18 @@ impl Profile {
 
     /// One with no stage yet.
     pub fn new(name: impl Into<Name>) -> Self {
-        Self { name: name.into(), stages: Vec::new(), kinds: Vec::new(), reads_annotations: false }
+        Self {
+            name: name.into(),
+            stages: Vec::new(),
+            kinds: Vec::new(),
+            reads_annotations: false,
+            pod_annotations: BTreeSet::new(),
+        }
     }
 
     /// Runs the stages that `plugin` has at `point`, after those enabled there before. `weight` is for scores.
     pub fn enable(&mut self, point: Point, name: &str, plugin: &Plugin, weight: i32) -> Result<(), String> {
-        for (_, stage) in plugin.stages.iter().filter(|(own, _)| *own == point) {
+        for &(point, ref stage) in plugin.stages_enabled_at(point) {
             let weight = if point == Point::Score { weight } else { 0 };
             let room = Self::MAX_TOTAL_WEIGHT - self.stages.iter().map(|enabled| enabled.weight).sum::<i32>();
             if !(0..=room).contains(&weight) {
@@ -33,7 +42,8 @@ impl Profile {
             }
             let at = self.stages.partition_point(|enabled| enabled.point <= point);
             self.stages.insert(at, Enabled { plugin: name.into(), point, weight, stage: stage.clone() });
-            self.reads_annotations |= !plugin.ignores_annotations;
+            self.reads_annotations |= plugin.annotations.is_none();
+            self.pod_annotations.extend(plugin.annotations.unwrap_or_default());
             for kind in &plugin.kinds {
                 if !self.kinds.contains(kind) {
                     self.kinds.push(*kind);
@@ -63,7 +73,17 @@ impl Profile {
         &self.kinds
     }
 
-    /// Whether the annotations of pods and nodes must be kept for it.
+    /// A decoder that keeps the annotations that any of `profiles` reads.
+    pub fn decoder_for(profiles: &[Self]) -> Decoder {
+        let keys: BTreeSet<_> = profiles.iter().flat_map(|profile| &profile.pod_annotations).copied().collect();
+        Decoder {
+            annotations: profiles.iter().any(|profile| profile.reads_annotations),
+            pod_annotations: keys.into_iter().collect(),
+            ..Decoder::default()
+        }
+    }
+
+    /// Whether all the annotations of pods and nodes must be kept for it.
     pub fn reads_annotations(&self) -> bool {
         self.reads_annotations
     }

@@ -1,11 +1,11 @@
-//! The two kinds of PodGroup.
+//! The three kinds of PodGroup.
 
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
-use crate::decode::{List, Metadata, ResourceList, Text, from_json};
-use crate::{Amount, Api, DecodeError, Interner, Meta, Object, Resources};
+use crate::decode::{List, Map, Metadata, ResourceList, Text, from_json};
+use crate::{Amount, Api, DecodeError, Interner, Meta, Name, Object, Resources};
 
 /// The PodGroup of `scheduling.x-k8s.io`, which pods name in a label.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -14,17 +14,45 @@ pub struct PodGroup {
     pub meta: Meta,
     /// `spec.minMember`, and at least 1.
     pub min_members: usize,
-    /// `spec.minResources`, but for `pods`.
-    pub min_resources: Resources,
-    /// `spec.minResources.pods`.
-    pub min_pods: Amount,
+    /// `spec.minResources`.
+    pub min_resources: MinResources,
     /// `spec.scheduleTimeoutSeconds`, if it is positive.
     pub timeout: Option<Duration>,
     /// `status`.
     pub status: GroupStatus,
 }
 
-/// What a [`PodGroup`] says of its members.
+/// The room that a group needs in the cluster as a whole.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MinResources {
+    /// All but `pods`.
+    pub resources: Resources,
+    /// `pods`.
+    pub pods: Amount,
+}
+
+impl MinResources {
+    fn decode(list: &ResourceList<'_>, interner: &Interner) -> Self {
+        Self { resources: list.resources(interner), pods: list.quantity("pods").units() }
+    }
+}
+
+wire! {
+    struct Status<'a> { phase: Text<'a>, running: Option<usize>, succeeded: Option<usize>, failed: Option<usize> }
+}
+
+impl From<Status<'_>> for GroupStatus {
+    fn from(status: Status<'_>) -> Self {
+        Self {
+            phase: GroupPhase::ALL.into_iter().find(|phase| phase.as_str() == &*status.phase),
+            running: status.running.unwrap_or(0),
+            succeeded: status.succeeded.unwrap_or(0),
+            failed: status.failed.unwrap_or(0),
+        }
+    }
+}
+
+/// What a [`PodGroup`] or a [`VolcanoPodGroup`] says of its members.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GroupStatus {
     /// `phase`, if it is one of those known.
@@ -37,7 +65,7 @@ pub struct GroupStatus {
     pub failed: usize,
 }
 
-/// Where a [`PodGroup`] is in its life.
+/// Where a group is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GroupPhase {
     /// It has too few members.
@@ -50,10 +78,15 @@ pub enum GroupPhase {
     Finished,
     /// Enough have started, and one has failed.
     Failed,
+    /// Volcano's: its pods may be created.
+    Inqueue,
+    /// Volcano's: all have succeeded.
+    Completed,
 }
 
 impl GroupPhase {
-    const ALL: [Self; 5] = [Self::Pending, Self::Scheduling, Self::Running, Self::Finished, Self::Failed];
+    const ALL: [Self; 7] =
+        [Self::Pending, Self::Scheduling, Self::Running, Self::Finished, Self::Failed, Self::Inqueue, Self::Completed];
 
     /// As the API spells it.
     pub fn as_str(self) -> &'static str {
@@ -63,6 +96,8 @@ impl GroupPhase {
             Self::Running => "Running",
             Self::Finished => "Finished",
             Self::Failed => "Failed",
+            Self::Inqueue => "Inqueue",
+            Self::Completed => "Completed",
         }
     }
 }
@@ -78,7 +113,6 @@ impl Object for PodGroup {
                 min_resources: ResourceList<'a>,
                 schedule_timeout_seconds: Option<i32>,
             }
-            struct Status<'a> { phase: Text<'a>, running: Option<usize>, succeeded: Option<usize>, failed: Option<usize> }
         }
         let Wire { metadata, spec, status } = from_json(json)?;
         let (spec, status) = (spec.unwrap_or_default(), status.unwrap_or_default());
@@ -86,15 +120,9 @@ impl Object for PodGroup {
         Ok(Self {
             meta: metadata.meta(&Self::API),
             min_members: spec.min_member.unwrap_or(0).max(1),
-            min_resources: spec.min_resources.resources(interner),
-            min_pods: spec.min_resources.quantity("pods").units(),
+            min_resources: MinResources::decode(&spec.min_resources, interner),
             timeout: seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into())),
-            status: GroupStatus {
-                phase: GroupPhase::ALL.into_iter().find(|phase| phase.as_str() == &*status.phase),
-                running: status.running.unwrap_or(0),
-                succeeded: status.succeeded.unwrap_or(0),
-                failed: status.failed.unwrap_or(0),
-            },
+            status: status.into(),
         })
     }
 
@@ -110,6 +138,8 @@ pub struct NativePodGroup {
     pub meta: Meta,
     /// `spec.schedulingPolicy.gang.minCount`; none if its pods are placed singly.
     pub min_members: Option<usize>,
+    /// `spec.schedulingConstraints.topology[0].key`: the node label on which all its pods must agree.
+    pub topology_key: Option<Name>,
     /// The path of a hard constraint that it sets and that is not implemented.
     pub unsupported: Option<&'static str>,
 }
@@ -124,27 +154,88 @@ impl Object for NativePodGroup {
             struct Wire<'a> { metadata: Metadata<'a>, spec: Option<Spec<'a>> }
             struct Spec<'a> {
                 scheduling_policy: Option<Policy>,
-                scheduling_constraints: Option<Constraints>,
+                scheduling_constraints: Option<Constraints<'a>>,
                 resource_claims: List<IgnoredAny>,
                 parent_composite_pod_group_name: Text<'a>,
             }
             struct Policy { basic: Option<IgnoredAny>, gang: Option<Gang> }
             struct Gang { min_count: usize }
-            struct Constraints { topology: List<IgnoredAny> }
+            struct Constraints<'a> { topology: List<Topology<'a>> }
+            struct Topology<'a> { key: Text<'a> }
         }
         let Wire { metadata, spec } = from_json(json)?;
         let spec = spec.unwrap_or_default();
         let policy = spec.scheduling_policy.unwrap_or_default();
+        let topology = spec.scheduling_constraints.unwrap_or_default().topology;
+        let topology_key = topology.first().and_then(|it| it.key.given()).map(Name::new);
         let unsupported = [
             (policy.basic.is_none() && policy.gang.is_none(), "a spec.schedulingPolicy other than basic or gang"),
-            (spec.scheduling_constraints.is_some_and(|it| !it.topology.is_empty()), "spec.schedulingConstraints"),
+            (
+                topology.len() > usize::from(topology_key.is_some()),
+                "spec.schedulingConstraints with other than one key",
+            ),
             (!spec.resource_claims.is_empty(), "spec.resourceClaims"),
             (!spec.parent_composite_pod_group_name.is_empty(), "spec.parentCompositePodGroupName"),
         ];
         Ok(Self {
             meta: metadata.meta(&Self::API),
             min_members: policy.gang.map(|gang| gang.min_count.max(1)),
+            topology_key,
             unsupported: unsupported.into_iter().find_map(|(is_set, field)| is_set.then_some(field)),
+        })
+    }
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+/// Volcano's PodGroup, which pods name in an annotation.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct VolcanoPodGroup {
+    /// Its identity.
+    pub meta: Meta,
+    /// `spec.minMember`, and at least 1.
+    pub min_members: usize,
+    /// `spec.minTaskMember`, by task.
+    pub min_task_members: Vec<(Name, usize)>,
+    /// `spec.minResources`.
+    pub min_resources: MinResources,
+    /// The path of a hard constraint that it sets and that is not implemented.
+    pub unsupported: Option<&'static str>,
+    /// `status`.
+    pub status: GroupStatus,
+}
+
+impl Object for VolcanoPodGroup {
+    const API: Api = Api::v1("scheduling.volcano.sh", "PodGroup", "podgroups").namespaced().optional(&["v1beta1"]);
+
+    fn decode(json: &str, interner: &Interner) -> Result<Self, DecodeError> {
+        wire! {
+            struct Wire<'a> { metadata: Metadata<'a>, spec: Option<Spec<'a>>, status: Option<Status<'a>> }
+            struct Spec<'a> {
+                min_member: Option<usize>,
+                min_task_member: Map<'a, usize>,
+                min_resources: ResourceList<'a>,
+                network_topology: Option<NetworkTopology<'a>>,
+                sub_group_policy: List<IgnoredAny>,
+            }
+            struct NetworkTopology<'a> { mode: Text<'a> }
+        }
+        let Wire { metadata, spec, status } = from_json(json)?;
+        let spec = spec.unwrap_or_default();
+        let unsupported = [
+            // Volcano's definition makes `hard` the default.
+            (spec.network_topology.is_some_and(|it| &*it.mode != "soft"), "a hard spec.networkTopology"),
+            (!spec.sub_group_policy.is_empty(), "spec.subGroupPolicy"),
+        ];
+        Ok(Self {
+            meta: metadata.meta(&Self::API),
+            min_members: spec.min_member.unwrap_or(0).max(1),
+            min_task_members: spec.min_task_member.iter().map(|(task, least)| (task.into(), *least)).collect(),
+            min_resources: MinResources::decode(&spec.min_resources, interner),
+            unsupported: unsupported.into_iter().find_map(|(is_set, field)| is_set.then_some(field)),
+            status: status.unwrap_or_default().into(),
         })
     }
 

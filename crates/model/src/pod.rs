@@ -30,8 +30,12 @@ pub struct Pod {
     pub phase: Phase,
     /// It has a `deletionTimestamp`.
     pub terminating: bool,
+    /// Its `deletionTimestamp`, in Unix seconds: when its grace period ends.
+    pub grace_ends: Option<i64>,
     /// It has the condition `DisruptionTarget`, with the reason `PreemptionByScheduler`.
     pub preempted: bool,
+    /// `metadata.creationTimestamp`, in Unix seconds.
+    pub created: Option<i64>,
     /// `status.startTime`, in Unix seconds.
     pub started: Option<i64>,
     /// Its `PodScheduled` condition, if that is false with a scheduler's reason.
@@ -112,12 +116,12 @@ pub struct Template {
     pub namespace: Name,
     /// `metadata.labels`.
     pub labels: Shared<Labels>,
-    /// `metadata.annotations`, if the decoder keeps them.
+    /// `metadata.annotations`, as far as the decoder keeps them.
     pub annotations: Shared<Labels>,
     /// The controlling owner.
     pub owner: Option<Owner>,
-    /// The gang that it belongs to.
-    pub group: Option<Group>,
+    /// `spec.schedulingGroup.podGroupName`.
+    pub scheduling_group: Option<Name>,
     /// Its PersistentVolumeClaims, in the order of its volumes.
     pub claims: Box<[ClaimRef]>,
     /// Its ResourceClaims, without those that the status says are not needed.
@@ -139,24 +143,6 @@ pub struct Owner {
     pub name: Name,
     /// Its UID.
     pub uid: Uid,
-}
-
-/// A pod's reference to a group in its namespace.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Group {
-    /// Which API defines the group.
-    pub source: GroupSource,
-    /// The group's name.
-    pub name: Name,
-}
-
-/// The ways to name a group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum GroupSource {
-    /// The label `scheduling.x-k8s.io/pod-group`.
-    Label,
-    /// `spec.schedulingGroup.podGroupName`.
-    Native,
 }
 
 /// A volume that is backed by a PersistentVolumeClaim.

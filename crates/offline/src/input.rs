@@ -58,10 +58,9 @@ impl<'a> Input<'a> {
                 apis.push(api);
             }
         }
-        let annotations = settings.profiles.iter().any(|profile| profile.reads_annotations());
         Self {
             progress,
-            decoder: Decoder { annotations, ..Decoder::default() },
+            decoder: settings.decoder(),
             kinds,
             profiles: settings.profiles.iter().map(|profile| profile.name().clone()).collect(),
             nodes: Vec::new(),

@@ -134,6 +134,10 @@ impl CountFilter for Required {
             _ => {}
         }
     }
+
+    fn placements_may_help(&self, rules: &Rules) -> bool {
+        rules.affinity_end > 0
+    }
 }
 
 struct Preferred {

@@ -25,6 +25,7 @@ mod volumes;
 #[cfg(test)]
 mod world;
 
+pub use default_preemption::LowerPriority;
 pub use defaults::{DEFAULTS, default_profile};
 use stowage_framework::{KeyRange, MAX_SCORE, Registry};
 

@@ -26,6 +26,10 @@ impl Filter for FreePorts {
                 .detail(format_args!("port {}/{} is in use", taken.port, taken.protocol));
         }
     }
+
+    fn capacity(&self, _: &Self::Input, _: &[HostPort]) -> Option<u32> {
+        Some(1)
+    }
 }
 
 fn collide(a: &HostPort, b: &HostPort) -> bool {

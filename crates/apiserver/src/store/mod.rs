@@ -56,10 +56,9 @@ pub struct Store {
 impl Store {
     /// An empty one, which decodes what the plugins of `settings` read.
     pub fn new(settings: &Settings) -> Self {
-        let annotations = settings.profiles.iter().any(|profile| profile.reads_annotations());
         Self {
             kinds: settings.kinds(),
-            decoder: Decoder { annotations, ..Decoder::default() },
+            decoder: settings.decoder(),
             version: 0,
             pods: Pods::default(),
             nodes: Nodes::default(),

@@ -138,7 +138,8 @@ impl Transition<'_> {
                     pod.condition = condition.cloned();
                 }
             }
-            Self::Preempt(_) => {
+            Self::Preempt(time) => {
+                pod.grace_ends = Some(time.as_secs().cast_signed());
                 pod.terminating = true;
                 pod.preempted = true;
             }

@@ -65,7 +65,11 @@ impl FakeCluster {
 
     pub(crate) fn watch_context(&self, inbox: Inbox) -> Arc<WatchContext> {
         let client = self.server.client_in_memory(self.server.config());
-        let decoder = Arc::new(ObjectDecoder { decoder: Default::default(), metrics: Metrics::new(&["stowage"]) });
+        let decoder = Arc::new(ObjectDecoder {
+            decoder: Default::default(),
+            groupings: Default::default(),
+            metrics: Metrics::new(&["stowage"]),
+        });
         Arc::new(WatchContext { discovery: Discovery::new(client.clone()), client, decoder, inbox })
     }
 

@@ -38,6 +38,9 @@ const OPTIONAL: &[(&str, Rule)] = &[
     ("extended resources that devices serve", ("", &["pods/status"], &["update"])),
     ("gangs", ("scheduling.x-k8s.io", &["podgroups"], &["get", "list", "watch"])),
     ("gangs", ("scheduling.x-k8s.io", &["podgroups/status"], &["update"])),
+    // Volcano's definition may have no status subresource.
+    ("gangs", ("scheduling.volcano.sh", &["podgroups"], &["get", "list", "watch", "update"])),
+    ("gangs", ("scheduling.volcano.sh", &["podgroups/status"], &["update"])),
     ("gangs", ("scheduling.k8s.io", &["podgroups"], WATCH)),
     ("/metrics over HTTPS", ("authentication.k8s.io", &["tokenreviews"], &["create"])),
     ("/metrics over HTTPS", ("authorization.k8s.io", &["subjectaccessreviews"], &["create"])),

@@ -6,7 +6,7 @@ use stowage_engine::Event;
 use stowage_model::{Pod, Uid};
 
 use crate::client::{Call, CallError, Client};
-use crate::decode::{ObjectDecoder, is_relevant};
+use crate::decode::ObjectDecoder;
 use crate::discovery::Discovery;
 use crate::extender::Extenders;
 use crate::inbox::Inbox;
@@ -35,7 +35,11 @@ impl WriteContext {
             discovery: Discovery::new(client.clone()),
             client,
             extenders: Extenders::default(),
-            decoder: Arc::new(ObjectDecoder { decoder: Default::default(), metrics: metrics.clone() }),
+            decoder: Arc::new(ObjectDecoder {
+                decoder: Default::default(),
+                groupings: Default::default(),
+                metrics: metrics.clone(),
+            }),
             inbox,
             metrics,
             identity: "test".to_owned(),
@@ -56,7 +60,7 @@ impl WriteContext {
 
     /// Sends the engine the pod in a reply, and returns it. If the reply shows another UID, the pod `uid` is gone.
     pub(super) async fn forward_pod(&self, uid: &Uid, json: &str) -> Result<Option<Arc<Pod>>, CallError> {
-        let pod = Some(self.decoder.pod(json)?).filter(|pod| pod.uid == *uid && is_relevant(pod));
+        let pod = Some(self.decoder.pod(json)?).filter(|pod| pod.uid == *uid && self.decoder.is_relevant(pod));
         self.inbox.event(pod.clone().map_or_else(|| Event::PodDeleted(uid.clone()), Event::PodRead)).await;
         Ok(pod)
     }

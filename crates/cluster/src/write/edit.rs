@@ -157,8 +157,14 @@ impl WriteAttempts<'_> {
         if after == before {
             return Ok(json);
         }
-        let call = Call::send(Method::PUT, path + subresource, after.to_string());
-        Ok(self.send(call, Some(identity.version)).await?)
+        let put = |path| Call::send(Method::PUT, path, after.to_string());
+        match self.send(put(format!("{path}{subresource}")), Some(identity.version)).await {
+            // A custom resource need not have a status subresource. Its status is then written with the rest of it.
+            Err(failure) if failure.code() == Some(404) && !subresource.is_empty() && self.write.api.optional => {
+                Ok(self.send(put(path), Some(identity.version)).await?)
+            }
+            result => Ok(result?),
+        }
     }
 
     async fn send(&mut self, call: Call, base: Option<Version>) -> Result<String, CallError> {

@@ -8,7 +8,8 @@ use dashmap::DashMap;
 use http::Method;
 use jiff::Timestamp;
 use serde::Serialize;
-use stowage_model::{Api, Name, Pod, Uid};
+use stowage_engine::ObjectEvent;
+use stowage_model::{Api, Meta, Name, Pod, Uid};
 
 use super::bind::Bind;
 use super::context::WriteContext;
@@ -39,9 +40,13 @@ pub(super) struct Events {
 }
 
 struct QueuedEvent {
-    pod: Arc<Pod>,
     time: Timestamp,
-    reason: Reason,
+    subject: Subject,
+}
+
+enum Subject {
+    Pod(Arc<Pod>, Reason),
+    Object(Box<ObjectEvent>),
 }
 
 enum Reason {
@@ -70,13 +75,18 @@ impl Events {
 
     /// Queues an event, which waits for [`Events::start`].
     pub(super) fn scheduled(&self, pod: Arc<Pod>, node: Name) {
-        self.enqueue(pod, Reason::Scheduled(node));
+        self.enqueue(Subject::Pod(pod, Reason::Scheduled(node)));
+    }
+
+    /// Queues an event, which waits for [`Events::start`].
+    pub(super) fn about_object(&self, event: ObjectEvent) {
+        self.enqueue(Subject::Object(Box::new(event)));
     }
 
     pub(super) fn failed_scheduling(self: &Arc<Self>, pod: Arc<Pod>, cause: Arc<str>) {
         let uid = pod.uid.clone();
         if self.causes.insert(uid.clone(), (cause, Timestamp::now())).is_none()
-            && !self.enqueue(pod, Reason::FailedScheduling)
+            && !self.enqueue(Subject::Pod(pod, Reason::FailedScheduling))
         {
             self.causes.remove(&uid);
         }
@@ -84,7 +94,7 @@ impl Events {
     }
 
     pub(super) fn preempted(self: &Arc<Self>, victim: Arc<Pod>, node: Name, by: Arc<Pod>) {
-        self.enqueue(victim, Reason::Preempted { node, by });
+        self.enqueue(Subject::Pod(victim, Reason::Preempted { node, by }));
         self.start();
     }
 
@@ -93,10 +103,10 @@ impl Events {
     }
 
     /// Returns whether the queue had room for the event.
-    fn enqueue(&self, pod: Arc<Pod>, reason: Reason) -> bool {
+    fn enqueue(&self, subject: Subject) -> bool {
         let has_room = self.queue.load() < MOST_QUEUED;
         if has_room {
-            self.queue.enqueue(QueuedEvent { pod, time: Timestamp::now(), reason });
+            self.queue.enqueue(QueuedEvent { time: Timestamp::now(), subject });
         } else {
             self.context.metrics.event_dropped();
         }
@@ -118,7 +128,7 @@ impl Job for QueuedEvent {
         if let Err(failure) = result {
             events.context.metrics.event_dropped();
             if !was_failing {
-                tracing::warn!(pod = %self.pod, "cannot write an event: {failure}");
+                tracing::warn!(namespace = ?self.namespace(), "cannot write an event: {failure}");
             }
         }
     }
@@ -126,10 +136,16 @@ impl Job for QueuedEvent {
 
 impl QueuedEvent {
     async fn write(&self, events: &Events) -> Result<(), CallError> {
-        let body = bytes::Bytes::from(self.body(events));
+        let body = bytes::Bytes::from(match &self.subject {
+            Subject::Pod(pod, reason) => self.about_pod(pod, reason, events),
+            Subject::Object(event) => {
+                let Some(resource) = events.context.discovery.resolve(event.api).await? else { return Ok(()) };
+                self.about_object(event, &resource.api_version(), events)
+            }
+        });
         let mut backoff = Backoff::default();
         loop {
-            let call = Call::send(Method::POST, EVENTS.collection(self.pod.namespace())?, body.clone());
+            let call = Call::send(Method::POST, EVENTS.collection(self.namespace())?, body.clone());
             match events.context.event_client.perform(call).await {
                 // An earlier try was stored after all, or the namespace has gone.
                 Err(failure) if matches!(failure.code(), Some(404 | 409)) => return Ok(()),
@@ -141,9 +157,34 @@ impl QueuedEvent {
         }
     }
 
-    fn body(&self, events: &Events) -> Vec<u8> {
-        let (pod, mut time) = (&*self.pod, self.time);
-        let (r#type, reason, action, note, related) = match &self.reason {
+    fn namespace(&self) -> &Name {
+        match &self.subject {
+            Subject::Pod(pod, _) => pod.namespace(),
+            Subject::Object(event) => &event.regarding.namespace,
+        }
+    }
+
+    fn about_object(&self, event: &ObjectEvent, api_version: &str, events: &Events) -> Vec<u8> {
+        let Meta { namespace, name, uid, .. } = &event.regarding;
+        to_json(&Body {
+            api_version: "events.k8s.io/v1",
+            kind: "Event",
+            metadata: Metadata { name: event_name(name, self.time) },
+            event_time: format!("{:.6}", self.time),
+            reporting_controller: &event.scheduler,
+            reporting_instance: &events.context.identity,
+            r#type: if event.is_warning { "Warning" } else { "Normal" },
+            reason: event.reason,
+            action: "Scheduling",
+            note: &event.note[..event.note.floor_char_boundary(LONGEST_NOTE)],
+            regarding: Reference { api_version, kind: event.api.kind, namespace, name, uid },
+            related: None,
+        })
+    }
+
+    fn about_pod(&self, pod: &Pod, reason: &Reason, events: &Events) -> Vec<u8> {
+        let mut time = self.time;
+        let (r#type, reason, action, note, related) = match reason {
             Reason::Scheduled(node) => {
                 ("Normal", "Scheduled", "Binding", format!("Successfully assigned {pod} to {node}"), None)
             }

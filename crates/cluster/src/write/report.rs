@@ -110,6 +110,7 @@ impl StatusUpdate {
             }
             // A pod whose status cannot be written still gets its event, once.
             if let Some(condition) = report.condition.as_ref().filter(|new| self.pod.condition.as_ref() != Some(new))
+                && report.warns
                 && (result.is_ok() || self.due.is_none())
             {
                 tracing::debug!(pod = %self.pod, "not scheduled: {}", condition.message);

@@ -50,7 +50,7 @@ fn pod() -> Arc<Pod> {
 
 fn report(message: &str) -> Command {
     let condition = Some(Condition { reason: Reason::Unschedulable, message: message.into() });
-    Command::Report(Report { pod: pod(), condition, nominated_node: None })
+    Command::Report(Report { pod: pod(), condition, warns: true, nominated_node: None })
 }
 
 fn bind() -> Command {

@@ -19,9 +19,8 @@ use stowage_framework::{Slot, Write};
 use stowage_model::{Condition, Pod, Uid};
 
 use crate::failure::Failure;
-use crate::gangs::Standing;
 use crate::handle::Handle;
-use crate::pending::PodState;
+use crate::pending::{Notice, PodState};
 use crate::protocol::{Ticket, Time};
 use crate::queue::PodId;
 use crate::reservation::{Overlay, Reserved};
@@ -82,6 +81,11 @@ impl BindingCycles {
         self.free_slots > 0
     }
 
+    /// Whether [`BindingCycles::advance`] has anything to do.
+    pub fn can_advance(&self) -> bool {
+        self.has_free_slot() && !self.runnable.is_empty()
+    }
+
     pub fn next_deadline(&self) -> Option<Time> {
         self.timers.first().map(|(time, _)| *time)
     }
@@ -103,8 +107,10 @@ impl BindingCycles {
             let uids = members.iter().map(|member| handle.pods.pod(member.id).uid.clone()).collect();
             Rc::new(Barrier { members: uids, unready: Cell::new(members.len()) })
         });
+        // A volume or a device gets the time that its own plugin allows, and the others wait for it at least that long.
+        let slowest = members.iter().filter_map(|member| member.reserved.timeout).max();
         for member in members {
-            let timeout = member.reserved.timeout.into_iter().chain(timeout).min();
+            let timeout = member.reserved.timeout.or_else(|| timeout.map(|it| it.max(slowest.unwrap_or_default())));
             self.start_behind(barrier.clone(), member, timeout, handle);
         }
     }
@@ -118,15 +124,13 @@ impl BindingCycles {
     ) {
         let pod = Arc::clone(handle.pods.pod(id));
         let keeps_node_if_refused =
-            pod.template.group.is_some() || handle.cache().nominations().node_of(&pod.uid).is_some();
+            handle.cache().member(&pod.uid).is_some() || handle.cache().nominations().node_of(&pod.uid).is_some();
         handle.pods.take_out(id, PodState::Assumed);
         handle.pods.forget_answers(id);
         handle.evaluator.assume(&pod, slot, &reserved.overlays);
-        handle
-            .evaluator
-            .cache_mut()
-            .gangs
-            .set(&pod, if barrier.is_some() { Standing::Held } else { Standing::Assumed });
+        if barrier.is_some() {
+            handle.evaluator.cache_mut().mark_reserving(&pod.uid, true);
+        }
 
         let must_wait = reserved.delays_binding() || barrier.is_some();
         let key = self.cycles.insert(BindingCycle {
@@ -187,7 +191,6 @@ impl BindingCycles {
         let cache = handle.evaluator.cache_mut();
         if template_changed && let Some(slot) = cache.placed(&pod.uid).map(|placed| placed.slot) {
             cache.assume(Arc::clone(&pod), slot);
-            cache.gangs.set(&pod, cache.gangs.standing(&pod.uid).unwrap_or(Standing::Assumed));
         }
         let cycle = self.cycle(id);
         if template_changed || pod.terminating {
@@ -267,7 +270,7 @@ impl BindingCycles {
     fn report(&mut self, id: PodId, condition: Option<Condition>, handle: &mut Handle<'_>) {
         let cycle = self.cycle(id);
         let nominated = cycle.is_nominated.then(|| cycle.node.clone());
-        handle.pods.report(id, condition, nominated, handle.outbox);
+        handle.pods.report(id, condition.map(Notice::warning), nominated, handle.outbox);
     }
 
     /// Gives up an assumed pod's room. It is tried again once its reservation is rolled back: at once, or after a
@@ -281,13 +284,13 @@ impl BindingCycles {
         if pod.terminating {
             return handle.remove_pod(&pod.uid);
         }
-        handle.mark_pending(id);
+        handle.evaluator.cache_mut().mark_pending(&pod);
         match rolling_back {
             Some(ticket) => handle.pods.take_out(id, PodState::RollingBack(ticket)),
             None => handle.pods.activate_at(id, retry_at),
         }
         if let Some(Failure(condition)) = failure {
-            handle.report(id, Some(condition));
+            handle.report(id, Some(Notice::warning(condition)));
         }
     }
 

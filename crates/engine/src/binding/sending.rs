@@ -13,7 +13,6 @@ use super::cycle::{CycleState, SentBinding};
 use super::{BindingCycles, Request};
 use crate::extenders::Verb;
 use crate::failure::Failure;
-use crate::gangs::Standing;
 use crate::handle::Handle;
 use crate::protocol::{BindOutcome, Binder, Command, Setback, Ticket};
 use crate::queue::PodId;
@@ -30,7 +29,7 @@ impl BindingCycles {
         let cycle = self.cycle(id);
         cycle.state = CycleState::Ready;
         if cycle.barrier.take().is_some() {
-            handle.evaluator.cache_mut().gangs.set(handle.pods.pod(id), Standing::Assumed);
+            handle.evaluator.cache_mut().mark_reserving(&handle.pods.pod(id).uid, false);
         }
         self.runnable.push_back(id);
     }

@@ -2,12 +2,38 @@
 
 use std::sync::Arc;
 
+use ahash::HashMap;
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::{Read, Store};
 use stowage_framework::{Facets, Slot};
 use stowage_model::{Name, Pod};
 
 use super::{Bulletin, ChangeLog, Placed, SchedulerCache};
+use crate::guard::guard;
+
+/// The most reads whose last change is remembered. Beyond that, every plan is derived again.
+const MOST_READS_REMEMBERED: usize = 4096;
+
+/// When each read last changed, so that a plan is voided only by what it read.
+#[derive(Default)]
+pub(super) struct ReadEpochs {
+    current: u64,
+    last_change: HashMap<Read, u64>,
+    /// Changes up to this epoch are no longer in `last_change`.
+    forgotten: u64,
+}
+
+impl ReadEpochs {
+    fn record(&mut self, reads: &[Read]) {
+        self.current += 1;
+        if self.last_change.len() + reads.len() > MOST_READS_REMEMBERED {
+            self.last_change.clear();
+            self.forgotten = self.current;
+        } else {
+            self.last_change.extend(reads.iter().map(|read| (*read, self.current)));
+        }
+    }
+}
 
 impl SchedulerCache {
     pub(crate) fn log(&self) -> &ChangeLog {
@@ -21,7 +47,13 @@ impl SchedulerCache {
 
     /// Grows with each change to anything that `prepare` can read, in a transaction too.
     pub(crate) fn epoch(&self) -> u64 {
-        self.epoch
+        self.read_epochs.current
+    }
+
+    /// Whether the answer to one of `reads` may have changed since `epoch`.
+    pub(crate) fn has_changed_since(&self, epoch: u64, reads: &[Read]) -> bool {
+        let ReadEpochs { last_change, forgotten, .. } = &self.read_epochs;
+        epoch < *forgotten || reads.iter().any(|read| last_change.get(read).is_some_and(|changed| *changed > epoch))
     }
 
     /// Grows with each change that could take room from under an assumed pod.
@@ -44,33 +76,33 @@ impl SchedulerCache {
         self.news.reads.pop()
     }
 
-    /// Starts a trial. Its changes reach columns and counts, wake nobody, and must all be undone before it ends.
-    pub(crate) fn begin_trial(&mut self) {
-        self.trials += 1;
+    /// Starts a transaction. Its changes reach columns and counts, wake nobody, and must all be undone before it ends.
+    pub(crate) fn begin_transaction(&mut self) {
+        self.transactions += 1;
     }
 
-    pub(crate) fn end_trial(&mut self) {
-        self.trials -= 1;
+    pub(crate) fn end_transaction(&mut self) {
+        self.transactions -= 1;
     }
 
-    pub(crate) fn in_trial(&self) -> bool {
-        self.trials > 0
+    pub(crate) fn in_transaction(&self) -> bool {
+        self.transactions > 0
     }
 
-    /// Runs `work`, which words a pod's message, and keeps what it reads for nodes as grounds to word that again.
+    /// Says whether what is judged from now on is a question from outside, on which no waiting pod depends.
+    pub(crate) fn set_explaining(&mut self, is_explaining: bool) {
+        self.is_explaining = is_explaining;
+    }
+
+    /// Runs `work`, which finds that a unit must wait, and keeps what it reads for nodes as grounds to try that again.
     pub(crate) fn citing<T>(&self, work: impl FnOnce() -> T) -> T {
-        if self.in_trial() { work() } else { self.store.node_reads().citing(work) }
+        if self.is_explaining { work() } else { self.store.node_reads().citing(work) }
     }
 
     /// Changes the store, and passes on what that changed.
     pub(crate) fn change_objects(&mut self, change: impl FnOnce(&mut Store)) {
         change(&mut self.store);
         self.absorb_object_changes();
-    }
-
-    /// Says that something which is kept elsewhere has changed.
-    pub(crate) fn announce(&mut self, read: Read) {
-        self.change_objects(|store| store.announce(read));
     }
 
     pub(super) fn charge(&mut self, pod: Arc<Pod>, slot: Slot) {
@@ -95,8 +127,14 @@ impl SchedulerCache {
             facets |= facet::Ports::MASK;
         }
         self.changed(slot, facets, !present);
-        let stamp = (!self.in_trial()).then_some(self.version);
+        let stamp = (!self.in_transaction()).then_some(self.version);
         self.news.frees_room |= self.count_index.count(pod, slot, present, stamp, &mut self.store);
+        for sums in &self.sums {
+            // A panic leaves the pod out of the sum, both when it comes and when it goes.
+            if let Ok(Some(key)) = guard(|| sums.key(&pod.template)) {
+                self.store.count_requests(sums, key, &pod.spec().requests, present);
+            }
+        }
         self.count_mounts(pod, present);
     }
 
@@ -123,14 +161,13 @@ impl SchedulerCache {
 
     pub(super) fn changed(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
         self.log.record(slot, facets, self.nodes.capacity());
-        self.version += u64::from(!self.in_trial());
+        self.version += u64::from(!self.in_transaction());
         self.tell(slot, facets, frees_room);
     }
 
     fn tell(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
-        if !self.in_trial() {
-            self.news.record(slot, facets);
-            self.news.frees_room |= frees_room;
+        if !self.in_transaction() {
+            self.news.record(slot, facets, frees_room);
         }
     }
 
@@ -139,18 +176,19 @@ impl SchedulerCache {
         if !self.store.has_changes() {
             return;
         }
-        self.epoch += 1;
-        self.version += u64::from(!self.in_trial());
+        self.version += u64::from(!self.in_transaction());
         let first = self.news.reads.len();
         self.store.take_changes(&mut self.news.reads);
+        self.read_epochs.record(&self.news.reads[first..]);
         for at in first..self.news.reads.len() {
             let (read, record) = (self.news.reads[at], self.store.node_reads());
-            // After a trial nobody looks at the node again, so its readers must stay on record.
-            let (slots, was_cited) = if self.in_trial() { (record.nodes(read), false) } else { record.take(read) };
+            // After a transaction nobody looks at the node again, so its readers must stay on record.
+            let (slots, was_cited) =
+                if self.in_transaction() { (record.nodes(read), false) } else { record.take(read) };
             self.news.touches_message |= was_cited;
             slots.iter().flat_map(|slots| slots.iter()).for_each(|slot| self.read_changed(slot));
         }
-        if self.in_trial() {
+        if self.in_transaction() {
             return self.news.reads.truncate(first);
         }
         self.news.facets |= facet::Objects::MASK;

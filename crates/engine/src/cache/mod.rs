@@ -3,8 +3,10 @@
 mod audit;
 mod changes;
 mod log;
+mod members;
 mod news;
 mod nominations;
+mod record;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -12,17 +14,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::{HashMap, HashSet};
-use stowage_framework::host::{NodeState, Nodes, Read, Store};
-use stowage_framework::{Facets, Slot, facet};
-use stowage_model::{Kind, Name, Node, Pod, Uid, Version};
+use stowage_framework::host::{GangChange, NodeState, Nodes, Read, Stage, Store};
+use stowage_framework::{Facets, GangKey, RequestSums, Slot, facet};
+use stowage_model::{Api, Kind, Meta, Name, Node, Pod, Uid, Version};
 
 pub(crate) use log::{ChangeLog, Cursor};
 pub(crate) use news::Bulletin;
 use news::News;
 pub(crate) use nominations::Nominations;
+pub(crate) use record::PodRecord;
 
-use crate::Time;
 use crate::counts::{CountIndex, DomainCount};
+use crate::guard::guard;
+use crate::membership::Groupings;
+use crate::protocol::Time;
+use crate::settings::Settings;
 
 /// How long the watch may take to show a binding that the server accepted, before the server is asked.
 const CONFIRMATION_TIME: Duration = Duration::from_secs(30);
@@ -50,10 +56,11 @@ pub struct SchedulerCache {
     log: ChangeLog,
     news: News,
     version: u64,
-    epoch: u64,
+    read_epochs: changes::ReadEpochs,
     disturbances: u64,
-    /// How many trials are under way, one within another.
-    trials: u32,
+    /// How many transactions have changes to undo.
+    transactions: u32,
+    is_explaining: bool,
     placed: HashMap<Uid, Placed>,
     assumed: usize,
     pods_by_priority: BTreeMap<i32, usize>,
@@ -62,7 +69,10 @@ pub struct SchedulerCache {
     /// Our victims, which the watch may not show as terminating yet.
     being_evicted: HashSet<Uid>,
     audit: audit::Audit,
-    pub(crate) gangs: crate::gangs::Gangs,
+    groupings: Groupings,
+    gang_changes: Vec<GangChange>,
+    /// The sums that plugins have asked for.
+    sums: Vec<RequestSums>,
 }
 
 /// A pod that takes room.
@@ -99,17 +109,34 @@ impl SchedulerCache {
             log: ChangeLog::default(),
             news: News::default(),
             version: 0,
-            epoch: 0,
+            read_epochs: changes::ReadEpochs::default(),
             disturbances: 0,
-            trials: 0,
+            transactions: 0,
+            is_explaining: false,
             placed: HashMap::default(),
             assumed: 0,
             pods_by_priority: BTreeMap::new(),
             deadlines: VecDeque::new(),
             being_evicted: HashSet::default(),
             audit: audit::Audit::default(),
-            gangs: Default::default(),
+            groupings: Groupings::default(),
+            gang_changes: Vec::new(),
+            sums: Vec::new(),
         }
+    }
+
+    /// An empty one that keeps all that the profiles read.
+    pub(crate) fn for_profiles(settings: &Settings) -> Self {
+        let stages = settings.profiles.iter().flat_map(|profile| profile.stages());
+        let mut sums = Vec::new();
+        for enabled in stages {
+            if let Stage::Sums(wanted) = &enabled.stage
+                && !sums.contains(wanted)
+            {
+                sums.push(wanted.clone());
+            }
+        }
+        Self { groupings: Groupings::new(&settings.profiles), sums, ..Self::new(&settings.kinds()) }
     }
 
     /// Stores a node, new or changed. Pods that outlived an earlier node of its name count on it.
@@ -128,6 +155,7 @@ impl SchedulerCache {
     /// Charges a pending pod to the node in `slot`, before its binding is sent.
     pub fn assume(&mut self, pod: Arc<Pod>, slot: Slot) {
         self.nominate(&pod, None);
+        self.set_member(&pod, self.state_of_assumed(&pod), Some(slot));
         self.place(Placed { version: pod.version, pod, slot, assumed: true });
     }
 
@@ -146,17 +174,22 @@ impl SchedulerCache {
         };
         self.nominate(&pod, None);
         self.disturbances += u64::from(added != Added::Confirmed);
+        self.set_member(&pod, self.state_of_bound(&pod), Some(slot));
         self.place(Placed { version: pod.version, pod, slot, assumed: false });
         self.drop_met_deadlines();
         added
     }
 
-    /// Frees the room of a pod that is deleted or finished.
+    /// Forgets a pod that is deleted.
     pub fn remove(&mut self, uid: &Uid) {
+        self.release(uid);
+        self.remove_member(uid);
+    }
+
+    fn release(&mut self, uid: &Uid) {
         self.unnominate(uid);
         self.lift(uid);
         self.drop_met_deadlines();
-        self.gangs.remove(uid);
         self.being_evicted.remove(uid);
     }
 
@@ -222,27 +255,20 @@ impl SchedulerCache {
 
     /// Every pod that it knows anything of, some more than once.
     pub(crate) fn known_uids(&self) -> impl Iterator<Item = &Uid> {
-        self.placed.keys().chain(self.nominations.uids()).chain(self.gangs.uids())
+        self.placed.keys().chain(self.nominations.uids()).chain(self.store.gangs().uids())
     }
 
-    pub(crate) fn is_being_evicted(&self, uid: &Uid) -> bool {
-        self.being_evicted.contains(uid)
+    /// The pods on a node, with those that we are evicting shown as the watch soon will.
+    pub(crate) fn pods_as_they_will_be(&self, slot: Slot) -> impl Iterator<Item = Arc<Pod>> {
+        self.state(slot).pods().iter().map(|pod| match self.is_being_evicted(&pod.uid) {
+            true => Arc::new(Pod { terminating: true, preempted: true, ..Pod::clone(pod) }),
+            false => Arc::clone(pod),
+        })
     }
 
-    /// Notes that a pod's eviction is being sent. Returns false if it already was.
-    pub(crate) fn mark_evicted(&mut self, uid: &Uid) -> bool {
-        if let Some(placed) = self.placed.get(uid).filter(|placed| !placed.assumed) {
-            self.gangs.set(&placed.pod, crate::gangs::Standing::Aside);
-        }
-        self.being_evicted.insert(uid.clone())
-    }
-
-    /// Notes that a pod's eviction failed.
-    pub(crate) fn unmark_evicted(&mut self, uid: &Uid) {
-        self.being_evicted.remove(uid);
-        if let Some(placed) = self.placed.get(uid).filter(|placed| !placed.assumed) {
-            self.gangs.set(&placed.pod, crate::gangs::Standing::of_placed(&placed.pod));
-        }
+    /// The object that stands for a gang, if it has one.
+    pub(crate) fn object_of_gang(&self, key: &GangKey) -> Option<(&'static Api, Meta)> {
+        self.groupings.iter().find_map(|(_, grouping)| guard(|| grouping.object(key, self.store.objects())).ok()?)
     }
 
     /// Lends what deriving a plan needs: nodes and objects to read, and the index in which it declares its counts.
@@ -260,11 +286,6 @@ impl SchedulerCache {
         counts.iter().for_each(|count| _ = self.count_index.recount(count, &self.nodes));
     }
 
-    /// The slot for the node called `name`, which need not exist. A pod must be placed there next.
-    pub(crate) fn slot_for(&mut self, name: &Name) -> Slot {
-        self.nodes.slot_for(name)
-    }
-
     pub(crate) fn placed(&self, uid: &Uid) -> Option<&Placed> {
         self.placed.get(uid)
     }
@@ -273,8 +294,8 @@ impl SchedulerCache {
         self.placed.values().map(|placed| &placed.pod)
     }
 
-    pub(crate) fn has_pods_below(&self, priority: i32) -> bool {
-        self.pods_by_priority.first_key_value().is_some_and(|(lowest, _)| *lowest < priority)
+    pub(crate) fn has_pods_below(&self, priority: i64) -> bool {
+        self.pods_by_priority.first_key_value().is_some_and(|(lowest, _)| i64::from(*lowest) < priority)
     }
 
     /// Nominates `pod` to `node`, or to none.
@@ -323,8 +344,8 @@ impl SchedulerCache {
     }
 
     fn drop_met_deadlines(&mut self) {
-        // A pod that a trial has lifted will be back, and still needs its deadline.
-        while !self.in_trial() && self.deadlines.front().is_some_and(|(_, uid)| !self.is_assumed(uid)) {
+        // A pod that a transaction has lifted will be back, and still needs its deadline.
+        while !self.in_transaction() && self.deadlines.front().is_some_and(|(_, uid)| !self.is_assumed(uid)) {
             self.deadlines.pop_front();
         }
     }
@@ -336,6 +357,9 @@ impl SchedulerCache {
         }
         if facets.meets(facet::Labels::MASK | facet::Taints::MASK) {
             self.count_index.regroup();
+        }
+        if facets.meets(facet::Labels::MASK) {
+            self.store.announce(Read::node_labels());
         }
         if facets.meets(facet::Images::MASK) {
             self.store.announce(Read::nodes());
@@ -349,6 +373,6 @@ impl SchedulerCache {
 /// Whether an update changes nothing that a plugin could see.
 fn looks_the_same(old: &Pod, new: &Pod) -> bool {
     old.template == new.template
-        && (old.phase, old.terminating, old.preempted, old.started)
-            == (new.phase, new.terminating, new.preempted, new.started)
+        && (old.phase, old.terminating, old.grace_ends, old.preempted, old.started)
+            == (new.phase, new.terminating, new.grace_ends, new.preempted, new.started)
 }

@@ -4,9 +4,9 @@ use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::Read;
 use stowage_framework::{Facets, Slot};
 
-/// Real changes only: a trial that is rolled back makes no news.
+/// Real changes only: a transaction that is rolled back makes no news.
 #[derive(Debug, Default)]
-pub(crate) struct News {
+pub(super) struct News {
     /// The reads whose answers changed. The engine takes them after each event and each attempt.
     pub reads: Vec<Read>,
     /// A node changed, a pod left one, or an awaited count moved.
@@ -16,8 +16,19 @@ pub(crate) struct News {
     pub facets: Mask,
     /// An object changed on which some pod's message rests.
     pub touches_message: bool,
-    slots: Vec<Slot>,
-    facets_by_slot: Vec<Mask>,
+    /// Each changed node once.
+    nodes: Vec<NodeChange>,
+    /// By slot, one more than its place in `nodes`, or 0.
+    places: Vec<u32>,
+}
+
+/// All that has changed on one node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NodeChange {
+    pub slot: Slot,
+    pub facets: Mask,
+    /// The node itself changed, or a pod or a nomination left it.
+    pub frees_room: bool,
 }
 
 /// The news, taken.
@@ -25,20 +36,23 @@ pub(crate) struct Bulletin {
     pub frees_room: bool,
     pub facets: Mask,
     pub touches_message: bool,
-    /// Each changed node once.
-    pub nodes: Vec<(Slot, Mask)>,
+    pub nodes: Vec<NodeChange>,
 }
 
 impl News {
-    pub fn record(&mut self, slot: Slot, facets: Mask) {
-        if self.facets_by_slot.len() <= slot {
-            self.facets_by_slot.resize(slot + 1, Mask::NONE);
+    pub fn record(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
+        if self.places.len() <= slot {
+            self.places.resize(slot + 1, 0);
         }
-        if self.facets_by_slot[slot] == Mask::NONE {
-            self.slots.push(slot);
+        if self.places[slot] == 0 {
+            self.nodes.push(NodeChange { slot, facets: Mask::NONE, frees_room: false });
+            self.places[slot] = self.nodes.len() as u32;
         }
-        self.facets_by_slot[slot] |= facets;
+        let change = &mut self.nodes[self.places[slot] as usize - 1];
+        change.facets |= facets;
+        change.frees_room |= frees_room;
         self.facets |= facets;
+        self.frees_room |= frees_room;
     }
 
     /// Whether waiting pods must be looked over before anyone else is placed. Changes that only take room can wait
@@ -48,7 +62,8 @@ impl News {
     }
 
     pub fn take(&mut self) -> Bulletin {
-        let nodes = self.slots.drain(..).map(|slot| (slot, std::mem::take(&mut self.facets_by_slot[slot]))).collect();
+        let nodes = std::mem::take(&mut self.nodes);
+        nodes.iter().for_each(|change| self.places[change.slot] = 0);
         Bulletin {
             touches_message: std::mem::take(&mut self.touches_message),
             frees_room: std::mem::take(&mut self.frees_room),

@@ -11,6 +11,11 @@ pub(crate) struct Nominations {
     pods_by_node: HashMap<Name, Vec<Arc<Pod>>>,
 }
 
+/// Kubernetes' rule for `nominatedNodeName`, which every scheduler on the cluster must share.
+fn holds_against(nominated: &Pod, pod: &Pod) -> bool {
+    nominated.spec().priority >= pod.spec().priority
+}
+
 impl Nominations {
     pub fn len(&self) -> usize {
         self.node_by_pod.len()
@@ -18,6 +23,12 @@ impl Nominations {
 
     pub fn node_of(&self, uid: &Uid) -> Option<&Name> {
         self.node_by_pod.get(uid)
+    }
+
+    /// The pod with this UID and its node, if it is nominated.
+    pub fn of(&self, uid: &Uid) -> Option<(&Arc<Pod>, &Name)> {
+        let node = self.node_of(uid)?;
+        Some((self.on(node).iter().find(|pod| pod.uid == *uid)?, node))
     }
 
     pub fn uids(&self) -> impl Iterator<Item = &Uid> {
@@ -34,15 +45,20 @@ impl Nominations {
 
     /// The pods nominated to `node` for which `pod` must leave room.
     pub fn rivals<'a>(&'a self, node: &Name, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        self.on(node).iter().filter(|other| other.spec().priority >= pod.spec().priority && other.uid != pod.uid)
+        self.on(node).iter().filter(|other| holds_against(other, pod) && other.uid != pod.uid)
     }
 
-    pub fn insert(&mut self, pod: Arc<Pod>, node: Name) {
+    /// The pods nominated to `node` whose room `pod` may take.
+    pub fn overruled_by<'a>(&'a self, node: &Name, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.on(node).iter().filter(|other| !holds_against(other, pod))
+    }
+
+    pub(super) fn insert(&mut self, pod: Arc<Pod>, node: Name) {
         self.node_by_pod.insert(pod.uid.clone(), node.clone());
         self.pods_by_node.entry(node).or_default().push(pod);
     }
 
-    pub fn remove(&mut self, uid: &Uid) -> Option<(Arc<Pod>, Name)> {
+    pub(super) fn remove(&mut self, uid: &Uid) -> Option<(Arc<Pod>, Name)> {
         if self.node_by_pod.is_empty() {
             return None;
         }

@@ -4,6 +4,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
 use ahash::HashMap;
+use smallvec::SmallVec;
 use stowage_framework::{Count, Domains, NodeSet, Slot, Totals};
 
 use super::layout::{Domain, Layout, Partition};
@@ -21,7 +22,7 @@ pub(crate) struct DomainCount {
     pub(super) last_used: Cell<u64>,
     /// Grows with every change to the figures.
     pub(super) revision: Cell<u64>,
-    /// The cache's version at the last change outside a trial.
+    /// The cache's version at the last change outside a transaction.
     pub(super) stamp: Cell<u64>,
     /// How many parked classes wait for such a change.
     pub(super) waiters: Cell<u32>,
@@ -117,28 +118,44 @@ impl Figures {
     }
 
     pub fn totals(&self) -> Totals {
-        Totals { domains: self.layout.domains, pods: self.pods, least: self.least_but(None).unwrap_or(0) }
+        Totals { domains: self.layout.domains, pods: self.pods, least: self.least_but(&[]).unwrap_or(0) }
     }
 
-    /// What [`Figures::at`] and [`Figures::totals`] would give with `change` more pods on the node in `slot`.
-    pub fn with(&self, slot: Slot, change: i32) -> (Option<u32>, Totals) {
-        let (here, totals) = (self.at(slot), self.totals());
-        let Some(old) = here.filter(|_| change != 0 && self.layout.scope.contains(slot)) else { return (here, totals) };
-        let new = old.saturating_add_signed(change);
-        let least = self.least_but(Some(old)).map_or(new, |others| others.min(new));
-        (Some(new), Totals { pods: totals.pods - old + new, least, ..totals })
+    /// What [`Figures::at`] for `slot` and [`Figures::totals`] would give with so many more pods on some nodes.
+    pub fn with(&self, slot: Slot, changes: impl Iterator<Item = (Slot, i32)>) -> (Option<u32>, Totals) {
+        let partition = &self.layout.partition;
+        let mut by_domain = SmallVec::<[(Domain, i32); 2]>::new();
+        for (slot, change) in changes.filter(|(slot, change)| *change != 0 && self.layout.scope.contains(*slot)) {
+            let Some(domain) = partition.domain(slot) else { continue };
+            match by_domain.iter_mut().find(|(known, _)| *known == domain) {
+                Some((_, sum)) => *sum += change,
+                None => by_domain.push((domain, change)),
+            }
+        }
+        let (mut here, mut totals) = (self.at(slot), self.totals());
+        let old: SmallVec<[u32; 2]> =
+            by_domain.iter().map(|(it, _)| self.by_domain.get(it).copied().unwrap_or(0)).collect();
+        if !by_domain.is_empty() {
+            totals.least = self.least_but(&old).unwrap_or(u32::MAX);
+        }
+        for ((domain, change), old) in by_domain.into_iter().zip(old) {
+            let new = old.saturating_add_signed(change);
+            totals.pods = totals.pods - old + new;
+            totals.least = totals.least.min(new);
+            if partition.domain(slot) == Some(domain) {
+                here = Some(new);
+            }
+        }
+        (here, totals)
     }
 
-    /// The least count of a domain in scope, leaving out one domain with the count `but`.
-    fn least_but(&self, but: Option<u32>) -> Option<u32> {
+    /// The least count of a domain in scope, leaving out one domain for each of the counts in `but`.
+    fn least_but(&self, but: &[u32]) -> Option<u32> {
         let empty = (0, self.layout.domains - self.by_domain.len() as u32);
-        let held =
+        let occupied =
             self.levels.as_slice().iter().filter(|level| level.value > 0).map(|level| (level.value as u32, level.size));
-        [empty]
-            .into_iter()
-            .chain(held)
-            .find(|(value, size)| *size > u32::from(but == Some(*value)))
-            .map(|(value, _)| value)
+        let left_out = |value: u32| but.iter().filter(|count| **count == value).count() as u32;
+        [empty].into_iter().chain(occupied).find(|(value, size)| *size > left_out(*value)).map(|(value, _)| value)
     }
 
     /// The nodes that are in no domain, if there are any.

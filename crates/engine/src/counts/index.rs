@@ -140,7 +140,7 @@ impl CountIndex {
         differed
     }
 
-    /// Counts a pod in or out. `stamp` is the cache's version, or none in a trial. Returns whether a parked class
+    /// Counts a pod in or out. `stamp` is the cache's version, or none in a transaction. Returns whether a parked class
     /// was waiting for that.
     pub fn count(&mut self, pod: &Pod, slot: Slot, present: bool, stamp: Option<u64>, store: &mut Store) -> bool {
         let key = (pod.template.clone(), pod.terminating);

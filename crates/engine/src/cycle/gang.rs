@@ -1,357 +1,241 @@
-//! Gangs: groups that start whole or not at all.
+//! An attempt at a gang: the members that must start together are one unit of the queue.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ahash::HashMap;
-use stowage_framework::facet::{self, Load, Mask, Room};
+use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::Read;
-use stowage_framework::{Facets, Gang, Refusal};
-use stowage_model::{Condition, Pod, Reason, Resources, readable};
+use stowage_framework::{Facets, GangDemand, GangKey, Refusal};
+use stowage_model::{Condition, Pod, Reason};
 
-use super::SchedulingCycle;
-use super::gang_trial::{GangTrial, Seat, Terms};
-use super::result_of;
+use super::{SchedulingCycle, result_of};
 use crate::binding::Assignment;
-use crate::decide::Candidate;
-use crate::failure::Failure;
-use crate::gangs::{GangKey, groupings};
-use crate::guard::guard;
-use crate::queue::{Key, PodId, WakeOn};
-use crate::{AttemptResult, Command};
+use crate::gang::{self, GangDecision, GangOutcome, MemberPlacement};
+use crate::handle::Handle;
+use crate::pending::{Notice, PodState};
+use crate::queue::{GangId, Key, PodId, Sample, Unit, WakeOn};
+use crate::stats::AttemptResult;
+use crate::transaction::Transaction;
 
-/// A group's status is written at most this often.
-const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A gang whose pods or group are still being created is told so only after this long.
+const TIME_TO_ASSEMBLE: Duration = Duration::from_secs(3);
 
-/// A gang that has not started.
-pub(super) struct Muster {
-    pub key: GangKey,
-    pub gang: Gang,
-    pub placed: usize,
-    /// How many more must be placed.
-    pub needed: usize,
-}
+/// A gang that has evicted is tried again after this long at the latest, in case its victims never go.
+const VICTIM_RECHECK: Duration = Duration::from_secs(60);
 
-/// How a gang fares.
-pub(super) enum Fate {
-    Starts(Vec<Seat>),
-    /// It would start without the victims of these seats.
-    Preempts(Vec<Seat>, Condition),
-    Waits {
-        seats: Vec<Seat>,
-        condition: Condition,
-        /// Its victims are on their way out. Its timeout does not end this: with one shorter than their grace period,
-        /// their replacements would take the room as it came free, and be evicted in turn for ever.
-        keeps_nominations: bool,
-        on_a_timer: bool,
-    },
-}
+/// A gang with more shapes of member than this is tried whenever any room is freed, without a look at the node first.
+const MOST_SHAPES_WATCHED: usize = 8;
 
 impl SchedulingCycle<'_> {
-    /// Tries the pod's gang, unless the pod is to be placed by itself.
-    pub(super) fn try_gang(&mut self, id: PodId) -> Result<Option<(AttemptResult, usize)>, Failure> {
-        let Some(key) =
-            GangKey::of(self.handle.pods.pod(id)).filter(|_| self.handle.pods.pod(id).spec().gates.is_empty())
-        else {
-            return Ok(None);
+    /// Hands a pod over to its gang's unit and returns true, if it cannot be placed by itself.
+    pub(super) fn joins_its_gang(&mut self, id: PodId) -> bool {
+        let handle = &mut self.handle;
+        let pod = handle.pods.pod(id);
+        let cache = handle.evaluator.cache();
+        let Some((indexed, _)) = cache.member(&pod.uid).filter(|_| !gang::is_placed_singly(pod, cache)) else {
+            return false;
         };
-        self.report_soon(key.clone());
-        let reads = RefCell::new(vec![key.read()]);
-        let muster = match self.muster(id, &key, &reads) {
-            Ok(None) => return Ok(None),
-            Ok(Some(muster)) => muster,
-            Err(refusal) => {
-                let condition = self.handle.evaluator.condition_for(&refusal);
-                let watch = if condition.is_some() { WakeOn::Message } else { WakeOn::Nothing };
-                let class = self.handle.pods.class_for(Key::Gang(key, None), watch);
-                let result = result_of(condition.as_ref());
-                self.handle.nominate(id, None);
-                self.handle.park(&[id], class, &reads.take(), condition);
-                return Ok(Some((result, 1)));
-            }
-        };
-        let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
-        if plan.refusal.is_none() && self.asks_filter_extenders(id, &plan, true)? {
-            return Ok(Some((AttemptResult::Deferred, 1)));
-        }
-        let members: Vec<_> =
-            self.handle.evaluator.cache().gangs.get(&key).into_iter().flat_map(|members| members.pending()).collect();
-        if self.waits_for_peers(id, &members) {
-            // The last of them to come back tries the gang. Parking would void this pod's advice, so keep that.
-            let class = self.handle.pods.class_for(Key::Gang(key, None), WakeOn::Message);
-            self.handle.pods.park_silently(id, class, &reads.take());
-            return Ok(Some((AttemptResult::Deferred, 1)));
-        }
-        // The gang may start without this pod, which then takes its turn like any other.
-        self.handle.pods.activate(id);
-        Ok(Some(self.settle_gang(&muster, &members, reads.take())))
+        let unit = handle.pods.join_gang(id, indexed.gang.key());
+        handle.pods.activate_gang(unit, cache);
+        true
     }
 
-    /// What the pod's gang still needs, if anything.
-    pub(super) fn muster(
-        &mut self,
-        id: PodId,
-        key: &GangKey,
-        reads: &RefCell<Vec<Read>>,
-    ) -> Result<Option<Muster>, Refusal> {
-        let (profile, objects) = (
-            &self.handle.evaluator.settings().profiles[self.handle.pods.info(id).profile],
-            self.handle.evaluator.cache().store().objects_into(reads),
-        );
-        let gang = guard(|| key.gang(profile, objects))
-            .unwrap_or_else(|panic| Err(Refusal::Error(self.handle.evaluator.panicked(&panic))))?;
-        if self.handle.evaluator.cache().gangs.get(key).is_some_and(|members| members.held > 0) {
-            return Err(Refusal::Hold(format!("gang {} is waiting for its volumes or devices", key.group.name)));
+    /// Brings the waiting members of a gang into its unit. Returns whether another is pending, but busy.
+    pub(super) fn gather(&mut self, unit: GangId) -> bool {
+        let Handle { pods, evaluator, .. } = &mut self.handle;
+        let indexed = evaluator.cache().store().gangs().get(pods.gang_key(unit));
+        indexed.is_some_and(|indexed| pods.gather(&indexed.gang))
+    }
+
+    pub(super) fn try_gang(&mut self, unit: GangId, has_busy_member: bool) -> AttemptResult {
+        let handle = &mut self.handle;
+        let members = handle.pods.pods_of(Unit::Gang(unit));
+        let key = handle.pods.gang_key(unit).clone();
+        let reads = RefCell::default();
+        let mut transaction = Transaction::begin(handle.evaluator, handle.now);
+        let demand = gang::demand(&mut transaction, handle.pods.info(members[0]), &reads);
+        drop(transaction);
+        match demand {
+            Ok(Some((_, demand))) => self.meet_demand(unit, &key, demand, has_busy_member, reads.take()),
+            Ok(None) => {
+                // Nothing has to start together any more.
+                members.iter().for_each(|id| self.handle.pods.activate(*id));
+                AttemptResult::Deferred
+            }
+            Err(refusal) => self.refuse_gang(unit, key, &refusal, &reads.take()),
         }
-        let Some((gang, members)) = gang
-            .zip(self.handle.evaluator.cache().gangs.get(key))
-            .filter(|(gang, it)| it.placed < gang.min_members.max(1))
-        else {
-            return Ok(None);
+    }
+
+    /// Parks a gang that its plugin refused before any member was placed.
+    fn refuse_gang(&mut self, unit: GangId, key: GangKey, refusal: &Refusal, reads: &[Read]) -> AttemptResult {
+        let handle = &mut self.handle;
+        let members = handle.pods.pods_of(Unit::Gang(unit));
+        let (notice, wake_on) = match refusal {
+            Refusal::Hold(_) => (None, WakeOn::Nothing),
+            // The cluster as a whole is too small, so no node's reasons belong in the message.
+            Refusal::Unschedulable(why) => {
+                let condition = Condition { reason: Reason::Unschedulable, message: why.as_str().into() };
+                (Some(Notice::warning(condition)), WakeOn::AnyRoom { also: Mask::NONE })
+            }
+            _ => (Notice::for_refusal(refusal, handle.evaluator), WakeOn::Message),
         };
-        // Members that have done their work count as peers, or the last pods of a Job could never start.
-        let (placed, pending) = (members.placed, members.pending().len());
-        let peers = placed + pending + members.progress().succeeded;
-        if peers < gang.min_members {
-            let (name, wanted) = (&key.group.name, gang.min_members);
-            return Err(Refusal::Error(format!("gang {name} has {peers} of the {wanted} pods that it needs to start")));
+        let speaks_at = handle.pods.waiting_since(unit) + TIME_TO_ASSEMBLE;
+        let is_assembling = matches!(refusal, Refusal::Wait(_)) && handle.now < speaks_at;
+        if notice.is_some() {
+            self.drop_nominations(&members);
         }
-        Ok(Some(Muster { key: key.clone(), needed: (gang.min_members.max(1) - placed).min(pending), gang, placed }))
-    }
-
-    /// Whether another member is busy, and starts those that have yet to ask their extenders.
-    fn waits_for_peers(&mut self, id: PodId, members: &[PodId]) -> bool {
-        let mut waits = false;
-        for &peer in members.iter().filter(|peer| **peer != id) {
-            if !self.handle.pods.is_waiting(peer) {
-                waits = true;
-            } else if self.lacks_filter_answer(peer)
-                && !self.handle.evaluator.cache().nodes().is_empty()
-                && self.handle.evaluator.plan(self.handle.pods.info(peer)).refusal.is_none()
-            {
-                self.handle.pods.activate(peer);
-                waits = true;
-            }
-        }
-        waits
-    }
-
-    /// Works out a gang's fate, and changes nothing.
-    pub(super) fn judge_gang(&mut self, muster: &Muster, members: &[PodId], explains: bool) -> Fate {
-        let name = &muster.key.group.name;
-        if let Some(shortage) = self.shortage(muster, members) {
-            let condition =
-                Condition { reason: Reason::Unschedulable, message: format!("gang {name} {shortage}").into() };
-            return Fate::Waits { seats: Vec::new(), condition, keeps_nominations: false, on_a_timer: false };
-        }
-        let terms = Terms { needed: muster.needed, evicts: false, explains };
-        let GangTrial { seats, left, obstacle, failed } = self.try_members(members, terms);
-        let Some((Condition { reason, message }, next)) =
-            obstacle.zip(left.first()).filter(|_| seats.len() < muster.needed)
-        else {
-            return Fate::Starts(seats);
-        };
-        let (fit, needed, next) = (seats.len(), muster.needed, &self.handle.pods.pod(*next).name);
-        let message = format!(
-            "gang {name} cannot start: {fit} of the {needed} pods that it needs would fit; then for {next}: {message}"
-        );
-        let condition = Condition { reason, message: message.into() };
-
-        let (mut can_preempt, mut keeps_nominations) = (false, false);
-        for &id in members {
-            let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
-            let asked = self.handle.evaluator.decide(self.handle.pods.info(id), &plan, |_, cycle| {
-                let open = cycle.plan.refusal.is_none();
-                (open && cycle.can_preempt(), open && cycle.nominated.is_some() && cycle.hold_off().is_some())
-            });
-            let (can, holds_off) = asked.unwrap_or_default();
-            (can_preempt, keeps_nominations) = (can_preempt || can, keeps_nominations || holds_off);
-        }
-        if can_preempt && !keeps_nominations && !failed {
-            let trial = self.try_members(members, Terms { evicts: true, explains: false, ..terms });
-            if trial.seats.len() >= muster.needed {
-                return Fate::Preempts(trial.seats, condition);
-            }
-        }
-        Fate::Waits { seats, condition, keeps_nominations, on_a_timer: failed }
-    }
-
-    /// What the cluster lacks of the gang's minimum. Its own members' room counts as free, and so does that of the
-    /// pods that it could evict.
-    fn shortage(&self, Muster { key, gang, placed, .. }: &Muster, members: &[PodId]) -> Option<String> {
-        if gang.min_pods == 0 && gang.min_resources == Resources::default() {
-            return None;
-        }
-        // The nodes' totals mostly settle it, without a look at each pod.
-        let as_it_is = lacking(
-            gang,
-            self.handle.evaluator.cache().live_nodes().map(|state| (state.room(), state.load().clone())),
-        )?;
-        let specs = members.iter().map(|id| self.handle.pods.pod(*id).spec());
-        let priority = specs.filter(|spec| !spec.never_preempts).map(|spec| spec.priority).max().unwrap_or(i32::MIN);
-        if *placed == 0 && !self.handle.evaluator.cache().has_pods_below(priority) {
-            return Some(as_it_is);
-        }
-        let is_free = |pod: &Pod| pod.spec().priority < priority || GangKey::of(pod).as_ref() == Some(key);
-        let lightened = self.handle.evaluator.cache().live_nodes().map(|state| {
-            let mut load = state.load().clone();
-            for pod in state.pods().iter().filter(|pod| is_free(pod)) {
-                load.requested -= &pod.spec().requests;
-                load.pods -= 1;
-            }
-            (state.room(), load)
-        });
-        lacking(gang, lightened)
-    }
-
-    /// Starts the gang, or else parks its members and evicts whoever must make room for them.
-    fn settle_gang(&mut self, muster: &Muster, members: &[PodId], mut reads: Vec<Read>) -> (AttemptResult, usize) {
-        let key = |reason| Key::Gang(muster.key.clone(), Some(reason));
-        let class = self.handle.pods.class_for(key(Reason::Unschedulable), WakeOn::Room(Mask::ALL));
-        let explains = members.iter().any(|id| self.handle.pods.needs_message(*id, class, self.handle.now));
-        let (nominations, condition, on_a_timer) = match self.judge_gang(muster, members, explains) {
-            Fate::Starts(seats) => return (AttemptResult::Scheduled, self.start_gang(muster, seats)),
-            // Nobody is evicted before the plain path has confirmed the refusal.
-            Fate::Preempts(..) if !explains => {
-                members.iter().for_each(|id| self.handle.pods.forget_message(*id));
-                return self.settle_gang(muster, members, reads);
-            }
-            Fate::Preempts(seats, condition) => (Some(seats), condition, false),
-            Fate::Waits { condition, keeps_nominations, on_a_timer, .. } => {
-                let asked = members.iter().any(|id| !self.handle.pods.info(*id).answers.is_empty());
-                ((!keeps_nominations).then(Vec::new), condition, on_a_timer || (asked && !keeps_nominations))
-            }
-        };
-
-        let (also, uncached) = self.watch_members(members, &mut reads);
-        if let Some(seats) = &nominations {
-            let slots: HashMap<_, _> = seats.iter().map(|seat| (seat.id, seat.slot)).collect();
-            members.iter().for_each(|id| self.handle.nominate(*id, slots.get(id).copied()));
-        }
-        let (result, worded) = (result_of(Some(&condition)), explains || condition.reason == Reason::SchedulerError);
-        let class = self.handle.pods.class_for(key(condition.reason), WakeOn::Room(also));
-        if on_a_timer || uncached {
-            members.iter().for_each(|id| self.handle.back_off(*id, Failure(condition.clone())));
+        let handle = &mut self.handle;
+        let reason = notice.as_ref().map(|notice| notice.condition.reason);
+        let result = result_of(notice.as_ref());
+        if is_assembling {
+            let class = handle.pods.class_for(Key::Gang(key, None), WakeOn::Nothing);
+            handle.park(Unit::Gang(unit), class, reads, None);
+            handle.pods.wake_by(class, speaks_at);
         } else {
-            self.handle.park(members, class, &reads, worded.then_some(condition));
-            members.iter().for_each(|id| self.handle.report(*id, None));
+            let class = handle.pods.class_for(Key::Gang(key, reason), wake_on);
+            handle.park(Unit::Gang(unit), class, reads, notice);
         }
-        if nominations.as_ref().is_some_and(|seats| !seats.is_empty()) {
-            self.evictions.count_preemption_attempt();
-        }
-        for Seat { id, slot, victims, .. } in nominations.into_iter().flatten() {
-            self.evictions.evict_for(id, Candidate { slot, victims }, &mut self.handle);
-        }
-        (result, members.len())
+        result
     }
 
-    /// Adds what the members' plans read to `reads`. Returns the facets whose changes may help them though no room is
-    /// freed, and whether an uncached filter has a say.
-    fn watch_members(&mut self, members: &[PodId], reads: &mut Vec<Read>) -> (Mask, bool) {
-        let (mut also, mut uncached) = (Mask::NONE, false);
+    fn meet_demand(
+        &mut self,
+        unit: GangId,
+        key: &GangKey,
+        GangDemand { candidates, needed, timeout, .. }: GangDemand,
+        has_busy_member: bool,
+        mut reads: Vec<Read>,
+    ) -> AttemptResult {
+        let members = self.handle.pods.pods_of(Unit::Gang(unit));
+        if self.members_ask_extenders(&members) || has_busy_member {
+            // The last member to come back tries the gang again.
+            self.handle.pods.wait_for_members(key, &reads, self.handle.evaluator.cache());
+            return AttemptResult::Deferred;
+        }
+        let handle = &mut self.handle;
+        let ids = candidates.iter().filter_map(|pod| handle.pods.id_in(&pod.uid, PodState::WithGang(unit)));
+        let infos: Vec<_> = ids.map(|id| handle.pods.info(id).clone()).collect();
+        if infos.len() < needed.members {
+            let cause = format!("gang {key} has {} of the {} pending pods that it needs", infos.len(), needed.members);
+            return self.refuse_gang(unit, key.clone(), &Refusal::Wait(cause), &reads);
+        }
+        let class_key = Key::Gang(key.clone(), Some(Reason::Unschedulable));
+        let has_answers = infos.iter().any(|info| !info.answers.is_empty());
+        let wants_message = has_answers || handle.pods.any_needs_message(&members, &class_key, handle.now);
+        let mut transaction = Transaction::begin(handle.evaluator, handle.now);
+        let mut decision = gang::decide(&mut transaction, infos, needed, wants_message);
+        drop(transaction);
+
+        if matches!(decision.outcome, GangOutcome::Starts) {
+            self.start_gang(key, decision.placements, timeout);
+            return AttemptResult::Scheduled;
+        }
+        reads.append(&mut decision.reads);
+        self.keep_waiting(unit, key, decision, has_answers, &reads)
+    }
+
+    /// Starts the calls to extenders that members still need, and returns whether any member now waits for one.
+    fn members_ask_extenders(&mut self, members: &[PodId]) -> bool {
+        let mut any_waits = false;
         for &id in members {
-            let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
-            reads.extend(plan.reads());
-            uncached |= plan.has_uncached_filter;
-            // Any object will do: which ones a trial reads for nodes depends on the columns, and a wake must not.
-            if plan.facets.meets(facet::Objects::MASK) {
-                also |= facet::Objects::MASK;
-            }
-            if !plan.filter_counts().is_empty() {
-                also |= facet::Pods::MASK;
+            if self.lacks_filter_answer(id) {
+                let plan = self.handle.evaluator.plan(self.handle.pods.info(id));
+                any_waits |= plan.refusal.is_none()
+                    && self.asks_filter_extenders(id, &plan, true).unwrap_or_else(|failure| {
+                        self.handle.back_off(id, failure);
+                        true
+                    });
             }
         }
-        reads.sort_unstable();
-        reads.dedup();
-        (also, uncached)
+        any_waits
     }
 
-    fn start_gang(&mut self, muster: &Muster, seats: Vec<Seat>) -> usize {
-        let count = seats.len();
-        let members = seats.into_iter().map(|Seat { id, slot, reserved, .. }| Assignment { id, slot, reserved });
-        self.bindings.start_together(members.collect(), muster.gang.timeout, &mut self.handle);
-        count
-    }
-
-    /// Passes on the changes to groups, and moves the rest of a gang that has started in part to the front.
-    pub fn review_gangs(&mut self) {
-        while let Some((key, matters)) = self.handle.evaluator.cache_mut().gangs.changed.pop_first() {
-            self.report_soon(key.clone());
-            if matters {
-                self.handle.evaluator.cache_mut().announce(key.read());
-            }
-            let Some(members) = self.handle.evaluator.cache().gangs.get(&key) else { continue };
-            let needs_more = |id: PodId| {
-                let (profile, objects) = (
-                    &self.handle.evaluator.settings().profiles[self.handle.pods.info(id).profile],
-                    self.handle.evaluator.cache().store().objects(),
-                );
-                matches!(guard(|| key.gang(profile, objects)), Ok(Ok(Some(gang))) if members.placed < gang.min_members)
-            };
-            let partial = members.placed > 0 && members.pending().next().map_or(members.partial, needs_more);
-            if partial != members.partial {
-                members.pending().for_each(|id| self.handle.pods.set_goes_first(id, partial));
-                let waiting: Vec<_> = members.pending().filter(|id| self.handle.pods.is_waiting(*id)).collect();
-                self.handle
-                    .evaluator
-                    .cache_mut()
-                    .gangs
-                    .get_mut(&key)
-                    .into_iter()
-                    .for_each(|members| members.partial = partial);
-                waiting.into_iter().for_each(|id| self.handle.pods.activate(id));
-            }
+    fn start_gang(&mut self, key: &GangKey, placements: Vec<MemberPlacement>, timeout: Option<Duration>) {
+        let handle = &mut self.handle;
+        handle.tell_gang(key, "Scheduled", false, || format!("found nodes for {} pods together", placements.len()));
+        let assignments = placements.into_iter().filter_map(|MemberPlacement { pod, slot, reserved }| {
+            Some(Assignment { id: handle.pods.id(&pod.uid)?, slot, reserved })
+        });
+        self.bindings.start_together(assignments.collect(), timeout, handle);
+        // Members beyond the minimum take their turn again, and were not nominated for themselves.
+        if let Some(unit) = handle.pods.gang_id(key) {
+            let rest = handle.pods.pods_of(Unit::Gang(unit));
+            handle.pods.activate_gang(unit, handle.evaluator.cache());
+            self.drop_nominations(&rest);
         }
     }
 
-    fn report_soon(&mut self, key: GangKey) {
-        {
-            self.handle.evaluator.cache_mut().gangs.unreported.insert(key);
-            self.handle.evaluator.cache_mut().gangs.reports_due.get_or_insert(self.handle.now + REPORT_INTERVAL);
+    /// Parks a gang that does not start now, and evicts whoever must make room for it.
+    fn keep_waiting(
+        &mut self,
+        unit: GangId,
+        key: &GangKey,
+        GangDecision { outcome, placements, condition, is_expected, shapes, .. }: GangDecision,
+        has_answers: bool,
+        reads: &[Read],
+    ) -> AttemptResult {
+        let handle = &mut self.handle;
+        let members = handle.pods.pods_of(Unit::Gang(unit));
+        let notice = condition.map(|condition| Notice { condition, warns: !is_expected });
+        let result = notice.as_ref().map_or(AttemptResult::Unschedulable, |notice| result_of(Some(notice)));
+        let (recheck_at, victims) = match outcome {
+            GangOutcome::AwaitsVictims(until) => (Some(until), None),
+            GangOutcome::Preempts(ref victims) => {
+                let slots: HashMap<_, _> = placements.iter().map(|it| (&it.pod.uid, it.slot)).collect();
+                for &id in &members {
+                    handle.nominate(id, slots.get(&handle.pods.pod(id).uid).copied());
+                    handle.pods.forget_message(id);
+                }
+                (Some(handle.now + VICTIM_RECHECK), Some(victims))
+            }
+            _ => {
+                self.drop_nominations(&members);
+                (None, None)
+            }
+        };
+
+        let handle = &mut self.handle;
+        // No change in the cluster would tell us that an extender or an uncached filter has changed its mind.
+        let is_uncached = has_answers || shapes.iter().any(|(_, plan)| plan.has_uncached_filter);
+        let has_failed = matches!(outcome, GangOutcome::Failed);
+        if has_failed || (is_uncached && recheck_at.is_none()) {
+            for &id in &members {
+                handle.retry_later(id, notice.clone());
+            }
+            return result;
         }
+        let wake_on = if recheck_at.is_some() || shapes.len() > MOST_SHAPES_WATCHED {
+            let reads_objects = shapes.iter().any(|(_, plan)| plan.facets.meets(facet::Objects::MASK));
+            let wants_company = shapes.iter().any(|(_, plan)| plan.has_improvable_filter());
+            let objects = if reads_objects || recheck_at.is_none() { facet::Objects::MASK } else { Mask::NONE };
+            WakeOn::AnyRoom { also: if wants_company { objects | facet::Pods::MASK } else { objects } }
+        } else {
+            let version = handle.cache().version();
+            WakeOn::RoomForOneOf(shapes.into_iter().map(|(pod, plan)| Sample::new(pod, plan, version)).collect())
+        };
+        let reason = notice.as_ref().map_or(Reason::Unschedulable, |notice| notice.condition.reason);
+        let class = handle.pods.class_for(Key::Gang(key.clone(), Some(reason)), wake_on);
+        handle.park(Unit::Gang(unit), class, reads, notice);
+        if let Some(time) = recheck_at {
+            handle.pods.wake_by(class, time.max(handle.now + Duration::from_secs(1)));
+        }
+        if let Some(victims) = victims {
+            let nominees: Vec<(Arc<Pod>, _)> = placements.into_iter().map(|it| (it.pod, it.slot)).collect();
+            self.evictions.count_preemption_attempt();
+            self.evictions.evict_for(&nominees, victims, handle);
+        }
+        result
     }
 
-    /// Writes the status of the changed groups that have had a pod of ours.
-    pub fn report_gangs(&mut self) {
-        if self.handle.evaluator.cache_mut().gangs.reports_due.take_if(|due| *due <= self.handle.now).is_none() {
-            return;
-        }
-        for key in std::mem::take(&mut self.handle.evaluator.cache_mut().gangs.unreported) {
-            // One write at a time, so that a failing server is not sent another every second.
-            if self.handle.cache().gangs.reports_open.contains_key(&key) {
-                self.report_soon(key);
-                continue;
-            }
-            let Some(members) = self.handle.evaluator.cache().gangs.get(&key) else { continue };
-            let ours =
-                self.handle.evaluator.settings().profiles.iter().find(|profile| *profile.name() == members.scheduler);
-            let (progress, objects) = (members.progress(), self.handle.evaluator.cache().store().objects());
-            let report = || {
-                ours.into_iter()
-                    .flat_map(groupings)
-                    .find_map(|it| it.report(&key.namespace, &key.group, progress, objects))
-            };
-            if let Ok(Some(write)) = guard(report) {
-                let ticket = self.handle.outbox.ask(|ticket| Command::Write { ticket, writes: vec![write] });
-                self.handle.evaluator.cache_mut().gangs.reports_open.insert(key, ticket);
+    fn drop_nominations(&mut self, members: &[PodId]) {
+        for &id in members {
+            let uid = &self.handle.pods.pod(id).uid;
+            if self.handle.cache().nominations().node_of(uid).is_some() {
+                self.handle.nominate(id, None);
+                self.handle.report(id, None);
             }
         }
     }
-}
-
-/// The first of the gang's minimums that the free room of `nodes` falls short of, in words.
-fn lacking<'a>(gang: &Gang, nodes: impl Iterator<Item = (Room<'a>, Load)>) -> Option<String> {
-    let (mut free, mut pods) = (Resources::default(), 0);
-    for (room, load) in nodes {
-        pods += (room.pods - load.pods).max(0);
-        for (resource, _) in gang.min_resources.iter() {
-            free.add(&resource, (room.resources.get(&resource) - load.requested.get(&resource)).max(0));
-        }
-    }
-    let (wanted, free) = match gang.min_resources.iter().find(|(resource, wanted)| free.get(resource) < *wanted) {
-        Some((it, wanted)) => (format!("{} {it}", readable(&it, wanted)), readable(&it, free.get(&it)).to_string()),
-        None if pods < gang.min_pods => (format!("{} pods", gang.min_pods), pods.to_string()),
-        None => return None,
-    };
-    Some(format!("needs {wanted} for its minResources, and the cluster has {free} free"))
 }

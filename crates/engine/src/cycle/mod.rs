@@ -1,19 +1,18 @@
 //! The scheduling cycle: one attempt at one unit of the queue.
 
-mod explain;
 mod gang;
-mod gang_trial;
 mod pod;
 
-use stowage_model::{Condition, Reason};
+use stowage_model::Reason;
 
 use crate::binding::BindingCycles;
 use crate::evictions::Evictions;
 use crate::handle::Handle;
-use crate::queue::PodId;
+use crate::pending::Notice;
+use crate::queue::Unit;
 use crate::stats::{Attempt, AttemptResult};
 
-/// Turns a decision into its consequences: a binding cycle, evictions, or a wait with a message. It lives for one
+/// Turns a decision into its consequences: binding cycles, evictions, or a wait with a message. It lives for one
 /// attempt, and has no state of its own.
 pub(crate) struct SchedulingCycle<'a> {
     pub handle: Handle<'a>,
@@ -22,23 +21,37 @@ pub(crate) struct SchedulingCycle<'a> {
 }
 
 impl SchedulingCycle<'_> {
-    pub fn attempt(&mut self, id: PodId) -> Attempt {
-        let profile = self.handle.pods.info(id).profile;
-        let outcome = self.try_gang(id).transpose().unwrap_or_else(|| Ok((self.try_pod(id)?, 1)));
-        let (result, pods) = outcome.unwrap_or_else(|failure| {
-            let result = result_of(Some(&failure.0));
-            self.handle.back_off(id, failure);
-            (result, 1)
-        });
-        if result != AttemptResult::Deferred {
-            self.handle.pods.count_attempt(id);
+    /// Tries a unit that was just taken from the queue.
+    pub fn attempt(&mut self, unit: Unit) -> Attempt {
+        match unit {
+            Unit::Pod(id) => {
+                let _span = tracing::debug_span!("attempt", pod = ?self.handle.pods.pod(id).to_string()).entered();
+                let profile = self.handle.pods.info(id).profile;
+                let result = if self.joins_its_gang(id) { AttemptResult::Deferred } else { self.try_pod(id) };
+                if result != AttemptResult::Deferred {
+                    self.handle.pods.count_attempt(id);
+                }
+                Attempt { profile, result, pods: 1 }
+            }
+            Unit::Gang(gang) => {
+                let key = self.handle.pods.gang_key(gang);
+                let _span = tracing::debug_span!("attempt", namespace = ?key.namespace, gang = ?key.name).entered();
+                let has_busy_member = self.gather(gang);
+                let members = self.handle.pods.pods_of(unit);
+                let profile = self.handle.pods.info(members[0]).profile;
+                let result = self.try_gang(gang, has_busy_member);
+                if result != AttemptResult::Deferred {
+                    members.iter().for_each(|id| self.handle.pods.count_attempt(*id));
+                }
+                Attempt { profile, result, pods: members.len() }
+            }
         }
-        Attempt { profile, result, pods }
     }
 }
 
-fn result_of(condition: Option<&Condition>) -> AttemptResult {
-    match condition.map(|condition| condition.reason) {
+/// How an attempt that ends with this notice counts in the metrics.
+fn result_of(notice: Option<&Notice>) -> AttemptResult {
+    match notice.filter(|notice| notice.warns).map(|notice| notice.condition.reason) {
         Some(Reason::Unschedulable) => AttemptResult::Unschedulable,
         Some(Reason::SchedulerError) => AttemptResult::Error,
         None => AttemptResult::Deferred,

@@ -12,15 +12,25 @@ use crate::decide::{Candidate, PreemptionOutcome, Refused};
 use crate::equivalence::{ClassKey, Plan};
 use crate::extenders::Verb;
 use crate::failure::Failure;
+use crate::pending::Notice;
 use crate::protocol::{Command, Question};
-use crate::queue::{Key, PodId, Sample, WakeOn};
+use crate::queue::{Key, PodId, Sample, Unit, WakeOn};
 use crate::stats::AttemptResult;
 
 /// The most candidates for preemption that extenders are shown.
 const MOST_CANDIDATES: usize = 100;
 
 impl SchedulingCycle<'_> {
-    pub(super) fn try_pod(&mut self, id: PodId) -> Result<AttemptResult, Failure> {
+    pub(super) fn try_pod(&mut self, id: PodId) -> AttemptResult {
+        self.schedule(id).unwrap_or_else(|Failure(condition)| {
+            let notice = Notice::warning(condition);
+            let result = result_of(Some(&notice));
+            self.handle.retry_later(id, Some(notice));
+            result
+        })
+    }
+
+    fn schedule(&mut self, id: PodId) -> Result<AttemptResult, Failure> {
         let handle = &mut self.handle;
         let plan = handle.evaluator.plan(handle.pods.info(id));
         if let Some(refusal) = &plan.refusal {
@@ -50,19 +60,19 @@ impl SchedulingCycle<'_> {
 
     /// Parks a pod that a plugin refused before any node was looked at.
     fn refuse(&mut self, id: PodId, plan: &Rc<Plan>, refusal: &Refusal) -> AttemptResult {
-        let condition = self.handle.evaluator.condition_for(refusal);
-        let wake_on = if condition.is_some() { WakeOn::Message } else { WakeOn::Nothing };
+        let notice = Notice::for_refusal(refusal, self.handle.evaluator);
+        let wake_on = if notice.is_some() { WakeOn::Message } else { WakeOn::Nothing };
         let class = self.handle.pods.class_for(self.class_key(id, plan), wake_on);
-        let result = result_of(condition.as_ref());
-        if condition.is_some() {
+        let result = result_of(notice.as_ref());
+        if notice.is_some() {
             self.handle.nominate(id, None);
         }
-        self.handle.park(&[id], class, plan.reads(), condition);
+        self.handle.park(Unit::Pod(id), class, plan.reads(), notice);
         result
     }
 
     fn class_key(&self, id: PodId, plan: &Rc<Plan>) -> Key {
-        Key::Alike(Box::new(ClassKey::of(self.handle.pods.pod(id), plan)), Rc::clone(plan))
+        Key::Alike(Box::new(ClassKey::of(self.handle.pods.pod(id), plan, self.handle.cache())))
     }
 
     /// Deals with a pod that fits nowhere: evicts for it if that helps, and parks it with a message that says why.
@@ -95,7 +105,7 @@ impl SchedulingCycle<'_> {
         // No change in the cluster would tell us that an extender or an uncached filter has changed its mind.
         let needs_timer = plan.has_uncached_filter || !handle.pods.info(id).answers.is_empty();
         if nomination_stays && !needs_timer && !handle.pods.needs_message(id, class, handle.now) {
-            handle.park(&[id], class, plan.reads(), None);
+            handle.park(Unit::Pod(id), class, plan.reads(), None);
             return Ok(Some(AttemptResult::Unschedulable));
         }
 
@@ -123,9 +133,9 @@ impl SchedulingCycle<'_> {
             return Err(Failure(condition));
         }
         handle.pods.forget_message(id);
-        handle.park(&[id], class, plan.reads(), Some(condition));
-        if let Some(chosen) = chosen {
-            self.evictions.evict_for(id, chosen, handle);
+        handle.park(Unit::Pod(id), class, plan.reads(), Some(Notice::warning(condition)));
+        if let Some(Candidate { slot, victims }) = chosen {
+            self.evictions.evict_for(&[(Arc::clone(handle.pods.pod(id)), slot)], &victims, handle);
         }
         Ok(Some(AttemptResult::Unschedulable))
     }
@@ -137,16 +147,20 @@ impl SchedulingCycle<'_> {
     }
 
     /// Asks extenders which of the fitting nodes will do, if that is needed, and returns whether the pod now waits.
-    /// A gang's member that fits nowhere is asked about every node, since its gang may yet make it fit.
+    /// For a gang's member they are asked about every node, since its peers or its victims change which ones fit.
     pub(super) fn asks_filter_extenders(&mut self, id: PodId, plan: &Rc<Plan>, in_gang: bool) -> Result<bool, Failure> {
         if !self.lacks_filter_answer(id) {
             return Ok(false);
         }
         let handle = &mut self.handle;
-        let fitting =
-            handle.evaluator.decide(handle.pods.info(id), plan, |decider, cycle| decider.fitting(cycle).cloned());
-        let fitting = fitting?.map_err(Failure::error)?;
-        let offered = if fitting.is_empty() && in_gang { handle.cache().nodes().live().clone() } else { fitting };
+        let offered = match in_gang {
+            true => handle.cache().nodes().live().clone(),
+            false => {
+                let info = handle.pods.info(id);
+                let fitting = handle.evaluator.decide(info, plan, |decider, cycle| decider.fitting(cycle).cloned());
+                fitting?.map_err(Failure::error)?
+            }
+        };
         if offered.is_empty() {
             return Ok(false);
         }
@@ -175,7 +189,10 @@ impl SchedulingCycle<'_> {
         }
         if !handle.extenders.joins_line(id, Verb::Preempt, handle.pods) {
             let cache = handle.cache();
-            let named = candidates.iter().map(|it| (cache.node(it.slot).name.clone(), it.victims.clone())).collect();
+            let named = candidates
+                .iter()
+                .map(|it| (cache.node(it.slot).name.clone(), it.victims_on_node(cache).cloned().collect()))
+                .collect();
             handle.extenders.ask(id, Question::Preempt(named), handle.pods, handle.outbox);
         }
         true

@@ -8,9 +8,10 @@ use std::rc::Rc;
 use ahash::HashMap;
 use stowage_framework::host::Stage;
 use stowage_framework::{NodeSet, Outcome, Verdict, Write};
+use stowage_model::Resources;
 
-use super::{CycleContext, Decider, Judge, PreemptionOutcome};
-use crate::equivalence::{Plan, Rules};
+use super::{CycleContext, Decider, Judge, PreemptionOutcome, Shortage};
+use crate::equivalence::Rules;
 
 /// The most diagnoses that are kept.
 const MOST_KEPT: usize = 1024;
@@ -49,22 +50,25 @@ pub(crate) fn unavailable(nodes: usize, why: impl Display) -> String {
     }
 }
 
-/// Why a pod fits nowhere.
+/// What keeps a pod from the nodes.
 pub(crate) struct Diagnosis {
     pub message: String,
+    /// How many nodes it fits.
+    fitting: usize,
     /// The stages that turned a node down.
-    pub objectors: Vec<usize>,
-    /// The nodes where eviction might help.
+    objectors: Vec<usize>,
+    /// The nodes that it fits, or might after evictions.
     pub(super) curable: NodeSet,
     /// Why it helps on none, once that has been asked.
     pub(super) futility: OnceCell<String>,
+    shortage: OnceCell<(Resources, Option<Shortage>)>,
 }
 
 /// Diagnoses since the cluster last changed, so that a burst of like pods needs one.
 #[derive(Default)]
 pub(super) struct Diagnoses {
     version: u64,
-    by_rules: HashMap<Rules, (Rc<Plan>, Rc<Diagnosis>)>,
+    by_rules: HashMap<(Rules, bool), Rc<Diagnosis>>,
 }
 
 /// A pod's message, and the writes that would give back what an earlier attempt reserved for it.
@@ -90,26 +94,38 @@ impl Decider {
     }
 
     /// Why the pod fits nowhere; or `None` if it does fit, and the cache that said otherwise has been dropped.
-    pub fn diagnose(&mut self, cycle: CycleContext<'_>) -> Option<Rc<Diagnosis>> {
+    fn diagnose(&mut self, cycle: CycleContext<'_>) -> Option<Rc<Diagnosis>> {
+        self.confirm(cycle, 0)
+    }
+
+    /// What keeps the pod from the nodes that it does not fit; or `None` if the cache is wrong about which those are.
+    pub fn survey(&mut self, cycle: CycleContext<'_>) -> Option<Rc<Diagnosis>> {
+        let fitting = self.acceptable(cycle).ok()?.len();
+        self.confirm(cycle, fitting)
+    }
+
+    /// The diagnosis, if the plain pass too finds that so many nodes fit.
+    fn confirm(&mut self, cycle: CycleContext<'_>, fitting: usize) -> Option<Rc<Diagnosis>> {
         let kept = &mut self.diagnoses;
         if kept.version != cycle.cache.version() || kept.by_rules.len() >= MOST_KEPT {
             *kept = Diagnoses { version: cycle.cache.version(), ..Diagnoses::default() };
         }
-        let shared = cycle.nominated.is_none()
+        let is_shared = cycle.nominated.is_none()
             && cycle.extender_verdicts.is_none()
             && !cycle.plan.has_uncached_filter
-            && !cycle.cache.in_trial();
-        let rules = shared.then(|| Rules::of(cycle.pod, cycle.plan));
-        if let Some((_, diagnosis)) = rules.as_ref().and_then(|rules| kept.by_rules.get(rules)) {
-            return Some(Rc::clone(diagnosis));
+            && !cycle.cache.in_transaction();
+        let key = is_shared.then(|| (Rules::of(cycle.pod, cycle.plan, cycle.cache), cycle.skips_improvable_filters));
+        if let Some(known) = key.as_ref().and_then(|key| kept.by_rules.get(key)).filter(|it| it.fitting == fitting) {
+            return Some(Rc::clone(known));
         }
-        let Some(diagnosis) = cycle.cache.citing(|| Diagnosis::of(cycle)).map(Rc::new) else {
+        let diagnosis = Rc::new(cycle.cache.citing(|| Diagnosis::of(cycle)));
+        if diagnosis.fitting != fitting {
             if !cycle.plan.has_uncached_filter {
-                self.disagree(cycle, "missed a node that fits");
+                self.disagree(cycle, "was wrong about which nodes fit");
             }
             return None;
-        };
-        kept.by_rules.extend(rules.map(|rules| (rules, (Rc::clone(cycle.plan), Rc::clone(&diagnosis)))));
+        }
+        kept.by_rules.extend(key.map(|key| (key, Rc::clone(&diagnosis))));
         Some(diagnosis)
     }
 }
@@ -131,27 +147,44 @@ fn release(cycle: CycleContext<'_>, diagnosis: &Diagnosis) -> (Vec<String>, Vec<
 }
 
 impl Diagnosis {
-    fn of(cycle: CycleContext<'_>) -> Option<Self> {
+    fn of(cycle: CycleContext<'_>) -> Self {
         let (judge, nodes) = (Judge::new(cycle), cycle.cache.nodes());
         let (mut reasons, mut verdict) = (Reasons::default(), Verdict::with_reasons());
         let (mut objectors, mut curable) = (Vec::new(), NodeSet::with_capacity(nodes.capacity()));
+        let mut fitting = 0;
         for slot in nodes.live().iter() {
-            let Some(stage) = judge.judge(slot, &mut verdict) else {
-                let extender_verdicts = cycle.extender_verdicts?.get(&cycle.cache.node(slot).name);
-                reasons.add(
-                    extender_verdicts.map_or(Some("node(s) were not put to the extenders"), |it| {
-                        it.as_ref().err().map(|it| &**it)
-                    })?,
-                    1,
-                );
+            if let Some(stage) = judge.judge(slot, &mut verdict) {
+                reasons.add_findings(&verdict);
+                if !objectors.contains(&stage) {
+                    objectors.push(stage);
+                }
+                curable.set(slot, verdict.outcome() == Outcome::Rejected);
                 continue;
-            };
-            reasons.add_findings(&verdict);
-            if !objectors.contains(&stage) {
-                objectors.push(stage);
             }
-            curable.set(slot, verdict.outcome() == Outcome::Rejected);
+            match cycle.extender_verdicts.map(|verdicts| verdicts.get(&cycle.cache.node(slot).name)) {
+                Some(Some(Err(reason))) => reasons.add(reason, 1),
+                Some(None) => reasons.add("node(s) were not put to the extenders", 1),
+                Some(Some(Ok(_))) | None => {
+                    fitting += 1;
+                    curable.set(slot, true);
+                }
+            }
         }
-        Some(Self { message: unavailable(nodes.len(), reasons), objectors, curable, futility: OnceCell::new() })
+        let message = match fitting {
+            0 => unavailable(nodes.len(), reasons),
+            all if all == nodes.len() => format!("{all}/{all} nodes are available."),
+            some => format!("{some}/{} nodes are available: {reasons}.", nodes.len()),
+        };
+        Self { message, fitting, objectors, curable, futility: OnceCell::new(), shortage: OnceCell::new() }
+    }
+
+    /// The resource that the nodes which could serve the pod are shortest of.
+    pub fn shortage(&self, cycle: CycleContext<'_>) -> Option<Shortage> {
+        let requests = &cycle.pod.spec().requests;
+        // Pods that share a diagnosis nearly always have the same requests, but no filter need look at those.
+        match self.shortage.get_or_init(|| (requests.clone(), Shortage::on(&self.curable, cycle))) {
+            (known, shortage) if known == requests => shortage.clone(),
+            _ => Shortage::on(&self.curable, cycle),
+        }
     }
 }

@@ -1,13 +1,15 @@
 //! The plain way to filter one node: every plugin in order, and no column.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 use stowage_framework::host::{NodeRef, NodeState};
-use stowage_framework::{Facets, Objects, Outcome, Slot, Totals, Trial, Verdict, facet};
+use stowage_framework::{Allowance, Facets, Objects, Outcome, Slot, Totals, Trial, Verdict, facet};
 use stowage_model::Pod;
 
 use super::CycleContext;
+use crate::counts::DomainCount;
 use crate::equivalence::{Check, PlanStep};
 
 /// Judges nodes for one pod.
@@ -49,7 +51,7 @@ impl<'a> Judge<'a> {
     /// Calls `each` with the stage and the verdict of every filter that objects to the node as it is.
     pub fn each_objection(&self, slot: Slot, verdict: &mut Verdict, mut each: impl FnMut(usize, &Verdict)) {
         self.with_evidence(slot, |evidence| {
-            for step in &self.cycle.plan.filters {
+            for step in self.cycle.filters() {
                 verdict.reset();
                 self.check(step, evidence, verdict);
                 if !verdict.fits() {
@@ -88,7 +90,7 @@ impl<'a> Judge<'a> {
     /// A copy of the node to try changes on.
     pub fn copy_of(&self, slot: Slot) -> NodeCopy<'a, '_> {
         let changes = SmallVec::from_elem(0, self.totals.len());
-        NodeCopy { judge: self, slot, state: self.cycle.cache.state(slot).clone(), changes }
+        NodeCopy { judge: self, slot, state: self.cycle.cache.state(slot).clone(), changes, elsewhere: Vec::new() }
     }
 
     #[inline]
@@ -102,7 +104,7 @@ impl<'a> Judge<'a> {
     fn first_objection(&self, evidence: &Evidence<'_>, verdict: &mut Verdict) -> Option<usize> {
         verdict.reset();
         let mut failed = None;
-        for step in &self.cycle.plan.filters {
+        for step in self.cycle.filters() {
             self.check(step, evidence, verdict);
             match verdict.outcome() {
                 Outcome::Fits => {}
@@ -136,7 +138,10 @@ pub(crate) struct NodeCopy<'a, 'j> {
     judge: &'j Judge<'a>,
     slot: Slot,
     state: NodeState,
+    /// For each of the filters' counts, how many more pods are on this node.
     changes: SmallVec<[i32; 4]>,
+    /// The same for other nodes: the count's place, the node and the change.
+    elsewhere: Vec<(usize, Slot, i32)>,
 }
 
 impl NodeCopy<'_, '_> {
@@ -145,7 +150,7 @@ impl NodeCopy<'_, '_> {
         let CycleContext { cache, pod, .. } = self.judge.cycle;
         let node = &cache.node(self.slot).name;
         if cache.nominations().rivals(node, pod).next().is_some() {
-            cache.nominations().rivals(node, pod).for_each(|rival| self.restore(rival));
+            cache.nominations().rivals(node, pod).for_each(|rival| self.add(rival));
             let objector = self.judge_as_it_is(verdict);
             cache.nominations().rivals(node, pod).for_each(|rival| self.remove(rival));
             if objector.is_some() {
@@ -156,11 +161,31 @@ impl NodeCopy<'_, '_> {
     }
 
     fn judge_as_it_is(&self, verdict: &mut Verdict) -> Option<usize> {
-        let counts = self.judge.cycle.plan.filter_counts().iter().zip(&self.changes);
+        let figures = |(place, count): (usize, &Rc<DomainCount>)| {
+            let elsewhere = self.elsewhere.iter().filter(|it| it.0 == place).map(|(_, slot, change)| (*slot, *change));
+            count.figures().with(self.slot, elsewhere.chain([(self.slot, self.changes[place])]))
+        };
         let (here, totals): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
-            counts.map(|(count, change)| count.figures().with(self.slot, *change)).unzip();
+            self.judge.cycle.plan.filter_counts().iter().enumerate().map(figures).unzip();
         let node = NodeRef { state: &self.state, objects: self.objects() };
         self.judge.first_objection(&Evidence { node, here: &|count| here[count], totals: &totals }, verdict)
+    }
+
+    fn add(&mut self, pod: &Arc<Pod>) {
+        self.state.add(Arc::clone(pod));
+        self.count(pod, 1);
+    }
+
+    /// The node of `pod`, if that is not this one.
+    fn other_node_of(&self, pod: &Arc<Pod>) -> Option<Slot> {
+        let is_here = self.pods().iter().any(|own| Arc::ptr_eq(own, pod));
+        let placed = if is_here { None } else { self.judge.cycle.cache.placed(&pod.uid) };
+        placed.map(|placed| placed.slot).filter(|slot| *slot != self.slot)
+    }
+
+    fn count_elsewhere(&mut self, pod: &Pod, slot: Slot, sign: i32) {
+        let changes = self.judge.cycle.plan.filter_counts().iter().map(|count| sign * count.weight(pod));
+        self.elsewhere.extend(changes.enumerate().filter(|(_, change)| *change != 0).map(|(at, it)| (at, slot, it)));
     }
 
     fn count(&mut self, pod: &Pod, sign: i32) {
@@ -171,10 +196,6 @@ impl NodeCopy<'_, '_> {
 }
 
 impl<'a> Trial<'a> for NodeCopy<'a, '_> {
-    fn priority(&self) -> i32 {
-        self.judge.cycle.pod.spec().priority
-    }
-
     fn pods(&self) -> &'a [Arc<Pod>] {
         self.judge.cycle.cache.nodes().states()[self.slot].pods()
     }
@@ -183,19 +204,27 @@ impl<'a> Trial<'a> for NodeCopy<'a, '_> {
         self.judge.cycle.cache.store().objects_for(self.slot)
     }
 
-    fn gang_surplus(&self, pod: &Pod) -> Option<usize> {
-        self.judge.cycle.cache.gangs.surplus(pod, self.judge.cycle.profile, self.objects())
+    fn may_evict(&self, pod: &Pod) -> bool {
+        self.judge.cycle.may_evict(pod, self.objects())
+    }
+
+    fn drawn(&self, allowance: &Allowance) -> u32 {
+        self.judge.cycle.drawn.and_then(|drawn| drawn.get(allowance)).copied().unwrap_or(0)
     }
 
     fn remove(&mut self, pod: &Arc<Pod>) {
         if self.state.remove(pod) {
             self.count(pod, -1);
+        } else if let Some(slot) = self.other_node_of(pod) {
+            self.count_elsewhere(pod, slot, -1);
         }
     }
 
     fn restore(&mut self, pod: &Arc<Pod>) {
-        self.state.add(Arc::clone(pod));
-        self.count(pod, 1);
+        match self.other_node_of(pod) {
+            Some(slot) => self.count_elsewhere(pod, slot, 1),
+            None => self.add(pod),
+        }
     }
 
     fn fits(&mut self, verdict: &mut Verdict) -> bool {

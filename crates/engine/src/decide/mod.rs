@@ -3,33 +3,40 @@
 //! There are two paths to each answer. The plain one runs every plugin on every node. The cached one combines
 //! columns, and has the plain one confirm what it finds.
 
+mod capacity;
 mod cells;
 mod diagnosis;
 mod judge;
 mod preemption;
 mod ranking;
 mod scoring;
+mod shortage;
 
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::HashMap;
 use stowage_framework::host::Pass;
-use stowage_framework::{NodeSet, Outcome, Profile, Slot, Verdict};
+use stowage_framework::{Allowance, NodeSet, Outcome, Profile, Slot, Verdict};
 use stowage_model::{Name, Pod};
 
 pub(crate) use diagnosis::{Diagnosis, Refused, unavailable};
 pub(crate) use judge::Judge;
 pub(crate) use preemption::{Candidate, PreemptionOutcome};
+pub(crate) use ranking::TrialRanking;
 pub(crate) use scoring::plain_scores;
+pub(crate) use shortage::Shortage;
 
-use crate::Settings;
 use crate::cache::SchedulerCache;
-use crate::equivalence::{Check, EquivalenceCache, Plan};
+use crate::equivalence::{Check, EquivalenceCache, Plan, PlanStep};
+use crate::settings::Settings;
 use crate::stats::Stats;
 
 /// For each node that extenders were asked about, its extra score or why it will not do.
 pub(crate) type ExtenderVerdicts = HashMap<Name, Result<i64, Name>>;
+
+/// How much of each allowance a transaction has used up.
+pub(crate) type Drawn = HashMap<Allowance, u32>;
 
 /// A pod, and the world in which it is judged. The plan's counts must be ready.
 #[derive(Clone, Copy)]
@@ -41,13 +48,41 @@ pub(crate) struct CycleContext<'a> {
     /// The node to try before all others.
     pub nominated: Option<Slot>,
     pub extender_verdicts: Option<&'a ExtenderVerdicts>,
+    /// The only nodes to choose from.
+    pub within: Option<&'a NodeSet>,
+    /// Leave out the filters whose objections another placement could end.
+    pub skips_improvable_filters: bool,
+    /// What earlier evictions of the transaction have used up.
+    pub drawn: Option<&'a Drawn>,
+    /// The pods that are no victims, whatever the eviction rules say.
+    pub spared: Option<&'a dyn Fn(&Pod) -> bool>,
 }
 
 impl<'a> CycleContext<'a> {
     /// One in which no extender has had a say.
     pub fn new(pod: &'a Arc<Pod>, plan: &'a Rc<Plan>, profile: &'a Profile, cache: &'a SchedulerCache) -> Self {
         let nominated = cache.nominations().node_of(&pod.uid).and_then(|node| cache.live_slot(node));
-        Self { pod, plan, profile, cache, nominated, extender_verdicts: None }
+        Self {
+            pod,
+            plan,
+            profile,
+            cache,
+            nominated,
+            extender_verdicts: None,
+            within: None,
+            skips_improvable_filters: false,
+            drawn: None,
+            spared: None,
+        }
+    }
+
+    /// The filters that apply.
+    fn filters(self) -> impl Iterator<Item = &'a PlanStep<Check>> {
+        self.plan.filters.iter().filter(move |step| !(self.skips_improvable_filters && step.rule.is_improvable()))
+    }
+
+    pub fn extenders_accept(&self, slot: Slot) -> bool {
+        self.extender_score(slot).is_some()
     }
 
     /// The extenders' extra score for a node, unless they have not accepted it.
@@ -76,8 +111,7 @@ pub(crate) struct Decider {
     rankings: preemption::Rankings,
     /// By profile, what a new ranking starts from.
     untried: HashMap<usize, ranking::Ranking>,
-    /// Those of the gang trial that is under way.
-    hints: preemption::Rankings,
+    capacities: capacity::Capacities,
     diagnoses: diagnosis::Diagnoses,
 }
 
@@ -131,7 +165,7 @@ impl Decider {
     /// The best node for the pod, if one fits; or a filter's error.
     pub fn choose(&mut self, cycle: CycleContext<'_>) -> Result<Option<Slot>, String> {
         let judge = Judge::new(cycle);
-        if let Some(slot) = cycle.nominated.filter(|slot| cycle.extender_score(*slot).is_some() && judge.fits(*slot)) {
+        if let Some(slot) = cycle.nominated.filter(|slot| cycle.extenders_accept(*slot) && judge.fits(*slot)) {
             return Ok(Some(slot));
         }
         if self.cached {
@@ -150,6 +184,12 @@ impl Decider {
         Ok(&self.fitting)
     }
 
+    /// Those of them that the extenders accept too.
+    pub fn acceptable(&mut self, cycle: CycleContext<'_>) -> Result<&NodeSet, String> {
+        self.find_acceptable(&Judge::new(cycle), self.cached)?;
+        Ok(&self.fitting)
+    }
+
     /// Drops all that is kept for pods that are no longer queued.
     pub fn clear_unused(&mut self) {
         self.drop_idle();
@@ -158,7 +198,7 @@ impl Decider {
 
     /// Drops what is kept only for bursts.
     pub fn drop_idle(&mut self) {
-        (self.rankings, self.untried, self.diagnoses) = Default::default();
+        (self.rankings, self.untried, self.diagnoses, self.capacities) = Default::default();
     }
 
     /// Counts a wrong answer of the cache, and drops the columns that gave it.
@@ -171,10 +211,7 @@ impl Decider {
 
     fn choose_by(&mut self, judge: &Judge<'_>, cached: bool) -> Result<Option<Slot>, String> {
         let cycle = judge.cycle;
-        self.find_fitting(judge, cached)?;
-        if cycle.extender_verdicts.is_some() {
-            self.fitting.retain(|slot| cycle.extender_score(slot).is_some());
-        }
+        self.find_acceptable(judge, cached)?;
         let fitting = self.fitting.len();
         if fitting <= 1 {
             return Ok(self.fitting.first());
@@ -200,14 +237,29 @@ impl Decider {
         ((u128::from(bits ^ (bits >> 31)) * choices as u128) >> 64) as usize
     }
 
+    fn find_acceptable(&mut self, judge: &Judge<'_>, cached: bool) -> Result<(), String> {
+        self.find_fitting(judge, cached)?;
+        if judge.cycle.extender_verdicts.is_some() {
+            self.fitting.retain(|slot| judge.cycle.extenders_accept(slot));
+        }
+        Ok(())
+    }
+
+    fn start_from_all_nodes(&mut self, cycle: CycleContext<'_>) {
+        self.fitting.clone_from(cycle.cache.nodes().live());
+        if let Some(within) = cycle.within {
+            self.fitting.intersect(within);
+        }
+    }
+
     fn find_fitting(&mut self, judge: &Judge<'_>, cached: bool) -> Result<(), String> {
         let nodes = judge.cycle.cache.nodes();
         self.columns.turn(self.budget.unwrap_or((nodes.len() << 11).max(4 << 20)));
-        self.fitting.clone_from(nodes.live());
+        self.start_from_all_nodes(judge.cycle);
         if cached && self.narrow_by_columns(judge) {
             return Ok(());
         }
-        self.fitting.clone_from(nodes.live());
+        self.start_from_all_nodes(judge.cycle);
         let (mut verdict, mut failed) = (Verdict::default(), None);
         self.fitting.retain(|slot| {
             judge.judge(slot, &mut verdict);
@@ -222,7 +274,7 @@ impl Decider {
         let CycleContext { plan, cache, pod, .. } = judge.cycle;
         let fitting = &mut self.fitting;
         let mut cold = smallvec::SmallVec::<[_; 8]>::new();
-        for step in &plan.filters {
+        for step in judge.cycle.filters() {
             match plan.enter(step) {
                 Check::Node(column) => match column.passes(cache, self.columns.ledger()) {
                     Some(passes) if passes.failed => return false,

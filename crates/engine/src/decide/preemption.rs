@@ -1,17 +1,17 @@
 //! Finds the cheapest victims, keeping each node's proposal for the next like pod.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 use stowage_framework::host::Stage;
-use stowage_framework::{NodeSet, Outcome, PostFilter, Proposal, Slot, Verdict};
+use stowage_framework::{Consent, NodeSet, Objects, Outcome, PostFilter, Proposal, Slot, Verdict};
 use stowage_model::{Pod, Uid};
 
 use super::diagnosis::{Reasons, unavailable};
 use super::ranking::Ranking;
 use super::{CycleContext, Decider, Diagnosis, Judge};
-use crate::equivalence::{Plan, Rules};
+use crate::cache::SchedulerCache;
+use crate::equivalence::Rules;
 
 /// The most classes whose proposals are kept.
 const MOST_RANKINGS: usize = 16;
@@ -19,7 +19,7 @@ const MOST_RANKINGS: usize = 16;
 const NO_VICTIMS: &str = "No preemption victims found for incoming pod";
 const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
 
-/// A node, and who would have to leave it.
+/// A node, and who would have to go to make room there.
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
     pub slot: Slot,
@@ -27,14 +27,26 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    /// The same with the further victims that extenders have `named`; or none if they have spared one.
-    pub fn widened_to(self, named: &[Uid], cycle: CycleContext<'_>) -> Option<Self> {
-        let priority = cycle.pod.spec().priority;
-        let on_node = cycle.cache.state(self.slot).pods().iter();
-        let mut victims: Vec<_> =
-            on_node.filter(|pod| named.contains(&pod.uid) && pod.spec().priority < priority).cloned().collect();
-        victims.sort_unstable_by(|a, b| a.uid.cmp(&b.uid));
-        self.victims.iter().all(|victim| named.contains(&victim.uid)).then_some(Self { victims, ..self })
+    /// The victims on the node itself. The others go with their gang.
+    pub fn victims_on_node(&self, cache: &SchedulerCache) -> impl Iterator<Item = &Arc<Pod>> {
+        self.victims.iter().filter(|victim| cache.placed(&victim.uid).is_some_and(|placed| placed.slot == self.slot))
+    }
+
+    /// The same with the further victims that extenders have `named`; or none if they have spared one. They cannot add
+    /// a pod that the rules protect, or a member of a gang.
+    pub fn widened_to(mut self, named: &[Uid], cycle: CycleContext<'_>) -> Option<Self> {
+        if !self.victims_on_node(cycle.cache).all(|victim| named.contains(&victim.uid)) {
+            return None;
+        }
+        let objects = cycle.cache.store().objects();
+        for pod in cycle.cache.state(self.slot).pods().iter().filter(|pod| named.contains(&pod.uid)) {
+            let is_victim = self.victims.iter().any(|victim| victim.uid == pod.uid);
+            if !is_victim && cycle.may_evict(pod, objects) && !objects.is_in_gang(pod) {
+                self.victims.push(Arc::clone(pod));
+            }
+        }
+        self.victims.sort_unstable_by(|a, b| a.uid.cmp(&b.uid));
+        Some(self)
     }
 }
 
@@ -53,7 +65,7 @@ pub(crate) enum PreemptionOutcome {
 }
 
 #[derive(Default)]
-pub(super) struct Rankings(HashMap<Rules, (Rc<Plan>, Ranking)>);
+pub(super) struct Rankings(HashMap<Rules, Ranking>);
 
 impl<'a> CycleContext<'a> {
     fn post_filters(self) -> impl Iterator<Item = &'a dyn PostFilter> {
@@ -66,10 +78,20 @@ impl<'a> CycleContext<'a> {
         })
     }
 
-    /// Whether the pod may evict, and some pod is of lower priority.
+    /// Whether the pod may evict at all, and some pod is of a priority that its rules might allow.
     pub fn can_preempt(self) -> bool {
-        let spec = self.pod.spec();
-        !spec.never_preempts && self.cache.has_pods_below(spec.priority) && self.post_filters().next().is_some()
+        !self.pod.spec().never_preempts && self.cache.has_pods_below(self.plan.eviction_ceiling())
+    }
+
+    /// Whether the pod may evict `victim`.
+    pub fn may_evict(self, victim: &Pod, objects: Objects<'_>) -> bool {
+        let running = self.plan.last_stage();
+        let consent = self.plan.eviction_rules.iter().map(|step| self.plan.enter(step).judge(victim, objects)).max();
+        self.plan.enter_stage(running);
+        consent == Some(Consent::Allow)
+            && !self.pod.spec().never_preempts
+            && !self.cache.store().gangs().are_peers(&self.pod.uid, &victim.uid)
+            && !self.spared.is_some_and(|is_spared| is_spared(victim))
     }
 
     /// Why nobody should be evicted for the pod now.
@@ -79,11 +101,7 @@ impl<'a> CycleContext<'a> {
             Judge::new(self).judge(*slot, &mut verdict);
             verdict.outcome() != Outcome::Hopeless
         });
-        let as_it_will_be = |pod: &Arc<Pod>| match self.cache.is_being_evicted(&pod.uid) {
-            true => Arc::new(Pod { terminating: true, preempted: true, ..Pod::clone(pod) }),
-            false => Arc::clone(pod),
-        };
-        let pods = hopeful.map(|slot| self.cache.state(slot).pods().iter().map(as_it_will_be).collect::<Vec<_>>());
+        let pods = hopeful.map(|slot| self.cache.pods_as_they_will_be(slot).collect::<Vec<_>>());
         self.post_filters().find_map(|post_filter| post_filter.hold_off(self.pod, pods.as_deref()))
     }
 }
@@ -92,7 +110,7 @@ impl Judge<'_> {
     /// The victims on one node, if the pod does not fit there and would without them.
     pub fn proposal(&self, slot: Slot) -> Option<Proposal> {
         let mut verdict = Verdict::default();
-        if !self.cycle.cache.nodes().live().contains(slot) || !self.has_lower_pods(slot) {
+        if !self.cycle.cache.nodes().live().contains(slot) || !self.has_evictable_pod(slot) {
             return None;
         }
         self.judge(slot, &mut verdict);
@@ -105,18 +123,22 @@ impl Judge<'_> {
         self.cycle.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
     }
 
-    fn has_lower_pods(&self, slot: Slot) -> bool {
-        let priority = self.cycle.pod.spec().priority;
-        self.cycle.cache.state(slot).pods().iter().any(|pod| pod.spec().priority < priority)
+    fn has_evictable_pod(&self, slot: Slot) -> bool {
+        let (cycle, ceiling) = (self.cycle, self.cycle.plan.eviction_ceiling());
+        let is_evictable = |pod: &Arc<Pod>| {
+            i64::from(pod.spec().priority) < ceiling && cycle.may_evict(pod, cycle.cache.store().objects_for(slot))
+        };
+        cycle.cache.state(slot).pods().iter().any(is_evictable)
     }
 
     fn propose(&self, slot: Slot, why_not: &mut Verdict) -> Option<Proposal> {
-        let priority = self.cycle.pod.spec().priority;
+        let objects = self.cycle.cache.store().objects_for(slot);
         self.cycle.post_filters().find_map(|post_filter| {
             why_not.reset();
             let proposal = post_filter.propose(&mut self.copy_of(slot), why_not)?;
             let victims = &proposal.victims;
-            (!victims.is_empty() && victims.iter().all(|victim| victim.spec().priority < priority)).then_some(proposal)
+            (!victims.is_empty() && victims.iter().all(|victim| self.cycle.may_evict(victim, objects)))
+                .then_some(proposal)
         })
     }
 }
@@ -158,24 +180,6 @@ impl Decider {
         Ranking::of_every_node(&judge).best(most, &judge)
     }
 
-    /// The node for a gang's next member to preempt on. Where each member moves a count, and so may change every
-    /// node's proposal, the nodes keep the order that the first member found until they run out.
-    pub fn gang_candidate(&mut self, cycle: CycleContext<'_>) -> Option<Candidate> {
-        if !cycle.can_preempt() || (cycle.plan.filter_counts().is_empty() && cycle.nominated.is_none()) {
-            return self.candidates(cycle, 1).pop();
-        }
-        let (judge, rules) = (Judge::new(cycle), Rules::of(cycle.pod, cycle.plan));
-        let (_, ranking) = self.hints.0.entry(rules).or_insert_with(|| (Rc::clone(cycle.plan), Ranking::default()));
-        ranking.confirmed_best(&judge).or_else(|| {
-            *ranking = Ranking::of_every_node(&judge);
-            ranking.best(1, &judge).pop()
-        })
-    }
-
-    pub fn end_gang_trial(&mut self) {
-        self.hints.0.clear();
-    }
-
     /// What the pod's message says of preemption. `None` if the plain pass finds victims that the cache missed.
     pub fn preemption_message(
         &mut self,
@@ -202,12 +206,12 @@ impl Decider {
     }
 
     fn kept_ranking(&mut self, judge: &Judge<'_>) -> &mut Ranking {
-        let (rankings, rules) = (&mut self.rankings.0, Rules::of(judge.cycle.pod, judge.cycle.plan));
+        let (rankings, rules) = (&mut self.rankings.0, Rules::of(judge.cycle.pod, judge.cycle.plan, judge.cycle.cache));
         if rankings.len() >= MOST_RANKINGS && !rankings.contains_key(&rules) {
-            let oldest = rankings.values().map(|(_, ranking)| ranking.last_used).min();
-            rankings.retain(|_, (_, ranking)| Some(ranking.last_used) != oldest);
+            let oldest = rankings.values().map(|ranking| ranking.last_used).min();
+            rankings.retain(|_, ranking| Some(ranking.last_used) != oldest);
         }
-        let (_, ranking) = rankings.entry(rules).or_insert_with(|| (Rc::clone(judge.cycle.plan), Ranking::default()));
+        let ranking = rankings.entry(rules).or_default();
         ranking.last_used = self.columns.decisions();
         ranking.catch_up(judge, self.untried.entry(judge.cycle.plan.profile).or_default());
         ranking
@@ -217,7 +221,7 @@ impl Decider {
 fn futility(cycle: CycleContext<'_>, curable: &NodeSet) -> Option<String> {
     let (judge, nodes, can_preempt) = (Judge::new(cycle), cycle.cache.nodes().len(), cycle.can_preempt());
     let (mut reasons, mut why_not, mut tried) = (Reasons::default(), Verdict::with_reasons(), 0);
-    for slot in curable.iter().filter(|slot| can_preempt && judge.has_lower_pods(*slot)) {
+    for slot in curable.iter().filter(|slot| can_preempt && judge.has_evictable_pod(*slot)) {
         if judge.propose(slot, &mut why_not).is_some() {
             return None;
         }

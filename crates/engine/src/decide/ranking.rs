@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
-use stowage_framework::facet::Mask;
-use stowage_framework::{Proposal, Slot};
+use stowage_framework::facet::{self, Mask};
+use stowage_framework::{Facets, Proposal, Slot};
 use stowage_model::Pod;
 
 use super::{Candidate, CycleContext, Judge};
@@ -77,14 +77,14 @@ impl Ranking {
     }
 
     /// The first entry that is still first once it has been tried afresh.
-    pub fn confirmed_best(&mut self, judge: &Judge<'_>) -> Option<Candidate> {
+    fn confirmed_best(&mut self, judge: &Judge<'_>) -> Option<(Slot, Proposal)> {
         let mut fresh = HashSet::default();
         loop {
-            let (_, slot) = *self.by_cost.first_key_value()?.0;
-            if !fresh.insert(slot) {
-                return self.best(1, judge).pop();
+            let ((cost, slot), victims) = self.by_cost.first_key_value()?;
+            if !fresh.insert(*slot) {
+                return Some((*slot, Proposal { victims: victims.clone()?, cost: cost.to_vec() }));
             }
-            self.try_node(slot, judge);
+            self.try_node(*slot, judge);
         }
     }
 
@@ -101,5 +101,54 @@ impl Ranking {
             self.by_cost.insert((Rc::clone(&cost), slot), victims);
             self.costs.insert(slot, cost);
         }
+    }
+}
+
+/// A ranking for the members of a gang that evict one after another. It is built the same way on the cached and the
+/// plain path.
+///
+/// Each eviction draws on budgets and may move counts, and so could change every node's proposal. Trying them all again
+/// for each member would take too long, so the nodes keep their order and only the leader is confirmed.
+#[derive(Default)]
+pub(crate) struct TrialRanking {
+    ranking: Ranking,
+    /// The nodes that it was built for, in ascending order; none for all.
+    nodes: Option<Vec<Slot>>,
+}
+
+impl TrialRanking {
+    /// The cheapest victims on one of `nodes`, and their node.
+    pub fn cheapest(&mut self, cycle: CycleContext<'_>, nodes: Option<&[Slot]>) -> Option<(Slot, Proposal)> {
+        if !cycle.can_preempt() {
+            return None;
+        }
+        let judge = Judge::new(cycle);
+        let mut nodes = nodes.map(<[Slot]>::to_vec);
+        nodes.iter_mut().for_each(|nodes| nodes.sort_unstable());
+        // What proposals read, such as the victims' gangs, is a reason to try the gang again when it changes.
+        cycle.cache.citing(|| {
+            let known = if self.nodes == nodes { self.caught_up(&judge) } else { None };
+            known.or_else(|| {
+                *self = Self { ranking: Ranking { cursor: cycle.cache.log().end(), ..Ranking::default() }, nodes };
+                let Self { ranking, nodes } = self;
+                match nodes {
+                    Some(nodes) => nodes.iter().for_each(|slot| ranking.reset(*slot, &judge)),
+                    None => cycle.cache.nodes().live().iter().for_each(|slot| ranking.reset(slot, &judge)),
+                }
+                ranking.confirmed_best(&judge)
+            })
+        })
+    }
+
+    fn caught_up(&mut self, judge: &Judge<'_>) -> Option<(Slot, Proposal)> {
+        self.ranking.by_cost.first_key_value()?;
+        let log = judge.cycle.cache.log();
+        for slot in log.since(self.ranking.cursor, facet::Usage::MASK, usize::MAX)? {
+            if self.nodes.as_ref().is_none_or(|nodes| nodes.binary_search(&slot).is_ok()) {
+                self.ranking.reset(slot, judge);
+            }
+        }
+        self.ranking.cursor = log.end();
+        self.ranking.confirmed_best(judge)
     }
 }

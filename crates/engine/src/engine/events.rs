@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use ahash::HashSet;
-use stowage_model::{Name, Node, Pod, Uid};
+use stowage_model::{AnyObject, Kind, Name, Node, Pod, Uid};
 
 use super::Engine;
 use crate::cache::Added;
 use crate::cycle::SchedulingCycle;
-use crate::gangs::Standing;
 use crate::pending::PodState;
 use crate::protocol::{Event, Time};
 use crate::queue::PodId;
@@ -35,17 +34,14 @@ impl Engine {
             Event::Node(node) => cache.set_node(*node),
             Event::NodeDeleted(name) => cache.remove_node(&name),
             Event::Nodes(nodes) => self.replace_nodes(nodes),
-            Event::Object(object) => cache.change_objects(|store| store.put(object)),
+            Event::Object(object) => self.put_object(object),
             Event::ObjectDeleted(kind, meta) => cache.change_objects(|store| store.remove(kind, &meta)),
-            Event::Objects(kind, objects) => cache.change_objects(|store| {
-                store.set_unavailable(kind, None);
-                store.replace(kind, objects);
-            }),
+            Event::Objects(kind, objects) => self.replace_objects(kind, objects),
             Event::Unavailable(kind, cause) => cache.change_objects(|store| store.set_unavailable(kind, Some(cause))),
             Event::Bound(ticket, outcome) => bindings.answered(ticket, outcome, &mut handle),
             Event::Written(ticket, outcome) => {
-                cache.gangs.reports_open.retain(|_, open| *open != ticket);
                 bindings.written(ticket, &outcome, &mut handle);
+                self.gang_statuses.written(ticket, &outcome, now);
             }
             Event::Evicted(ticket, result) => evictions.answered(ticket, result, &mut handle),
             Event::Advised(ticket, reply) => {
@@ -59,7 +55,21 @@ impl Engine {
                 }
             }
         }
-        self.pass_on_reads();
+        self.pass_on_changes();
+    }
+
+    fn put_object(&mut self, object: Arc<dyn AnyObject>) {
+        let is_new = !self.evaluator.cache().store().has_one_like(&*object);
+        self.gang_statuses.object_changed(&*object, is_new, &self.evaluator, self.now);
+        self.evaluator.cache_mut().change_objects(|store| store.put(object));
+    }
+
+    fn replace_objects(&mut self, kind: Kind, objects: Vec<Arc<dyn AnyObject>>) {
+        objects.iter().for_each(|object| self.gang_statuses.object_changed(&**object, true, &self.evaluator, self.now));
+        self.evaluator.cache_mut().change_objects(|store| {
+            store.set_unavailable(kind, None);
+            store.replace(kind, objects);
+        });
     }
 
     fn replace_nodes(&mut self, nodes: Vec<Node>) {
@@ -95,8 +105,8 @@ impl Engine {
         }
         match (&pod.node, id) {
             _ if pod.is_finished() => {
-                self.remove_pod(&pod.uid);
-                self.evaluator.cache_mut().gangs.set(&pod, Standing::of_placed(&pod));
+                self.drop_pending(&pod.uid);
+                self.evaluator.cache_mut().finish(&pod);
             }
             (Some(node), _) => self.observe_bound(&pod, node, id, source),
             (None, Some(id)) => self.update_pending(id, pod),
@@ -113,8 +123,6 @@ impl Engine {
         let SchedulingCycle { mut handle, bindings, .. } = self.cycle();
         let cache = handle.evaluator.cache_mut();
         let added = cache.add(Arc::clone(pod), node);
-        let standing = if cache.is_being_evicted(&pod.uid) { Standing::Aside } else { Standing::of_placed(pod) };
-        cache.gangs.set(pod, standing);
         if let Some(id) = id {
             bindings.pod_bound(id, pod, added == Added::Confirmed, &mut handle);
             handle.pods.remove(id);
@@ -143,11 +151,11 @@ impl Engine {
 
     /// Takes in an unbound pod that is not yet among ours.
     fn admit(&mut self, pod: Arc<Pod>) {
-        let mut handle = self.cycle().handle;
+        let handle = self.cycle().handle;
         handle.evaluator.cache_mut().nominate(&pod, pod.nominated_node.as_ref().filter(|_| !pod.terminating));
         if let Some(profile) = handle.evaluator.settings().profile_of(&pod).filter(|_| !pod.terminating) {
+            handle.evaluator.cache_mut().mark_pending(&pod);
             let id = handle.pods.insert(pod, profile, handle.now);
-            handle.mark_pending(id);
             handle.pods.activate(id);
         }
     }
@@ -168,7 +176,7 @@ impl Engine {
         if template_changed || nominated != ours {
             handle.pods.forget_answers(id);
             handle.evaluator.cache_mut().nominate(&pod, nominated.as_ref());
-            handle.mark_pending(id);
+            handle.evaluator.cache_mut().mark_pending(&pod);
             // What extenders are about to say is about the pod as it was.
             if matches!(state, PodState::AskingExtenders(_)) || handle.pods.is_waiting(id) {
                 handle.pods.activate(id);
@@ -177,10 +185,16 @@ impl Engine {
     }
 
     fn remove_pod(&mut self, uid: &Uid) {
+        self.drop_pending(uid);
+        self.evaluator.cache_mut().remove(uid);
+    }
+
+    /// Stops scheduling a pod, if it is one of ours that is not yet bound.
+    fn drop_pending(&mut self, uid: &Uid) {
         let SchedulingCycle { mut handle, bindings, .. } = self.cycle();
         if let Some(id) = handle.pods.id(uid) {
             bindings.pod_deleted(id, &mut handle);
+            handle.pods.remove(id);
         }
-        handle.remove_pod(uid);
     }
 }

@@ -4,7 +4,8 @@ mod events;
 
 use std::sync::Arc;
 
-use stowage_framework::host::NodeState;
+use stowage_framework::GangKey;
+use stowage_framework::host::{GangChange, NodeState};
 use stowage_model::{Kind, Pod};
 
 use crate::binding::BindingCycles;
@@ -13,13 +14,18 @@ use crate::evaluator::Evaluator;
 use crate::evictions::Evictions;
 use crate::explanation::Explanation;
 use crate::extenders::ExtenderCalls;
+use crate::gang_statuses::GangStatuses;
 use crate::handle::Handle;
 use crate::outbox::Outbox;
 use crate::pending::PendingPods;
 use crate::protocol::{Command, Time};
+use crate::queue::Unit;
 use crate::settings::Settings;
 use crate::stats::{Attempt, Stats};
-use crate::waking;
+use crate::{explain, waking};
+
+/// After the gangs that a change woke, this many further units get a turn before the next events are taken in.
+const TURNS_AFTER_GANGS: usize = 16;
 
 /// The scheduler without its I/O. It is not `Send`: make it on the thread that drives it.
 pub struct Engine {
@@ -32,6 +38,11 @@ pub struct Engine {
     outbox: Outbox,
     bindings: BindingCycles,
     evictions: Evictions,
+    gang_statuses: GangStatuses,
+    /// Empty between calls, and kept for its capacity.
+    gang_changes: Vec<GangChange>,
+    /// How many attempts are left of the round that began when gangs were last woken.
+    round_left: usize,
     collisions: u64,
 }
 
@@ -47,6 +58,9 @@ impl Engine {
             bindings: BindingCycles::new(settings.binding_slots),
             evictions: Evictions::default(),
             evaluator: Evaluator::new(settings),
+            gang_statuses: GangStatuses::default(),
+            gang_changes: Vec::new(),
+            round_left: 0,
             collisions: 0,
         }
     }
@@ -62,36 +76,34 @@ impl Engine {
         self.pods.reserve(pending);
     }
 
-    /// Acts on the deadlines that have passed, then tries one pod or gang, if one is ready and a binding slot is free.
+    /// Acts on the deadlines that have passed, then tries one unit, a pod or a gang, if one is ready and a binding slot is free.
     /// It may issue commands even when it returns `None`.
     pub fn step(&mut self, now: Time) -> Option<Attempt> {
         self.now = now;
-        let has_passed_a_deadline = self.next_deadline().is_some_and(|deadline| deadline <= now);
-        let mut cycle = self.cycle();
-        if has_passed_a_deadline {
-            cycle.handle.pods.queue_mut().tick(now);
-            cycle.bindings.tick(&mut cycle.handle);
-            cycle.report_gangs();
+        if self.next_deadline().is_some_and(|deadline| deadline <= now) {
+            let SchedulingCycle { mut handle, bindings, evictions } = self.cycle();
+            handle.pods.tick(now);
+            bindings.tick(&mut handle);
+            evictions.tick(&mut handle);
+            self.gang_statuses.tick(now, self.evaluator.cache(), &mut self.outbox);
         }
-        cycle.review_gangs();
-        self.pass_on_reads();
-
-        let mut cycle = self.cycle();
-        cycle.bindings.advance(&mut cycle.handle);
-        if !cycle.bindings.has_free_slot() {
+        self.advance_bindings();
+        let Some(unit) = self.next_unit() else {
+            self.round_left = 0;
             return None;
-        }
-        let handle = &mut cycle.handle;
-        if handle.cache().has_urgent_news() || !handle.pods.queue().has_active() {
-            waking::look_over_parked(handle);
-        }
-        if !handle.pods.queue().has_active() {
-            handle.extenders.advance_lines(handle.pods);
-        }
-        let id = handle.pods.pop()?;
-        let attempt = cycle.attempt(id);
-        cycle.bindings.advance(&mut cycle.handle);
+        };
+        self.round_left = self.round_left.saturating_sub(1);
+        let attempt = self.cycle().attempt(unit);
+        self.advance_bindings();
         Some(attempt)
+    }
+
+    /// Whether the driver should go on calling [`Engine::step`] before it passes in more events.
+    ///
+    /// Each change wakes all the gangs that it may help, and they go before any later unit. If events came in between
+    /// their attempts, steady churn would wake the first ones again and again, and later units would never get a turn.
+    pub fn is_mid_round(&self) -> bool {
+        self.round_left > 0
     }
 
     /// Takes the commands issued so far, in order.
@@ -101,12 +113,12 @@ impl Engine {
 
     /// When [`Engine::step`] must be called again even if no event comes.
     pub fn next_deadline(&self) -> Option<Time> {
-        let cache = self.evaluator.cache();
         let deadlines = [
             self.pods.queue().next_deadline(),
             self.bindings.next_deadline(),
-            cache.next_expiry(),
-            cache.gangs.reports_due,
+            self.evictions.next_deadline(),
+            self.gang_statuses.next_deadline(),
+            self.evaluator.cache().next_expiry(),
         ];
         deadlines.into_iter().flatten().min()
     }
@@ -114,15 +126,24 @@ impl Engine {
     /// Recounts a small part of the caches, and repairs any difference. Returns whether that ended a whole pass.
     pub fn audit(&mut self) -> bool {
         if self.pods.is_empty() {
-            self.pods.queue_mut().drop_empty_classes();
+            self.pods.drop_empty_classes();
             self.evaluator.rest();
         }
-        self.evaluator.cache_mut().audit()
+        let pass_ended = self.evaluator.cache_mut().audit();
+        if pass_ended {
+            self.gang_statuses.sweep(self.evaluator.cache());
+        }
+        pass_ended
     }
 
     /// The nodes that exist, with their pods, in slot order.
     pub fn nodes(&self) -> impl Iterator<Item = &NodeState> {
         self.evaluator.cache().live_nodes()
+    }
+
+    /// The gang that `pod` belongs to, if any.
+    pub fn gang_of(&self, pod: &Pod) -> Option<GangKey> {
+        self.evaluator.cache().groupings().gang_of(&pod.template)
     }
 
     /// Whether every binding that was issued is known to have landed or not.
@@ -138,19 +159,20 @@ impl Engine {
         self.pods.add_stats(&mut stats);
         self.bindings.add_stats(&mut stats);
         self.evictions.add_stats(&mut stats);
+        stats.index_entries += self.gang_statuses.entries();
         stats
     }
 
     /// Judges `pod` against every node, as if it were pending, and leaves no trace. If a pod with its UID is placed,
     /// that one's room counts as free.
     pub fn explain(&mut self, pod: &Arc<Pod>) -> Explanation {
-        self.cycle().explain(pod)
+        explain::explain(pod, &self.pods, &mut self.evaluator, self.now)
     }
 
     /// What holds a pending pod before any node is looked at, if anything does. Unlike [`Engine::explain`], it takes
     /// no longer in a large cluster.
     pub fn why_held(&mut self, pod: &Pod) -> Option<String> {
-        self.cycle().why_held(pod)
+        explain::why_held(pod, &self.pods, &mut self.evaluator, self.now)
     }
 
     /// Lends out the parts.
@@ -159,11 +181,51 @@ impl Engine {
         SchedulingCycle { handle: Handle { now: *now, evaluator, pods, extenders, outbox }, bindings, evictions }
     }
 
-    /// Tells the parked classes and the assumed pods of the objects that have changed.
-    fn pass_on_reads(&mut self) {
+    /// Moves binding cycles on, and passes on the changes that this and all before it have caused.
+    fn advance_bindings(&mut self) {
+        loop {
+            self.pass_on_changes();
+            if !self.bindings.can_advance() {
+                return;
+            }
+            let SchedulingCycle { mut handle, bindings, .. } = self.cycle();
+            bindings.advance(&mut handle);
+        }
+    }
+
+    /// The unit whose turn it is. There is none while all binding slots are in use, so a decision rests on fresh state.
+    fn next_unit(&mut self) -> Option<Unit> {
+        if !self.bindings.has_free_slot() {
+            return None;
+        }
+        // Changes that only take room can help a unit too, through affinity, but they can wait until the queue is empty.
+        if self.evaluator.cache().has_urgent_news() || !self.pods.queue().has_active() {
+            let gangs = waking::look_over_parked(&mut self.pods, &mut self.evaluator, self.now);
+            if gangs > 0 && !self.is_mid_round() {
+                self.round_left = gangs + TURNS_AFTER_GANGS;
+            }
+        }
+        if !self.pods.queue().has_active() {
+            self.extenders.advance_lines(&mut self.pods);
+        }
+        self.pods.pop()
+    }
+
+    /// Tells the other parts of the changes to objects and gangs that the cache has recorded.
+    fn pass_on_changes(&mut self) {
         while let Some(read) = self.evaluator.cache_mut().take_changed_read() {
-            self.pods.queue_mut().dissolve_readers(read);
+            self.pods.read_changed(read);
             self.bindings.read_changed(read);
+        }
+        self.evaluator.cache_mut().take_gang_changes(&mut self.gang_changes);
+        let (cache, settings) = (self.evaluator.cache(), self.evaluator.settings());
+        for GangChange { key, pod, matters } in self.gang_changes.drain(..) {
+            if let Some(profile) = settings.profile_of(&pod) {
+                self.gang_statuses.member_changed(&key, settings.profiles[profile].name(), cache, self.now);
+            }
+            if matters {
+                waking::gang_changed(&key, &pod, &mut self.pods, cache);
+            }
         }
     }
 }

@@ -17,7 +17,7 @@ use std::rc::Rc;
 use ahash::RandomState;
 use stowage_framework::host::{CountFilterRule, FilterRule, Rule, ScoreRule};
 
-pub(crate) use class::{ClassKey, Rules};
+pub(crate) use class::{ClassKey, Rules, Shape};
 use column::Column;
 pub(crate) use column::{AnyColumn, FilterColumn, ScoreColumn, SumColumn};
 pub(crate) use keys::{Intersection, Keys, with};

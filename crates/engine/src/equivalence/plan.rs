@@ -5,9 +5,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
-use stowage_framework::facet::Mask;
-use stowage_framework::host::{CountFilterRule, CountScoreRule, Enabled, Read, Stage};
-use stowage_framework::{Context, Count, Profile, Refusal};
+use stowage_framework::facet::{self, Mask};
+use stowage_framework::host::{CountFilterRule, CountScoreRule, Enabled, EvictionInput, Read, Stage};
+use stowage_framework::{Context, Count, Facets, Profile, Refusal};
 use stowage_model::storage::Claim;
 use stowage_model::{Kind, Pod, Uid};
 
@@ -29,6 +29,16 @@ pub(crate) enum Check {
     Node(Rc<FilterColumn>),
     /// With its counts' places in [`Plan::counts`].
     Counts(Rc<Box<dyn CountFilterRule>>, Range<usize>),
+}
+
+impl Check {
+    /// Whether placing another pod could make a node pass that did not.
+    pub fn is_improvable(&self) -> bool {
+        match self {
+            Self::Node(column) => column.reads.meets(facet::Pods::MASK),
+            Self::Counts(rule, _) => rule.placements_may_help(),
+        }
+    }
 }
 
 pub(crate) enum Rating {
@@ -61,8 +71,11 @@ pub(crate) struct Plan {
     filter_counts: usize,
     /// The sorted UIDs of its claims, or the names of absent ones.
     pub claims: SmallVec<[Uid; 1]>,
-    /// What was read to find out whether and where it fits.
+    /// The inputs of the rules about whom it may evict.
+    pub eviction_rules: SmallVec<[PlanStep<Box<dyn EvictionInput>>; 1]>,
+    /// What was read for it: first to find out whether and where it fits, then for its scores.
     reads: Vec<Read>,
+    fit_reads: usize,
     /// What its filters see of a node.
     pub facets: Mask,
     /// A filter may change its mind with no change in the cluster.
@@ -72,8 +85,8 @@ pub(crate) struct Plan {
     pub personal: bool,
     /// A plugin panicked, and the refusal says so.
     pub panicked: bool,
-    /// The cache's epoch when it was derived.
-    epoch: u64,
+    /// The cache's epoch when it was last known to be current.
+    epoch: Cell<u64>,
     /// The stage that ran last, to name in case of a panic.
     running: Cell<Option<usize>>,
 }
@@ -94,7 +107,7 @@ impl Plan {
         cache: &mut SchedulerCache,
         columns: &mut EquivalenceCache,
     ) -> Rc<Self> {
-        let mut shared = Rc::new(Self { profile: index, epoch: cache.epoch(), ..Self::default() });
+        let mut shared = Rc::new(Self { profile: index, epoch: cache.epoch().into(), ..Self::default() });
         let plan = Rc::get_mut(&mut shared).expect("just made");
         let reads = RefCell::new(Vec::with_capacity(16));
         let (nodes, store, count_index) = cache.for_planning();
@@ -115,7 +128,7 @@ impl Plan {
                 if on_refusal == OnRefusal::Stop {
                     prepared?;
                 }
-                if enabled.point <= stowage_framework::Point::Filter {
+                if enabled.point <= stowage_framework::Point::PostFilter {
                     (filter_reads, plan.filter_counts) = (reads.borrow().len(), plan.counts.len());
                 }
             }
@@ -130,8 +143,8 @@ impl Plan {
         };
         plan.personal = cx.is_personal();
         plan.reads = reads.take();
+        plan.fit_reads = if plan.refusal.is_none() { filter_reads } else { plan.reads.len() };
         if plan.refusal.is_none() {
-            plan.reads.truncate(filter_reads);
             plan.sum = Some(columns.sum(plan.scores.iter().filter_map(|step| match &step.rule {
                 Rating::Node(column) if column.rule.normalize().is_none() => Some((step.weight, column)),
                 _ => None,
@@ -169,6 +182,9 @@ impl Plan {
                     self.filters.push(PlanStep { stage, weight, rule });
                 }
             }
+            Stage::EvictionRule(rule) => {
+                self.eviction_rules.extend(rule.rule(cx)?.map(|rule| PlanStep { stage, weight, rule }));
+            }
             Stage::Score(score) => {
                 if let Some(rule) = score.rule(cx)? {
                     self.has_uncached_score |= !rule.cached();
@@ -188,12 +204,16 @@ impl Plan {
 
     /// What was read to find out whether and where the pod fits.
     pub fn reads(&self) -> &[Read] {
-        &self.reads
+        &self.reads[..self.fit_reads]
     }
 
     /// Whether deriving it again would give the same.
     pub fn is_current(&self, cache: &SchedulerCache) -> bool {
-        self.epoch == cache.epoch()
+        let is_current = self.epoch.get() == cache.epoch() || !cache.has_changed_since(self.epoch.get(), &self.reads);
+        if is_current {
+            self.epoch.set(cache.epoch());
+        }
+        is_current
     }
 
     /// Notes the stage that is about to run, to name its plugin in case of a panic.
@@ -204,6 +224,16 @@ impl Plan {
     /// The stage that ran last.
     pub fn last_stage(&self) -> Option<usize> {
         self.running.get()
+    }
+
+    pub fn has_improvable_filter(&self) -> bool {
+        self.filters.iter().any(|step| step.rule.is_improvable())
+    }
+
+    /// A priority such that the pod may evict none of that priority or a higher one.
+    pub fn eviction_ceiling(&self) -> i64 {
+        let ceilings = self.eviction_rules.iter().map(|step| step.rule.priority_ceiling().map_or(i64::MAX, i64::from));
+        ceilings.max().unwrap_or(i64::MIN)
     }
 
     pub fn filter_counts(&self) -> &[Rc<DomainCount>] {

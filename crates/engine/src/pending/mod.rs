@@ -1,5 +1,7 @@
 //! Our pods, from their arrival until the watch shows them bound.
 
+mod gangs;
+mod parking;
 mod status;
 
 use std::cmp::Reverse;
@@ -8,25 +10,31 @@ use std::time::Duration;
 
 use ahash::HashMap;
 use slab::Slab;
-use stowage_framework::Sort;
-use stowage_framework::host::{Read, Stage};
-use stowage_model::{Condition, Name, Pod, Uid};
+use smallvec::{SmallVec, smallvec};
+use stowage_framework::host::Stage;
+use stowage_framework::{Gang, GangKey, MemberState, Sort};
+use stowage_model::{Name, Pod, Uid};
 
 use crate::cache::SchedulerCache;
 use crate::guard::guard;
 use crate::outbox::Outbox;
 use crate::pod_info::{ExtenderAnswers, PodInfo, ReplicaTable};
 use crate::protocol::{Command, Ticket, Time};
-use crate::queue::{ClassId, Key, Order, PodId, Queue, WakeOn};
+use crate::queue::{GangId, Order, PodId, Queue, Unit, WakeOn};
 use crate::settings::Settings;
 use crate::stats::Stats;
+use gangs::GangUnits;
+pub(crate) use parking::Parking;
+pub(crate) use status::Notice;
 use status::WrittenStatus;
 
 /// Where a pending pod is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PodState {
-    /// In the queue, or just taken from it for an attempt.
+    /// It is a unit of the queue, or has just been taken from it for an attempt.
     Queued,
+    /// It must start together with others, and the queue holds their gang as one unit.
+    WithGang(GangId),
     /// Waiting for its turn to ask extenders that are busy.
     InExtenderLine,
     /// Waiting for extenders to answer the question with this ticket.
@@ -40,6 +48,8 @@ pub(crate) enum PodState {
 struct Entry {
     info: PodInfo,
     state: PodState,
+    /// Its rank when it was last queued.
+    rank: i64,
     arrival: u64,
     /// When it was first free to be scheduled.
     since: Time,
@@ -49,7 +59,6 @@ struct Entry {
     status: WrittenStatus,
     /// The serial number of the parked class whose message it was last given, unless it has had another since.
     told_by: Option<u64>,
-    goes_first: bool,
 }
 
 /// The pending pods and their queue.
@@ -58,6 +67,8 @@ pub(crate) struct PendingPods {
     by_uid: HashMap<Uid, PodId>,
     replicas: ReplicaTable,
     queue: Queue,
+    gangs: GangUnits,
+    pods_in_gangs: usize,
     arrivals: u64,
     sort: Option<Arc<dyn Sort>>,
     initial_backoff: Duration,
@@ -75,6 +86,8 @@ impl PendingPods {
             by_uid: HashMap::default(),
             replicas: ReplicaTable::default(),
             queue: Queue::default(),
+            gangs: GangUnits::default(),
+            pods_in_gangs: 0,
             arrivals: 0,
             sort,
             initial_backoff: settings.initial_backoff,
@@ -134,13 +147,13 @@ impl PendingPods {
         self.entries.insert(Entry {
             info: PodInfo { pod, profile, replicas, answers: ExtenderAnswers::default() },
             state: PodState::Queued,
+            rank: 0,
             arrival: self.arrivals,
             since: now,
             attempts: 0,
             failures: 0,
             status: WrittenStatus::default(),
             told_by: None,
-            goes_first: false,
         });
         id
     }
@@ -161,51 +174,117 @@ impl PendingPods {
     }
 
     pub fn remove(&mut self, id: PodId) {
-        self.queue.remove(id);
+        self.take_out(id, PodState::Queued);
         let Entry { info, .. } = self.entries.remove(id.0);
         self.by_uid.remove(&info.pod.uid);
         self.replicas.leave(&info);
     }
 
-    pub fn set_goes_first(&mut self, id: PodId, first: bool) {
-        self.entry_mut(id).goes_first = first;
-    }
-
+    /// The turn that the pod has by itself.
     pub fn order(&self, id: PodId) -> Order {
-        let entry = self.entry(id);
-        // A panic here will show again, with a message, when the pod is tried.
-        let rank = self.sort.as_ref().map_or(0, |sort| guard(|| sort.rank(&entry.info.pod)).unwrap_or(i64::MIN));
-        Order { first: Reverse(entry.goes_first), rank: Reverse(rank), arrival: entry.arrival, id }
+        let Entry { rank, arrival, .. } = *self.entry(id);
+        Order { first: Reverse(false), rank: Reverse(rank), arrival, unit: Unit::Pod(id) }
     }
 
-    /// Makes a pod ready for an attempt, wherever it was.
+    fn order_of(&self, unit: Unit, cache: &SchedulerCache) -> Order {
+        match unit {
+            Unit::Pod(id) => self.order(id),
+            Unit::Gang(id) => {
+                let gang = cache.store().gangs().get(self.gangs.key(id));
+                self.gangs.order(id, gang.is_some_and(|indexed| indexed.gang.placed() > 0))
+            }
+        }
+    }
+
+    fn rank(&self, pod: &Pod) -> i64 {
+        // A panic here will show again, with a message, when the pod is tried.
+        self.sort.as_ref().map_or(0, |sort| guard(|| sort.rank(pod)).unwrap_or(i64::MIN))
+    }
+
+    /// Makes a pod ready for an attempt, wherever it was. If it must start with its gang, that attempt hands it over.
     pub fn activate(&mut self, id: PodId) {
-        self.entry_mut(id).state = PodState::Queued;
+        self.requeue(id);
         self.queue.push(self.order(id));
     }
 
     /// Makes a pod ready for an attempt at `time`.
     pub fn activate_at(&mut self, id: PodId, time: Time) {
-        let entry = self.entry_mut(id);
-        entry.state = PodState::Queued;
-        entry.told_by = None;
+        self.requeue(id);
+        self.entry_mut(id).told_by = None;
         self.queue.delay(self.order(id), time);
+    }
+
+    fn requeue(&mut self, id: PodId) {
+        self.set_state(id, PodState::Queued);
+        self.entry_mut(id).rank = self.rank(self.pod(id));
     }
 
     /// Takes a pod out of the queue, for the reason that `state` gives.
     pub fn take_out(&mut self, id: PodId, state: PodState) {
-        self.queue.remove(id);
-        self.entry_mut(id).state = state;
+        self.queue.remove(Unit::Pod(id));
+        self.set_state(id, state);
     }
 
-    /// Takes the first active pod for an attempt.
-    pub fn pop(&mut self) -> Option<PodId> {
+    /// Takes the first active unit for an attempt, which must put it back somewhere.
+    pub fn pop(&mut self) -> Option<Unit> {
         self.queue.pop()
     }
 
-    /// Whether the pod is active or parked: neither backing off nor busy elsewhere.
+    /// Whether the pod's unit is active or parked, so that it is neither backing off nor busy elsewhere.
     pub fn is_waiting(&self, id: PodId) -> bool {
-        self.queue.is_waiting(id)
+        match self.state(id) {
+            PodState::WithGang(gang) => self.queue.is_waiting(Unit::Gang(gang)),
+            _ => self.queue.is_waiting(Unit::Pod(id)),
+        }
+    }
+
+    /// The pods of a unit, the most important first.
+    pub fn pods_of(&self, unit: Unit) -> SmallVec<[PodId; 1]> {
+        match unit {
+            Unit::Pod(id) => smallvec![id],
+            Unit::Gang(gang) => self.gangs.members(gang).collect(),
+        }
+    }
+
+    pub fn gang_id(&self, key: &GangKey) -> Option<GangId> {
+        self.gangs.id(key)
+    }
+
+    pub fn gang_key(&self, gang: GangId) -> &GangKey {
+        self.gangs.key(gang)
+    }
+
+    /// When the first of a gang's waiting members became free to be scheduled.
+    pub fn waiting_since(&self, gang: GangId) -> Time {
+        self.gangs.members(gang).map(|id| self.entry(id).since).min().unwrap_or_default()
+    }
+
+    /// Makes a pod that is in no gang's unit part of that of the gang `key`.
+    pub fn join_gang(&mut self, id: PodId, key: &GangKey) -> GangId {
+        let gang = self.gangs.id_for(key);
+        self.take_out(id, PodState::WithGang(gang));
+        self.gangs.join(gang, self.order(id));
+        self.pods_in_gangs += 1;
+        gang
+    }
+
+    /// Makes every waiting member of a gang part of its unit. Returns whether some other member is pending but busy: it
+    /// is backing off, or waits for an extender or a rollback.
+    pub fn gather(&mut self, gang: &Gang) -> bool {
+        let mut has_busy_member = false;
+        for member in gang.members().iter().filter(|member| member.state == MemberState::Pending) {
+            match self.id(&member.pod.uid) {
+                Some(id) if matches!(self.state(id), PodState::WithGang(_)) => {}
+                Some(id) if self.is_waiting(id) => _ = self.join_gang(id, gang.key()),
+                _ => has_busy_member = true,
+            }
+        }
+        has_busy_member
+    }
+
+    /// Makes a gang's unit ready for an attempt.
+    pub fn activate_gang(&mut self, gang: GangId, cache: &SchedulerCache) {
+        self.queue.push(self.order_of(Unit::Gang(gang), cache));
     }
 
     pub fn count_attempt(&mut self, id: PodId) {
@@ -247,86 +326,45 @@ impl PendingPods {
         self.entry_mut(id).status = WrittenStatus::Unknown;
     }
 
-    /// Gives the pod this nomination, and this condition if there is one, unless it has them already.
-    pub fn report(&mut self, id: PodId, condition: Option<Condition>, nominated: Option<Name>, outbox: &mut Outbox) {
+    /// Gives the pod this nomination, and this notice if there is one, unless it has them already.
+    pub fn report(&mut self, id: PodId, notice: Option<Notice>, nominated: Option<Name>, outbox: &mut Outbox) {
         let entry = self.entry_mut(id);
-        if let Some(report) = entry.status.update(&entry.info.pod, condition, nominated) {
+        if let Some(report) = entry.status.update(&entry.info.pod, notice, nominated) {
             outbox.send(Command::Report(report));
         }
     }
 
-    /// The parked class for `key`, a new one if need be.
-    pub fn class_for(&mut self, key: Key, wake_on: WakeOn) -> ClassId {
-        self.queue.class_for(key, wake_on)
-    }
-
-    /// Whether a pod that is going to `class` needs a fresh message: it has none from this class, or that one is due.
-    pub fn needs_message(&self, id: PodId, class: ClassId, now: Time) -> bool {
-        let class = self.queue.class(class);
-        self.entry(id).told_by != Some(class.serial) || now >= class.quiet_until
-    }
-
-    /// Has the pod get the next message of its class, even if it is not due.
-    pub fn forget_message(&mut self, id: PodId) {
-        self.entry_mut(id).told_by = None;
-    }
-
-    pub fn park_silently(&mut self, id: PodId, class: ClassId, reads: &[Read]) {
-        self.queue.park(self.order(id), class, reads);
-    }
-
-    /// Parks pods with the class's current `condition`, or with the ones that they have.
-    #[expect(clippy::too_many_arguments, reason = "the pods, where they go, and what they are told")]
-    pub fn park(
-        &mut self,
-        ids: &[PodId],
-        class: ClassId,
-        mut reads: &[Read],
-        condition: Option<Condition>,
-        now: Time,
-        cache: &SchedulerCache,
-        outbox: &mut Outbox,
-    ) {
-        let untold: Vec<_> = ids.iter().copied().filter(|id| self.needs_message(*id, class, now)).collect();
-        for &id in ids {
-            self.forget_answers(id);
-            self.queue.park(self.order(id), class, std::mem::take(&mut reads));
-        }
-        let parked = self.queue.class(class);
-        let (serial, due) = (parked.serial, now >= parked.quiet_until);
-        let Some(condition) = condition else {
-            if !matches!(parked.watch, WakeOn::Nothing) {
-                self.queue.outdate(class);
-            }
-            return;
-        };
-        let others_differ = parked.told.as_ref() != Some(&condition);
-        for member in if due { parked.members().collect() } else { untold } {
-            self.entry_mut(member).told_by = Some(serial);
-            let nominated = cache.nominations().node_of(&self.pod(member).uid).cloned();
-            self.report(member, Some(condition.clone()), nominated, outbox);
-        }
-        if due {
-            self.queue.spoke(class, condition, now);
-        } else if others_differ {
-            self.queue.outdate(class);
-        }
-    }
-
-    pub fn queue_mut(&mut self) -> &mut Queue {
-        &mut self.queue
-    }
-
     /// The cache's figures must be in `stats` already.
     pub fn add_stats(&self, stats: &mut Stats) {
-        let queue = &self.queue;
-        let held = queue.classes().filter(|(_, class)| matches!(class.watch, WakeOn::Nothing));
-        stats.gated = held.map(|(_, class)| class.members().len()).sum();
-        stats.active = queue.active();
-        stats.unschedulable = queue.parked() - stats.gated;
-        stats.backoff = self.entries.len().saturating_sub(queue.active() + queue.parked() + stats.assumed_pods);
-        stats.parked_classes = queue.classes().filter(|(_, class)| class.members().len() > 0).count();
-        stats.index_entries += self.replicas.len() + queue.entries();
+        let size = |unit| match unit {
+            Unit::Pod(_) => 1,
+            Unit::Gang(gang) => self.gangs.members(gang).count(),
+        };
+        for (_, class) in self.queue.classes() {
+            let pods: usize = class.members().map(size).sum();
+            stats.parked_classes += usize::from(pods > 0);
+            match class.wake_on() {
+                WakeOn::Nothing => stats.gated += pods,
+                _ => stats.unschedulable += pods,
+            }
+        }
+        let active_gangs = self.gangs.ids().map(Unit::Gang).filter(|unit| self.queue.is_active(*unit));
+        stats.active = self.queue.active() + active_gangs.map(|unit| size(unit) - 1).sum::<usize>();
+        let elsewhere = stats.active + stats.gated + stats.unschedulable + stats.assumed_pods;
+        stats.backoff = self.entries.len().saturating_sub(elsewhere);
+        stats.waiting_gangs = self.gangs.len();
+        stats.oldest_gang_since = self.gangs.ids().map(|gang| self.waiting_since(gang)).min();
+        stats.index_entries += self.replicas.len() + self.queue.entries() + self.gangs.len();
+    }
+
+    /// Takes a pod out of its gang's unit, if it is in it, and gives it a new state.
+    fn set_state(&mut self, id: PodId, state: PodState) {
+        if let PodState::WithGang(gang) = std::mem::replace(&mut self.entry_mut(id).state, state) {
+            self.pods_in_gangs -= 1;
+            if self.gangs.leave(gang, &self.order(id)) {
+                self.queue.remove(Unit::Gang(gang));
+            }
+        }
     }
 
     fn entry(&self, id: PodId) -> &Entry {

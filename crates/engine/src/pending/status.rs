@@ -2,9 +2,30 @@
 
 use std::sync::Arc;
 
+use stowage_framework::Refusal;
 use stowage_model::{Condition, Name, Pod};
 
+use crate::evaluator::Evaluator;
 use crate::protocol::Report;
+
+/// What a pod is told about why it has no node.
+#[derive(Clone, Debug)]
+pub(crate) struct Notice {
+    pub condition: Condition,
+    /// It comes with a `FailedScheduling` event, and counts as a failed attempt.
+    pub warns: bool,
+}
+
+impl Notice {
+    pub fn warning(condition: Condition) -> Self {
+        Self { condition, warns: true }
+    }
+
+    /// A hold gives none.
+    pub fn for_refusal(refusal: &Refusal, evaluator: &Evaluator) -> Option<Self> {
+        Some(Self { condition: evaluator.condition_for(refusal)?, warns: !matches!(refusal, Refusal::Wait(_)) })
+    }
+}
 
 /// Our knowledge of one pod's `PodScheduled` condition and `nominatedNodeName`.
 #[derive(Default)]
@@ -18,35 +39,38 @@ pub(super) enum WrittenStatus {
     Reported(Box<Status>),
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub(super) struct Status {
-    condition: Option<Condition>,
+    notice: Option<Notice>,
     nominated_node: Option<Name>,
 }
 
+impl Status {
+    fn stored(&self) -> (Option<&Condition>, Option<&Name>) {
+        (self.notice.as_ref().map(|notice| &notice.condition), self.nominated_node.as_ref())
+    }
+}
+
 impl WrittenStatus {
-    /// The report that gives `pod` this nomination, and this condition if there is one; none if it has both already.
-    pub fn update(
-        &mut self,
-        pod: &Arc<Pod>,
-        condition: Option<Condition>,
-        nominated_node: Option<Name>,
-    ) -> Option<Report> {
+    /// The report that gives `pod` this nomination, and this notice if there is one; none if it has both already.
+    pub fn update(&mut self, pod: &Arc<Pod>, notice: Option<Notice>, nominated_node: Option<Name>) -> Option<Report> {
         let old = match std::mem::take(self) {
             Self::Untouched => {
-                Some(Status { condition: pod.condition.clone(), nominated_node: pod.nominated_node.clone() })
+                let notice = pod.condition.clone().map(|condition| Notice { condition, warns: false });
+                Some(Status { notice, nominated_node: pod.nominated_node.clone() })
             }
             Self::Unknown => None,
             Self::Reported(status) => Some(*status),
         };
         // A report replaces an unsent one, so it must repeat that one's condition.
-        let condition = condition.or_else(|| old.as_ref()?.condition.clone());
-        let new = Status { condition, nominated_node };
-        let has_changed = old.as_ref() != Some(&new);
+        let notice = notice.or_else(|| old.as_ref()?.notice.clone());
+        let new = Status { notice, nominated_node };
+        let has_changed = old.is_none_or(|old| old.stored() != new.stored());
         *self = Self::Reported(Box::new(new.clone()));
         has_changed.then(|| Report {
             pod: Arc::clone(pod),
-            condition: new.condition,
+            warns: new.notice.as_ref().is_some_and(|notice| notice.warns),
+            condition: new.notice.map(|notice| notice.condition),
             nominated_node: new.nominated_node,
         })
     }

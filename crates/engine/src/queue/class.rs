@@ -1,18 +1,18 @@
-//! Parked pods that are alike.
+//! Parked units that are alike.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stowage_framework::GangKey;
 use stowage_framework::facet::Mask;
 use stowage_framework::host::Read;
 use stowage_model::{Condition, Pod, Reason, Uid};
 
-use super::{Order, PodId};
-use crate::Time;
+use super::{Order, Unit};
 use crate::equivalence::{ClassKey, Plan};
-use crate::gangs::GangKey;
+use crate::protocol::Time;
 
 /// A message is rewritten after 1 s at the earliest, then after twice as long each time, up to this.
 const LONGEST_MESSAGE_BACKOFF: Duration = Duration::from_secs(30);
@@ -20,52 +20,28 @@ const LONGEST_MESSAGE_BACKOFF: Duration = Duration::from_secs(30);
 /// And later by this for each parked pod, so that rewrites stay below 50 a second.
 const MESSAGE_BACKOFF_PER_POD: Duration = Duration::from_millis(20);
 
-/// Which pods are parked together.
-#[derive(Clone)]
+/// Which units are parked together.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Key {
-    /// With the plan that keeps the key's columns alive.
-    Alike(Box<ClassKey>, #[expect(dead_code, reason = "only held")] Rc<Plan>),
+    Alike(Box<ClassKey>),
     /// A pod with a nomination of its own.
     Alone(Uid),
-    /// A gang's members, by what they are told.
+    /// A gang, by the reason that its members are given. Each reason starts with a message of its own.
     Gang(GangKey, Option<Reason>),
 }
 
-impl Key {
-    #[expect(clippy::type_complexity, reason = "it only feeds Eq and Hash")]
-    fn identity(&self) -> (Option<&ClassKey>, Option<&Uid>, Option<(&GangKey, Option<Reason>)>) {
-        match self {
-            Self::Alike(key, _) => (Some(key), None, None),
-            Self::Alone(uid) => (None, Some(uid), None),
-            Self::Gang(key, reason) => (None, None, Some((key, *reason))),
-        }
-    }
-}
-
-impl PartialEq for Key {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for Key {}
-
-impl std::hash::Hash for Key {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
-    }
-}
-
-/// Which changes to nodes wake a class.
+/// Which changes to nodes wake a class. A change to an object that was read for it always does.
 pub(crate) enum WakeOn {
-    /// None: it is held before the queue.
+    /// None: it is held before any node is looked at.
     Nothing,
     /// None, but they may change its message.
     Message,
     /// Those after which this pod fits or can preempt.
     Fit(Sample),
-    /// Any that may free room, and any at all to these facets.
-    Room(Mask),
+    /// Those that free room that one of these members of a gang could use.
+    RoomForOneOf(Vec<Sample>),
+    /// Any that frees room, and any at all to the facets in `also`.
+    AnyRoom { also: Mask },
 }
 
 /// The pod that stands for its class. The plan's counts know that they are awaited for as long as this lives.
@@ -90,13 +66,12 @@ impl Drop for Sample {
 }
 
 pub(crate) struct Class {
-    pub watch: WakeOn,
+    pub(super) wake_on: WakeOn,
     /// Tells it from earlier classes.
-    pub serial: u64,
+    serial: u64,
     /// Pods that already have a message of this class get no new one before this.
-    pub quiet_until: Time,
-    /// What all its pods were last told.
-    pub told: Option<Condition>,
+    pub(super) quiet_until: Time,
+    pub(super) told: Option<Condition>,
     pub(super) key: Key,
     pub(super) members: BTreeSet<Order>,
     /// The member that is active, if the class is awake.
@@ -107,10 +82,10 @@ pub(crate) struct Class {
 }
 
 impl Class {
-    pub(super) fn new(key: Key, watch: WakeOn, serial: u64) -> Self {
+    pub(super) fn new(key: Key, wake_on: WakeOn, serial: u64) -> Self {
         let (members, reads, message_backoff) = (BTreeSet::new(), Vec::new(), Duration::from_secs(1));
         Self {
-            watch,
+            wake_on,
             serial,
             quiet_until: Time::ZERO,
             told: None,
@@ -123,6 +98,24 @@ impl Class {
         }
     }
 
+    pub fn wake_on(&self) -> &WakeOn {
+        &self.wake_on
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// Whether its pods may be given a new message.
+    pub fn is_message_due(&self, now: Time) -> bool {
+        now >= self.quiet_until
+    }
+
+    /// What all its pods were last told.
+    pub fn last_message(&self) -> Option<&Condition> {
+        self.told.as_ref()
+    }
+
     pub fn is_asleep(&self) -> bool {
         self.scout.is_none() && !self.members.is_empty()
     }
@@ -131,8 +124,8 @@ impl Class {
         self.timer.is_some()
     }
 
-    pub fn members(&self) -> impl ExactSizeIterator<Item = PodId> {
-        self.members.iter().map(|order| order.id)
+    pub fn members(&self) -> impl ExactSizeIterator<Item = Unit> {
+        self.members.iter().map(|order| order.unit)
     }
 
     pub(super) fn is_empty(&self) -> bool {

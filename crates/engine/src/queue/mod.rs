@@ -1,4 +1,4 @@
-//! The pods that wait for a decision.
+//! The units that wait for a decision.
 //!
 //! ```text
 //!             pop                   park
@@ -9,12 +9,12 @@
 //!    └───── dissolve: all at once ────────────────┘
 //! ```
 //!
-//! A woken class sends only its first pod. If that one comes back, the class sleeps again, so 10,000 stuck replicas
+//! A woken class sends only its first unit, its *scout*. If that one comes back, the class sleeps again, so 10,000 stuck replicas
 //! cost one attempt. A class dissolves when something read for its pods changes, since they may no longer be alike.
 
 mod class;
+mod unit;
 
-use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use ahash::HashMap;
@@ -24,28 +24,13 @@ use stowage_model::Condition;
 
 pub(crate) use class::{Class, Key, Sample, WakeOn};
 
-use crate::Time;
+pub(crate) use unit::{GangId, Order, PodId, Unit};
 
-/// A pending pod's place in the engine's table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct PodId(pub usize);
+use crate::protocol::Time;
 
-impl PodId {
-    pub const FIRST: Self = Self(0);
-    pub const LAST: Self = Self(usize::MAX);
-}
-
-pub(crate) type ClassId = usize;
-
-/// A pod's turn: lower goes first.
+/// A parked class's place in their table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Order {
-    /// It completes a gang that has started.
-    pub first: Reverse<bool>,
-    pub rank: Reverse<i64>,
-    pub arrival: u64,
-    pub id: PodId,
-}
+pub(crate) struct ClassId(usize);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Place {
@@ -59,9 +44,10 @@ enum Place {
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    places: Vec<Place>,
+    pod_places: Vec<Place>,
+    gang_places: Vec<Place>,
     active: BTreeSet<Order>,
-    delayed: BTreeSet<(Time, PodId)>,
+    delayed: BTreeSet<(Time, Unit)>,
     classes: Slab<Class>,
     by_key: HashMap<Key, ClassId>,
     readers: BTreeSet<(Read, ClassId)>,
@@ -71,50 +57,54 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    /// Makes a pod active, wherever it was.
+    /// Makes a unit active, wherever it was.
     pub fn push(&mut self, order: Order) {
-        self.remove(order.id);
+        self.remove(order.unit);
         self.active.insert(order);
-        self.set_place(order.id, Place::Active(order));
+        self.set_place(order.unit, Place::Active(order));
     }
 
-    /// Makes a pod active at `until`.
+    /// Makes a unit active at `until`.
     pub fn delay(&mut self, order: Order, until: Time) {
-        self.remove(order.id);
-        self.delayed.insert((until, order.id));
-        self.set_place(order.id, Place::Delayed(order, until));
+        self.remove(order.unit);
+        self.delayed.insert((until, order.unit));
+        self.set_place(order.unit, Place::Delayed(order, until));
     }
 
-    /// Takes out the first active pod.
-    pub fn pop(&mut self) -> Option<PodId> {
-        let id = self.active.pop_first()?.id;
-        if let Place::Scouting(_, class) = std::mem::take(&mut self.places[id.0]) {
+    /// Takes out the first active unit.
+    pub fn pop(&mut self) -> Option<Unit> {
+        let unit = self.active.pop_first()?.unit;
+        if let Place::Scouting(_, class) = self.set_place(unit, Place::Out) {
             self.send_scout(class);
         }
-        Some(id)
+        Some(unit)
     }
 
-    /// Takes a pod out, wherever it is.
-    pub fn remove(&mut self, id: PodId) {
-        match self.places.get_mut(id.0).map_or(Place::Out, std::mem::take) {
+    /// Takes a unit out, wherever it is.
+    pub fn remove(&mut self, unit: Unit) {
+        match self.set_place(unit, Place::Out) {
             Place::Out => {}
             Place::Active(order) => _ = self.active.remove(&order),
-            Place::Delayed(_, until) => _ = self.delayed.remove(&(until, id)),
+            Place::Delayed(_, until) => _ = self.delayed.remove(&(until, unit)),
             Place::Scouting(order, class) => {
                 self.active.remove(&order);
                 self.send_scout(class);
             }
             Place::Parked(order, class) => {
-                self.classes[class].members.remove(&order);
+                self.classes[class.0].members.remove(&order);
                 self.parked -= 1;
                 self.retire_if_empty(class);
             }
         }
     }
 
-    /// Whether the pod is active or parked: not delayed, and not busy elsewhere.
-    pub fn is_waiting(&self, id: PodId) -> bool {
-        matches!(self.places.get(id.0), Some(Place::Active(_) | Place::Scouting(..) | Place::Parked(..)))
+    /// Whether the unit is active or parked: not delayed, and not busy elsewhere.
+    pub fn is_waiting(&self, unit: Unit) -> bool {
+        matches!(self.place(unit), Place::Active(_) | Place::Scouting(..) | Place::Parked(..))
+    }
+
+    pub fn is_active(&self, unit: Unit) -> bool {
+        matches!(self.place(unit), Place::Active(_) | Place::Scouting(..))
     }
 
     pub fn has_active(&self) -> bool {
@@ -134,75 +124,79 @@ impl Queue {
     }
 
     pub fn class(&self, id: ClassId) -> &Class {
-        &self.classes[id]
+        &self.classes[id.0]
     }
 
     pub fn classes(&self) -> impl Iterator<Item = (ClassId, &Class)> {
-        self.classes.iter()
+        self.classes.iter().map(|(id, class)| (ClassId(id), class))
     }
 
-    /// The class for `key`, a new one if need be, which from now on wakes for `watch`.
-    pub fn class_for(&mut self, key: Key, watch: WakeOn) -> ClassId {
+    pub fn find_class(&self, key: &Key) -> Option<ClassId> {
+        self.by_key.get(key).copied()
+    }
+
+    /// The class for `key`, a new one if need be, which from now on wakes as `wake_on` says.
+    pub fn class_for(&mut self, key: Key, wake_on: WakeOn) -> ClassId {
         if let Some(&id) = self.by_key.get(&key) {
-            self.classes[id].watch = watch;
+            self.classes[id.0].wake_on = wake_on;
             return id;
         }
         self.classes_made += 1;
-        let id = self.classes.insert(Class::new(key.clone(), watch, self.classes_made));
+        let id = ClassId(self.classes.insert(Class::new(key.clone(), wake_on, self.classes_made)));
         self.by_key.insert(key, id);
         self.retire_if_empty(id);
         id
     }
 
-    /// Parks a pod with its class, which goes to sleep until it is woken or one of `reads` changes.
+    /// Parks a unit with its class, which goes to sleep until it is woken or one of `reads` changes.
     pub fn park(&mut self, order: Order, id: ClassId, reads: &[Read]) {
-        if self.classes[id].reads.len() > 256 + 64 * self.classes[id].members.len() {
+        if self.classes[id.0].reads.len() > 256 + 2 * reads.len() + 64 * self.classes[id.0].members.len() {
             // Most of these were made for pods that have left.
             self.dissolve(id);
         }
-        if self.classes[id].is_empty() {
+        if self.classes[id.0].is_empty() {
             self.set_timer(id, None);
         }
-        if let Some(scout) = self.classes[id].scout.take() {
+        if let Some(scout) = self.classes[id.0].scout.take() {
             self.active.remove(&scout);
             self.join(scout, id);
         }
-        if self.places.get(order.id.0) != Some(&Place::Parked(order, id)) {
-            self.remove(order.id);
+        if self.place(order.unit) != Place::Parked(order, id) {
+            self.remove(order.unit);
             self.join(order, id);
         }
         let fresh = reads.iter().filter(|read| self.readers.insert((**read, id)));
-        self.classes[id].reads.extend(fresh);
+        self.classes[id.0].reads.extend(fresh);
     }
 
     /// Has a sleeping class try again.
     pub fn wake(&mut self, id: ClassId) {
-        if self.classes[id].scout.is_none() {
+        if self.classes[id.0].scout.is_none() {
             self.send_scout(id);
         }
     }
 
     /// Dissolves the classes for which `read` was made.
     pub fn dissolve_readers(&mut self, read: Read) {
-        while let Some(&(_, id)) = self.readers.range((read, 0)..=(read, ClassId::MAX)).next() {
+        while let Some(&(_, id)) = self.readers.range((read, ClassId(0))..=(read, ClassId(usize::MAX))).next() {
             self.dissolve(id);
         }
     }
 
     /// Notes that the message of a class may be out of date, so that it wakes when it may next speak.
     pub fn outdate(&mut self, id: ClassId) {
-        self.wake_by(id, self.classes[id].quiet_until);
+        self.wake_by(id, self.classes[id.0].quiet_until);
     }
 
     /// Has a class try again at `time`, if not before.
     pub fn wake_by(&mut self, id: ClassId, time: Time) {
-        self.set_timer(id, Some(self.classes[id].timer.map_or(time, |set| set.min(time))));
+        self.set_timer(id, Some(self.classes[id.0].timer.map_or(time, |set| set.min(time))));
     }
 
     /// Notes that all pods of a class have its current message.
-    pub fn spoke(&mut self, id: ClassId, condition: Condition, now: Time) {
-        self.classes[id].told = Some(condition);
-        self.classes[id].back_off_messages(now, self.parked);
+    pub fn note_message(&mut self, id: ClassId, condition: Condition, now: Time, waiting_pods: usize) {
+        self.classes[id.0].told = Some(condition);
+        self.classes[id.0].back_off_messages(now, waiting_pods);
         self.set_timer(id, None);
     }
 
@@ -210,60 +204,73 @@ impl Queue {
         self.delayed.first().map(|it| it.0).into_iter().chain(self.timers.first().map(|it| it.0)).min()
     }
 
-    /// Activates the pods and wakes the classes whose time has come.
+    /// Activates the units and wakes the classes whose time has come.
     pub fn tick(&mut self, now: Time) {
         while let Some(&(_, id)) = self.delayed.first().filter(|(until, _)| *until <= now) {
-            let Place::Delayed(order, _) = self.places[id.0] else { unreachable!("only delayed pods have a time") };
+            let Place::Delayed(order, _) = self.place(id) else { unreachable!("only delayed pods have a time") };
             self.push(order);
         }
         while let Some(&(_, id)) = self.timers.first().filter(|(time, _)| *time <= now) {
             self.set_timer(id, None);
-            if self.classes[id].is_empty() { self.delete(id) } else { self.wake(id) }
+            if self.classes[id.0].is_empty() { self.delete(id) } else { self.wake(id) }
         }
     }
 
     /// Drops the classes that have no pod, without waiting for their time.
     pub fn drop_empty_classes(&mut self) {
-        let empty: Vec<_> = self.classes.iter().filter(|(_, class)| class.is_empty()).map(|(id, _)| id).collect();
+        let empty: Vec<_> = self.classes().filter(|(_, class)| class.is_empty()).map(|(id, _)| id).collect();
         empty.into_iter().for_each(|id| self.delete(id));
     }
 
-    fn set_place(&mut self, id: PodId, place: Place) {
-        if self.places.len() <= id.0 {
-            self.places.resize(id.0 + 1, Place::Out);
+    fn place(&self, unit: Unit) -> Place {
+        let place = match unit {
+            Unit::Pod(PodId(at)) => self.pod_places.get(at),
+            Unit::Gang(GangId(at)) => self.gang_places.get(at),
+        };
+        place.copied().unwrap_or_default()
+    }
+
+    /// Returns the place that it had.
+    fn set_place(&mut self, unit: Unit, place: Place) -> Place {
+        let (places, at) = match unit {
+            Unit::Pod(PodId(at)) => (&mut self.pod_places, at),
+            Unit::Gang(GangId(at)) => (&mut self.gang_places, at),
+        };
+        if places.len() <= at {
+            places.resize(at + 1, Place::Out);
         }
-        self.places[id.0] = place;
+        std::mem::replace(&mut places[at], place)
     }
 
     fn join(&mut self, order: Order, id: ClassId) {
-        self.classes[id].members.insert(order);
+        self.classes[id.0].members.insert(order);
         self.parked += 1;
-        self.set_place(order.id, Place::Parked(order, id));
+        self.set_place(order.unit, Place::Parked(order, id));
     }
 
     fn send_scout(&mut self, id: ClassId) {
-        let class = &mut self.classes[id];
+        let class = &mut self.classes[id.0];
         class.scout = class.members.pop_first();
         let Some(scout) = class.scout else { return self.retire_if_empty(id) };
         self.parked -= 1;
         self.active.insert(scout);
-        self.places[scout.id.0] = Place::Scouting(scout, id);
+        self.set_place(scout.unit, Place::Scouting(scout, id));
     }
 
     fn dissolve(&mut self, id: ClassId) {
-        let class = &mut self.classes[id];
+        let class = &mut self.classes[id.0];
         self.parked -= class.members.len();
+        class.reads.drain(..).for_each(|read| _ = self.readers.remove(&(read, id)));
         for order in std::mem::take(&mut class.members).into_iter().chain(class.scout.take()) {
             self.active.insert(order);
-            self.places[order.id.0] = Place::Active(order);
+            self.set_place(order.unit, Place::Active(order));
         }
-        class.reads.drain(..).for_each(|read| _ = self.readers.remove(&(read, id)));
         self.retire_if_empty(id);
     }
 
     /// An empty class stays until it may next speak, so that pods which come straight back are not reported again.
     fn retire_if_empty(&mut self, id: ClassId) {
-        if self.classes[id].is_empty() {
+        if self.classes[id.0].is_empty() {
             self.outdate(id);
         }
     }
@@ -271,13 +278,15 @@ impl Queue {
     fn delete(&mut self, id: ClassId) {
         self.dissolve(id);
         self.set_timer(id, None);
-        self.by_key.remove(&self.classes.remove(id).key);
+        self.by_key.remove(&self.classes.remove(id.0).key);
     }
 
     fn set_timer(&mut self, id: ClassId, time: Option<Time>) {
-        let old = std::mem::replace(&mut self.classes[id].timer, time);
+        let old = std::mem::replace(&mut self.classes[id.0].timer, time);
         if old != time {
-            old.into_iter().for_each(|old| _ = self.timers.remove(&(old, id)));
+            if let Some(old) = old {
+                self.timers.remove(&(old, id));
+            }
             self.timers.extend(time.map(|time| (time, id)));
         }
     }
@@ -285,16 +294,17 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
+    use std::cmp::Reverse;
     use std::time::Duration;
 
     use super::*;
 
     fn order(id: usize, rank: i64) -> Order {
-        Order { first: Reverse(false), rank: Reverse(rank), arrival: id as u64, id: PodId(id) }
+        Order { first: Reverse(false), rank: Reverse(rank), arrival: id as u64, unit: Unit::Pod(PodId(id)) }
     }
 
     fn drain(queue: &mut Queue) -> Vec<usize> {
-        std::iter::from_fn(|| queue.pop()).map(|id| id.0).collect()
+        std::iter::from_fn(|| queue.pop()).filter_map(Unit::pod).map(|id| id.0).collect()
     }
 
     fn stuck(pods: usize, reads: &[Read]) -> (Queue, ClassId) {
@@ -318,7 +328,7 @@ mod tests {
     fn a_woken_class_that_is_still_stuck_costs_one_attempt() {
         let (mut queue, class) = stuck(10_000, &[]);
         queue.wake(class);
-        assert_eq!(queue.pop(), Some(PodId(0)));
+        assert_eq!(queue.pop(), Some(Unit::Pod(PodId(0))));
         queue.park(order(0, 0), class, &[]);
         assert_eq!((queue.pop(), queue.parked()), (None, 10_000));
     }
@@ -327,7 +337,7 @@ mod tests {
     fn a_woken_class_goes_on_when_its_scout_is_placed_or_deleted() {
         let (mut queue, class) = stuck(4, &[]);
         queue.wake(class);
-        queue.remove(PodId(0));
+        queue.remove(Unit::Pod(PodId(0)));
         assert_eq!(drain(&mut queue), [1, 2, 3]);
     }
 

@@ -11,6 +11,7 @@ pub fn describe(command: &Command) -> (String, Ticket) {
     match command {
         Command::Bind { ticket, pod, node, .. } => (format!("bind {pod} at {} to {node}", pod.version), *ticket),
         Command::Report(it) => (format!("report {} {:?} {:?}", it.pod, it.condition, it.nominated_node), 0),
+        Command::Event(it) => (format!("tell {} {}: {}", it.regarding, it.reason, it.note), 0),
         Command::Read(pod) => (format!("read {pod}"), 0),
         Command::Write { ticket, writes } => (format!("{writes:?}"), *ticket),
         Command::Evict { ticket, victim, preemptor, .. } => (format!("evict {victim} for {preemptor}"), *ticket),
@@ -31,7 +32,7 @@ pub fn describe(command: &Command) -> (String, Ticket) {
 pub fn describe_event(event: &Event) -> String {
     match event {
         Event::Pod(pod) | Event::PodRead(pod) => {
-            let (priority, group) = (pod.spec().priority, pod.template.group.as_ref().map(|group| &group.name));
+            let (priority, group) = (pod.spec().priority, pod.template.labels.get(crate::generate::GROUP));
             format!(
                 "{pod} {} at {} on {:?}, priority {priority}, gang {group:?}, terminating {}",
                 pod.uid, pod.version, pod.node, pod.terminating

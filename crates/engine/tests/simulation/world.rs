@@ -294,6 +294,9 @@ impl World {
             assert_eq!(explanation.node, None, "{} fits, and is left pending", name(pod));
             assert_eq!(explanation.preemption.map(|it| it.node), None, "{} could preempt", name(pod));
             let is_held = explanation.message.is_some_and(|message| !message.contains("nodes"));
+            // A gang whose pods or group may still be on their way is told after three seconds.
+            let speaks_soon = self.cached.next_deadline().is_some_and(|time| time <= self.now + Duration::from_secs(3));
+            let is_held = is_held || (speaks_soon && !pod["metadata"]["labels"][GROUP].is_null());
             assert!(is_held || !pod["status"]["conditions"].is_null(), "{} is not told why it is pending", name(pod));
         }
     }
@@ -368,7 +371,7 @@ impl World {
 /// How many members of each gang take room.
 fn gang_sizes(placed: &[Placement]) -> BTreeMap<String, usize> {
     let mut sizes = BTreeMap::new();
-    let groups = placed.iter().filter_map(|(pod, _)| pod.template.group.as_ref());
-    groups.for_each(|group| *sizes.entry(group.name.to_string()).or_default() += 1);
+    let groups = placed.iter().filter_map(|(pod, _)| pod.template.labels.get(GROUP));
+    groups.for_each(|group| *sizes.entry(group.to_string()).or_default() += 1);
     sizes
 }

@@ -6,13 +6,14 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use ahash::AHasher;
-use stowage_model::Name;
+use stowage_model::{Name, Pod};
 
 use super::{NodeRef, Nodes, Store};
 use crate::facet::Mask;
 use crate::{
-    Admit, Bind, Context, Count, CountFilter, CountScore, Facets, Filter, Grouping, Groups, Input, KeyRange, NodeSet,
-    Outcome, Point, PostFilter, Prepared, Release, Reserve, Score, Sort, Totals, Verdict,
+    Admit, Bind, Consent, Context, Count, CountFilter, CountScore, EvictionRule, Facets, Filter, GangPlacement,
+    GangPostFilter, Grouping, Groups, Input, KeyRange, NodeSet, Objects, Outcome, Point, PostFilter, Prepared, Release,
+    RequestSums, Reserve, Score, Sort, Totals, Verdict,
 };
 
 /// A stage in a profile.
@@ -35,10 +36,14 @@ pub enum Stage {
     Sort(Arc<dyn Sort>),
     Admit(Arc<dyn Admit>),
     Grouping(Arc<dyn Grouping>),
+    GangPlacement(Arc<dyn GangPlacement>),
+    Sums(RequestSums),
     Filter(Arc<dyn AnyFilter>),
     CountFilter(Arc<dyn AnyCountFilter>),
     Release(Arc<dyn Release>),
+    EvictionRule(Arc<dyn AnyEvictionRule>),
     PostFilter(Arc<dyn PostFilter>),
+    GangPostFilter(Arc<dyn GangPostFilter>),
     Score(Arc<dyn AnyScore>),
     CountScore(Arc<dyn AnyCountScore>),
     Reserve(Arc<dyn Reserve>),
@@ -106,6 +111,8 @@ pub trait FilterRule: Rule {
     fn cached(&self) -> bool;
     /// See [`Filter::check`].
     fn check(&self, node: NodeRef<'_>, verdict: &mut Verdict);
+    /// See [`Filter::capacity`].
+    fn capacity(&self, node: NodeRef<'_>) -> Option<u32>;
     /// Takes the nodes that it turns down out of `fitting`.
     fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Pass;
 }
@@ -127,6 +134,10 @@ impl<F: Filter> FilterRule for Applied<F, F::Input> {
 
     fn check(&self, node: NodeRef<'_>, verdict: &mut Verdict) {
         self.stage.check(&self.input, F::Reads::view(node), verdict);
+    }
+
+    fn capacity(&self, node: NodeRef<'_>) -> Option<u32> {
+        self.stage.capacity(&self.input, F::Reads::view(node))
     }
 
     fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Pass {
@@ -212,6 +223,8 @@ pub trait AnyCountFilter: Send + Sync {
 pub trait CountFilterRule: Rule {
     /// See [`CountFilter::check`].
     fn check(&self, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict);
+    /// See [`CountFilter::placements_may_help`].
+    fn placements_may_help(&self) -> bool;
 }
 
 impl<F: CountFilter> AnyCountFilter for Arc<F> {
@@ -223,6 +236,40 @@ impl<F: CountFilter> AnyCountFilter for Arc<F> {
 impl<F: CountFilter> CountFilterRule for Applied<F, F::Input> {
     fn check(&self, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict) {
         self.stage.check(&self.input, index, here, totals, verdict);
+    }
+
+    fn placements_may_help(&self) -> bool {
+        self.stage.placements_may_help(&self.input)
+    }
+}
+
+/// An [`EvictionRule`] of any type.
+pub trait AnyEvictionRule: Send + Sync {
+    /// See [`EvictionRule::prepare`].
+    fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn EvictionInput>>;
+}
+
+/// An [`EvictionRule`] with one input.
+pub trait EvictionInput: Rule {
+    /// See [`EvictionRule::judge`].
+    fn judge(&self, victim: &Pod, objects: Objects<'_>) -> Consent;
+    /// See [`EvictionRule::priority_ceiling`].
+    fn priority_ceiling(&self) -> Option<i32>;
+}
+
+impl<E: EvictionRule> AnyEvictionRule for Arc<E> {
+    fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn EvictionInput>> {
+        Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: Arc::clone(self), input }) as _))
+    }
+}
+
+impl<E: EvictionRule> EvictionInput for Applied<E, E::Input> {
+    fn judge(&self, victim: &Pod, objects: Objects<'_>) -> Consent {
+        self.stage.judge(&self.input, victim, objects)
+    }
+
+    fn priority_ceiling(&self) -> Option<i32> {
+        self.stage.priority_ceiling(&self.input)
     }
 }
 

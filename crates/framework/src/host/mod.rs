@@ -3,11 +3,13 @@
 //! Plugins use none of this, except in tests.
 
 mod erased;
+mod gangs;
 mod nodes;
 mod reads;
 mod store;
 
-pub use erased::{CountFilterRule, CountScoreRule, Enabled, FilterRule, Pass, Rule, ScoreRule, Stage};
+pub use erased::{CountFilterRule, CountScoreRule, Enabled, EvictionInput, FilterRule, Pass, Rule, ScoreRule, Stage};
+pub use gangs::{GangChange, Gangs, IndexedGang};
 pub use nodes::{NodeRef, NodeState, Nodes};
 pub use reads::{NodeReads, Read};
 pub use store::Store;

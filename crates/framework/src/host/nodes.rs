@@ -1,5 +1,7 @@
 //! The table of nodes and what is on them, with its indexes.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use stowage_model::{HostPort, Name, Node, Pod, Shared, Taint};
@@ -7,7 +9,10 @@ use stowage_model::{HostPort, Name, Node, Pod, Shared, Taint};
 use super::Store;
 use crate::facet::{self, Facets, Load, Mask, Room};
 use crate::lanes::Lanes;
-use crate::{ImageIndex, LabelIndex, NameIndex, NodeIndex, NodeSet, Objects, Slot};
+use crate::{ImageIndex, LabelIndex, NameIndex, NodeIndex, NodeSet, NodeTree, Objects, Slot};
+
+/// The most trees that are kept.
+const MOST_TREES: usize = 16;
 
 /// A node and its pods.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +51,7 @@ impl NodeState {
     }
 
     /// Charges `pod` to it.
+    #[doc(hidden)]
     pub fn add(&mut self, pod: Arc<Pod>) {
         let spec = pod.spec();
         self.load.requested += &spec.requests;
@@ -57,6 +63,7 @@ impl NodeState {
     }
 
     /// Undoes [`NodeState::add`] of this very value, and returns whether it was there.
+    #[doc(hidden)]
     pub fn remove(&mut self, pod: &Arc<Pod>) -> bool {
         let Some(at) = self.position(pod) else { return false };
         self.pods.swap_remove(at);
@@ -101,6 +108,8 @@ pub struct Nodes {
     taints: NodeIndex<Shared<Vec<Taint>>>,
     images: ImageIndex,
     lanes: Lanes,
+    /// The trees that were asked for since labels last changed, with their keys.
+    trees: RefCell<Vec<(Vec<Name>, Rc<NodeTree>)>>,
 }
 
 impl Nodes {
@@ -150,6 +159,18 @@ impl Nodes {
         &self.taints
     }
 
+    pub(crate) fn tree(&self, keys: &[Name]) -> Rc<NodeTree> {
+        let mut trees = self.trees.borrow_mut();
+        if let Some((_, tree)) = trees.iter().find(|(known, _)| known == keys) {
+            return Rc::clone(tree);
+        }
+        let nodes = self.live.iter().map(|slot| (slot, &self.states[slot].node.name, &*self.states[slot].node.labels));
+        let tree = Rc::new(NodeTree::new(keys, nodes));
+        trees.truncate(MOST_TREES - 1);
+        trees.insert(0, (keys.to_vec(), Rc::clone(&tree)));
+        tree
+    }
+
     pub(crate) fn images(&self) -> &ImageIndex {
         &self.images
     }
@@ -197,6 +218,9 @@ impl Nodes {
             if changed.meets(facet::Images::MASK) {
                 node.images.iter().for_each(|image| self.images.set(image, slot, present));
             }
+        }
+        if changed.meets(facet::Labels::MASK) {
+            self.trees.get_mut().clear();
         }
         if changed.meets(facet::Allocatable::MASK) {
             self.lanes.set_room(slot, self.states[slot].room(), self.states.iter().map(NodeState::load));

@@ -26,6 +26,20 @@ impl Read {
         Self::of(0)
     }
 
+    /// A read of some node's labels, made for no node.
+    pub fn node_labels() -> Self {
+        Self::of(6)
+    }
+
+    /// A read of every gang.
+    pub(crate) fn gangs() -> Self {
+        Self::of(7)
+    }
+
+    pub(crate) fn sum(sums: usize, key: &str) -> Self {
+        Self::of((8, sums, key))
+    }
+
     pub(crate) fn object(kind: &str, namespace: &str, name: &str) -> Self {
         Self::of((1, kind, namespace, name))
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 use smallvec::SmallVec;
-use stowage_model::{AnyObject, Kind, Meta, Name, Tag, Version};
+use stowage_model::{AnyObject, Kind, Meta, Name, Pod, Resources, Tag, Template, Uid, Version};
 
 use super::reads::{NodeReads, Read, Words};
-use crate::PlacedRule;
+use super::{GangChange, Gangs, IndexedGang};
+use crate::{Grouping, MemberState, Membership, PlacedRule, RequestSums, Slot};
 
 type Stored = Arc<dyn AnyObject>;
 type Filed = (Tag, SmallVec<[Stored; 1]>);
@@ -23,6 +24,9 @@ pub struct Store {
     node_reads: NodeReads,
     /// How many placed pods mount each claim, by namespace and name.
     mounts: HashMap<(Name, Name), u32>,
+    /// By the id of their [`RequestSums`] and their key: the requests, and how many pods make them.
+    sums: HashMap<(usize, Name), (Resources, usize)>,
+    gangs: Gangs,
     changes: Vec<Read>,
 }
 
@@ -77,12 +81,18 @@ impl Store {
             len: 0,
         };
         let shelves = [Kind::of::<PlacedRule>()].iter().chain(kinds).copied().map(shelf).collect();
-        Self { shelves, node_reads: NodeReads::default(), mounts: HashMap::default(), changes: Vec::new() }
+        let (node_reads, mounts, sums, gangs, changes) = Default::default();
+        Self { shelves, node_reads, mounts, sums, gangs, changes }
     }
 
     /// Whether it keeps objects of `kind`.
     pub fn keeps(&self, kind: Kind) -> bool {
         self.shelves.iter().any(|shelf| shelf.kind == kind)
+    }
+
+    /// Whether it has an object of the kind and name of `object`.
+    pub fn has_one_like(&self, object: &dyn AnyObject) -> bool {
+        self.shelf(object.kind()).get(&object.identity().namespace, &object.identity().name).is_some()
     }
 
     /// How many objects it holds.
@@ -166,6 +176,56 @@ impl Store {
 
     pub(crate) fn is_mounted(&self, namespace: &Name, claim: &Name) -> bool {
         self.mounts.contains_key(&(namespace.clone(), claim.clone()))
+    }
+
+    /// Adds a pod's `requests` to the sum under `key`, or takes them away.
+    pub fn count_requests(&mut self, sums: &RequestSums, key: Name, requests: &Resources, present: bool) {
+        self.changes.push(Read::sum(sums.id(), &key));
+        match self.sums.entry((sums.id(), key)) {
+            hash_map::Entry::Occupied(last) if !present && last.get().1 == 1 => _ = last.remove(),
+            hash_map::Entry::Occupied(mut sum) if !present => {
+                sum.get_mut().0 -= requests;
+                sum.get_mut().1 -= 1;
+            }
+            entry if present => {
+                let (requested, pods) = entry.or_default();
+                *requested += requests;
+                *pods += 1;
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn requested(&self, sums: &RequestSums, key: &Name) -> Option<&Resources> {
+        self.sums.get(&(sums.id(), key.clone())).map(|(requested, _)| requested)
+    }
+
+    /// The size of the tables that follow from pods.
+    pub fn pod_entries(&self) -> usize {
+        self.sums.len() + self.gangs.entries()
+    }
+
+    /// The gangs.
+    pub fn gangs(&self) -> &Gangs {
+        &self.gangs
+    }
+
+    /// See [`Gangs::set`]. If `log` is given, the changes are added to it.
+    #[inline]
+    pub fn set_member<'g>(
+        &mut self,
+        pod: &Arc<Pod>,
+        standing: (MemberState, Option<Slot>),
+        membership: impl FnOnce(&Template) -> Option<(&'g Arc<dyn Grouping>, Membership)>,
+        log: Option<&mut Vec<GangChange>>,
+    ) {
+        self.gangs.set(pod, standing, membership, recorder(&mut self.changes, log));
+    }
+
+    /// See [`Gangs::remove`]. If `log` is given, the change is added to it.
+    #[inline]
+    pub fn remove_member(&mut self, uid: &Uid, log: Option<&mut Vec<GangChange>>) {
+        self.gangs.remove(uid, recorder(&mut self.changes, log));
     }
 
     /// Notes that something kept elsewhere has changed.
@@ -257,6 +317,18 @@ impl Store {
         }
         if !same {
             self.changes.extend([Read::object(plural, &meta.namespace, &meta.name), Read::kind(plural)]);
+        }
+    }
+}
+
+/// Records the changes to gangs' members.
+fn recorder(reads: &mut Vec<Read>, mut log: Option<&mut Vec<GangChange>>) -> impl FnMut(&IndexedGang, &Arc<Pod>, bool) {
+    move |indexed, pod, matters| {
+        if matters {
+            reads.extend([indexed.read, Read::gangs()]);
+        }
+        if let Some(log) = &mut log {
+            log.push(GangChange { key: indexed.gang.key().clone(), pod: Arc::clone(pod), matters });
         }
     }
 }

@@ -24,6 +24,12 @@ pub trait Filter: Send + Sync + 'static {
     fn check_all(&self, _input: &Self::Input, _nodes: Table<'_, Self::Reads>, _fitting: &mut NodeSet) -> bool {
         false
     }
+
+    /// For a rule about room: at most how many pods with this input a node that passes could take, one after another.
+    /// Gangs are placed more quickly with it. It is asked only of filters that read `Usage` or `Ports`.
+    fn capacity(&self, _input: &Self::Input, _node: View<'_, Self::Reads>) -> Option<u32> {
+        None
+    }
 }
 
 /// A hard rule about pods on other nodes, such as spreading or anti-affinity.
@@ -39,4 +45,10 @@ pub trait CountFilter: Send + Sync + 'static {
     /// Judges the nodes whose domain holds `here` pods of the count at `index`, or that are in no domain of it.
     /// A node's counts are judged in order, until one objects. `totals` has an entry for every count.
     fn check(&self, input: &Self::Input, index: usize, here: Option<u32>, totals: &[Totals], verdict: &mut Verdict);
+
+    /// Whether placing another pod could make a node pass that did not, as with affinity or spreading. If not, as with
+    /// anti-affinity, the order of a gang's members does not matter, and the search for its nodes is much shorter.
+    fn placements_may_help(&self, _input: &Self::Input) -> bool {
+        true
+    }
 }

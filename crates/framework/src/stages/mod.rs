@@ -3,6 +3,7 @@
 //! Any method may run any number of times for a pod, or not at all when its answer is already known.
 
 mod filter;
+mod gangs;
 mod post_filter;
 mod queueing;
 mod reserve;
@@ -12,8 +13,9 @@ use std::fmt::Debug;
 use std::hash::Hash;
 
 pub use filter::{CountFilter, Filter};
-pub use post_filter::{PostFilter, Proposal, Release, Relief, Trial};
-pub use queueing::{Admit, Gang, GangProgress, Grouping, Sort};
+pub use gangs::{Arrangement, Counting, GangPlacement, GangTrial, Grouping, Placement, Savepoint, StatusWriter};
+pub use post_filter::{Allowance, Consent, EvictionRule, GangPostFilter, PostFilter, Proposal, Release, Relief, Trial};
+pub use queueing::{Admit, Sort};
 pub use reserve::{Bind, Binding, Progress, Reservation, Reserve, Step};
 pub use score::{CountScore, Groups, KeyRange, MAX_SCORE, Score};
 

@@ -1,6 +1,5 @@
 //! An object's `metadata`.
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -26,7 +25,7 @@ pub struct Metadata<'a> {
     resource_version: Text<'a>,
     annotations: Option<&'a RawValue>,
     creation_timestamp: Option<&'a RawValue>,
-    deletion_timestamp: Option<IgnoredAny>,
+    deletion_timestamp: Option<&'a RawValue>,
 }
 
 /// One of `ownerReferences`.
@@ -77,6 +76,18 @@ impl<'a> Metadata<'a> {
     /// `creationTimestamp`.
     pub fn created(&self) -> Result<Option<Timestamp>, DecodeError> {
         lazily(self.creation_timestamp, "creationTimestamp")
+    }
+
+    /// `deletionTimestamp`, if it can be read.
+    pub fn deleted(&self) -> Option<Timestamp> {
+        lazily(self.deletion_timestamp, "deletionTimestamp").ok()?
+    }
+
+    /// The annotations with these keys. The values of others, which can be large, are skipped unread.
+    pub(super) fn some_annotations(&self, keys: &[&'static str]) -> Result<Vec<(&'static str, Text<'a>)>, DecodeError> {
+        let all: Map<'a, &'a RawValue> = lazily(self.annotations, "annotations")?;
+        let present = keys.iter().filter_map(|key| Some((*key, *all.get(key)?)));
+        present.map(|(key, raw)| Ok((key, lazily(Some(raw), &format!("annotations.{key}"))?))).collect()
     }
 
     /// Whether it has a `deletionTimestamp`.

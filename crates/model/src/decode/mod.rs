@@ -49,7 +49,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 pub use wire::{List, Map, ResourceList, Size, Text, Timestamp, or_default};
 
-use crate::{Interner, Labels, Shared};
+use crate::{Interner, Labels, Name, Shared};
 
 /// Why an object could not be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -78,8 +78,10 @@ fn locate<'a, T: Deserialize<'a>>(json: &'a str, error: &serde_json::Error) -> D
 pub struct Decoder {
     /// Shares equal parts between objects.
     pub interner: Interner,
-    /// Keep annotations, which no built-in plugin but `Expressions` reads.
+    /// Keep all annotations, which no built-in plugin but `Expressions` needs.
     pub annotations: bool,
+    /// Keep these annotations of pods in any case.
+    pub pod_annotations: Vec<&'static str>,
     /// Keep the JSON of unbound pods, for extenders.
     pub pod_json: bool,
     /// Keep the JSON of nodes, for extenders that have no cache of their own.
@@ -87,12 +89,17 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    fn annotations_of(&self, metadata: &Metadata<'_>) -> Result<Shared<Labels>, DecodeError> {
+    fn annotations_of(&self, metadata: &Metadata<'_>, keys: &[&'static str]) -> Result<Shared<Labels>, DecodeError> {
         static NONE: LazyLock<Shared<Labels>> = LazyLock::new(Shared::default);
-        if !self.annotations {
+        if self.annotations {
+            return Ok(self.interner.share(metadata.annotations()?.labels(&self.interner)));
+        }
+        let kept = if keys.is_empty() { Vec::new() } else { metadata.some_annotations(keys)? };
+        if kept.is_empty() {
             return Ok(NONE.clone());
         }
-        Ok(self.interner.share(metadata.annotations()?.labels(&self.interner)))
+        let named = kept.iter().map(|(key, value)| (Name::new_static(key), self.interner.name(value)));
+        Ok(self.interner.share(named.collect()))
     }
 }
 

@@ -45,7 +45,7 @@ impl Decoder {
         Ok(Node {
             name: name(metadata.name.given().ok_or_else(|| DecodeError("metadata.name: it is missing".into()))?),
             labels: interner.share(metadata.labels.labels(interner)),
-            annotations: self.annotations_of(&metadata)?,
+            annotations: self.annotations_of(&metadata, &[])?,
             taints: interner.share(spec.taints.iter().map(|mark| mark.taint(name)).collect()),
             unschedulable: spec.unschedulable == Some(true),
             allocatable: allocatable.resources(interner),

@@ -1,13 +1,9 @@
 //! Builds a pod from its wire form.
 
 use super::pod_wire::{Container, DeviceClaim, Port, Status, Volume, WirePod, WireSpec};
-use super::{DecodeError, Decoder, Metadata, Text, from_json, keep, placement, requests};
+use super::{DecodeError, Decoder, Text, from_json, keep, placement, requests};
 use crate::storage::{InTree, InlineVolume};
-use crate::{
-    ClaimRef, Condition, DeviceClaimRef, Group, GroupSource, HostPort, Name, Phase, Pod, Reason, Spec, Template,
-};
-
-const GROUP_LABEL: &str = "scheduling.x-k8s.io/pod-group";
+use crate::{ClaimRef, Condition, DeviceClaimRef, HostPort, Name, Phase, Pod, Reason, Spec, Template};
 
 impl Decoder {
     /// Reads a Pod, and fails on any field that cannot be understood.
@@ -32,9 +28,9 @@ impl Decoder {
         let template = Template {
             namespace: interner.name(metadata.namespace_or_default()),
             labels: interner.share(metadata.labels.labels(interner)),
-            annotations: self.annotations_of(metadata)?,
+            annotations: self.annotations_of(metadata, &self.pod_annotations)?,
             owner: metadata.controller(interner),
-            group: group(metadata, &wire.spec),
+            scheduling_group: wire.spec.scheduling_group.as_ref().and_then(|group| shared_name(&group.pod_group_name)),
             claims: wire.spec.volumes.iter().filter_map(|volume| claim(volume, &metadata.name)).collect(),
             device_claims: wire.spec.resource_claims.iter().filter_map(|it| device_claim(it, status)).collect(),
             extended_resource_claim: status.extended_resource_claim_status.as_ref().and_then(claim_name),
@@ -55,6 +51,9 @@ impl Decoder {
                 _ => Phase::Pending,
             },
             terminating: metadata.is_terminating(),
+            grace_ends: metadata.deleted().map(|time| time.0),
+            // A time that cannot be read only costs the pod its place among its gang's members.
+            created: metadata.created().ok().flatten().map(|time| time.0),
             preempted: disruption.is_some_and(|it| &*it.status == "True" && &*it.reason == "PreemptionByScheduler"),
             started: status.start_time.map(|time| time.0),
             condition: condition(status),
@@ -133,12 +132,6 @@ fn host_port(port: &Port<'_>, spec: &WireSpec<'_>) -> Option<HostPort> {
         ip: port.host_ip.given().filter(|ip| *ip != "0.0.0.0").map(Name::new),
         protocol: port.protocol.given().unwrap_or("TCP").into(),
     })
-}
-
-fn group(metadata: &Metadata<'_>, spec: &WireSpec<'_>) -> Option<Group> {
-    let named = |source, name: Option<&Text<'_>>| Some(Group { source, name: name?.given()?.into() });
-    named(GroupSource::Native, spec.scheduling_group.as_ref().map(|group| &group.pod_group_name))
-        .or_else(|| named(GroupSource::Label, metadata.labels.get(GROUP_LABEL)))
 }
 
 fn claim(volume: &Volume<'_>, pod: &str) -> Option<ClaimRef> {

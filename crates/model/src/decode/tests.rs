@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{AffinityRole, Amount, GroupSource, Node, Operator, Phase, Pod, Reason, Requirement};
+use crate::{AffinityRole, Amount, Node, Operator, Phase, Pod, Reason, Requirement};
 
 const MI: Amount = 1 << 20;
 
@@ -180,7 +180,6 @@ fn claims_and_groups_are_named() {
     assert_eq!(claims, [("db-tmp", true), ("data", false)]);
     let devices: Vec<_> = pod.template.device_claims.iter().map(|it| (it.name.as_deref(), it.generated)).collect();
     assert_eq!(devices, [(Some("shared"), false), (Some("db-b"), true), (None, true)]);
-    assert_eq!(pod.template.group.as_ref().map(|it| (it.source, &*it.name)), Some((GroupSource::Label, "choir")));
 }
 
 #[test]

@@ -15,6 +15,11 @@ impl AccessModes {
     /// `ReadWriteOncePod` alone.
     pub const READ_WRITE_ONCE_POD: Self = Self(1);
 
+    /// Whether it allows use from several nodes at once.
+    pub fn spans_nodes(self) -> bool {
+        self.0 & 0b1100 != 0
+    }
+
     /// Whether it has every mode of `other`.
     pub fn covers(self, other: Self) -> bool {
         self.0 & other.0 == other.0

@@ -33,7 +33,7 @@ struct Placement<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     workload: Option<Shown<WorkloadName<'a>>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    gang: Option<&'a Name>,
+    gang: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     from: Option<&'a Name>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -58,7 +58,7 @@ impl Simulation {
                 node,
                 message: message.as_deref(),
                 workload: pod.template.owner.as_ref().map(|_| Shown(WorkloadName::of(pod, &world.parents))),
-                gang: pod.template.group.as_ref().map(|group| &group.name),
+                gang: run.engine.gang_of(pod).map(|gang| gang.name),
                 from: world.displaced.get(&pod.uid),
                 victims: victims.remove(&pod.uid).unwrap_or_default(),
                 depends_on_extender: depends_on(&self.extenders, pod),

@@ -60,7 +60,7 @@ pub fn workloads(Simulation { world, run, .. }: &Simulation) -> Vec<(String, Out
 }
 
 pub fn gangs(Simulation { run, .. }: &Simulation) -> Vec<(String, Outcome)> {
-    let gang = |pod: &Pod| Some(format!("{}/{}", pod.namespace(), pod.template.group.as_ref()?.name));
+    let gang = |pod: &Pod| Some(format!("{}/{}", pod.namespace(), run.engine.gang_of(pod)?));
     outcomes(grouped(run.decisions.iter().filter_map(|decision| Some((gang(&decision.pod)?, decision)))))
 }
 

@@ -1,20 +1,43 @@
-//! Coscheduling: says what a group of pods asks for, from either kind of PodGroup. The engine places it.
+//! Coscheduling: gangs from any kind of PodGroup or from a size alone, and where in the network they go.
 
+mod demand;
+mod min_resources;
+mod sources;
+mod status;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use stowage_framework::{Gang, GangProgress, Grouping, Objects, Plugin, Prepared, Refusal, Write};
-use stowage_model::groups::{GroupPhase, GroupStatus, NativePodGroup, PodGroup};
-use stowage_model::{Group, GroupSource, Name, Object, Resources};
+use stowage_framework::{
+    Admit, Cluster, Context, Gang, GangDemand, GangKey, Grouping, Membership, Minimum, Objects, Plugin, Point,
+    Prepared, Refusal, StatusWriter, Write,
+};
+use stowage_model::groups::{NativePodGroup, PodGroup, VolcanoPodGroup};
+use stowage_model::{AnyObject, Api, Meta, Name, Pod, Template};
+
+use crate::dynamic_resources::DeviceCounter;
+use sources::Source;
+use topology::Topology;
+
+const ANNOTATIONS: &[&str] = &[
+    sources::VOLCANO_GROUP,
+    sources::VOLCANO_TASK,
+    sources::GANG_SIZE,
+    topology::REQUIRED,
+    topology::PREFERRED,
+    topology::SLICE_REQUIRED,
+    topology::SLICE_SIZE,
+];
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct Args {
     permit_waiting_time_seconds: Option<u32>,
+    topology_levels: Option<Vec<Name>>,
     /// These two pace the retries of a scheduler that tries a gang pod by pod. Here it waits for a change instead.
     #[serde(rename = "podGroupBackoffSeconds")]
     _backoff: IgnoredAny,
@@ -24,83 +47,78 @@ pub(crate) struct Args {
 
 pub(crate) fn plugin(args: Args) -> Result<Plugin, String> {
     let timeout = args.permit_waiting_time_seconds.filter(|seconds| *seconds > 0);
-    let stage = Coscheduling { timeout: timeout.map(|seconds| Duration::from_secs(seconds.into())) };
-    Ok(Plugin::new().ignores_annotations().watches::<PodGroup>().watches::<NativePodGroup>().grouping(stage))
+    let timeout = timeout.map(|seconds| Duration::from_secs(seconds.into()));
+    let topology = Topology::new(args.topology_levels)?;
+    Ok(Plugin::new()
+        .reads_only_pod_annotations(ANNOTATIONS)
+        .watches::<PodGroup>()
+        .watches::<NativePodGroup>()
+        .watches::<VolcanoPodGroup>()
+        .admit(ValidSize)
+        .filter(topology.clone())
+        .grouping(Coscheduling { timeout, devices: DeviceCounter::default() })
+        .gang_placement(topology)
+        // Without its filter, a gang would be let out of the rack that it requires.
+        .enabled_whole_at(Point::Permit))
+}
+
+/// Refuses a pod whose `gang-size` names no gang, since it must not start alone by mistake.
+struct ValidSize;
+
+impl Admit for ValidSize {
+    fn admit(&self, cx: &Context<'_>) -> Result<(), Refusal> {
+        if cx.pod().annotations.is_empty() { Ok(()) } else { sources::membership(cx.pod()).map(drop) }
+    }
 }
 
 struct Coscheduling {
     /// For groups that set none.
     timeout: Option<Duration>,
+    devices: DeviceCounter,
 }
 
 impl Grouping for Coscheduling {
-    fn gang(&self, namespace: &Name, group: &Group, objects: Objects<'_>) -> Prepared<Gang> {
-        match group.source {
-            GroupSource::Label => {
-                let group: &PodGroup = find(namespace, group, objects)?;
-                Ok(Some(Gang {
-                    min_members: group.min_members,
-                    min_resources: group.min_resources.clone(),
-                    min_pods: group.min_pods,
-                    timeout: group.timeout.or(self.timeout),
-                }))
-            }
-            GroupSource::Native => {
-                let group: &NativePodGroup = find(namespace, group, objects)?;
-                if let Some(field) = group.unsupported {
-                    return Err(Refusal::Error(format!(
-                        "PodGroup {} sets {field}, which is not supported",
-                        group.meta
-                    )));
-                }
-                Ok(group.min_members.map(|min_members| Gang {
-                    min_members,
-                    min_resources: Resources::default(),
-                    min_pods: 0,
-                    timeout: self.timeout,
-                }))
-            }
-        }
+    fn membership(&self, pod: &Template) -> Option<Membership> {
+        sources::membership(pod).ok()?
     }
 
-    fn report(&self, namespace: &Name, group: &Group, progress: GangProgress, objects: Objects<'_>) -> Option<Write> {
-        if group.source != GroupSource::Label {
-            return None;
-        }
-        let group = objects.get::<PodGroup>(namespace, &group.name)?;
-        let status = status(group, progress);
-        (status != group.status).then(|| {
-            Write::update_status(&PodGroup::API, &group.meta, move |group| {
-                let stored = &mut group["status"];
-                stored["phase"] = status.phase.map(GroupPhase::as_str).into();
-                stored["running"] = status.running.into();
-                stored["succeeded"] = status.succeeded.into();
-                stored["failed"] = status.failed.into();
-                Ok(())
-            })
-        })
+    fn minimum(&self, gang: &Gang, objects: Objects<'_>) -> Prepared<Minimum> {
+        Source::of(gang.key(), objects)?.minimum(gang)
     }
-}
 
-fn find<'a, T: Object>(namespace: &Name, group: &Group, objects: Objects<'a>) -> Result<&'a T, Refusal> {
-    objects.need::<T>()?;
-    objects.get(namespace, &group.name).ok_or_else(|| {
-        Refusal::Error(format!("waiting for PodGroup {namespace}/{} ({}) to be created", group.name, T::API.group))
-    })
-}
+    fn demand(
+        &self,
+        gang: &Gang,
+        minimum: &Minimum,
+        cluster: Cluster<'_>,
+        may_evict: Option<&dyn Fn(&Pod) -> bool>,
+    ) -> Result<GangDemand, Refusal> {
+        let source = Source::of(gang.key(), cluster.objects())?;
+        let start = demand::start(gang, minimum)?;
+        if let Some(wanted) = source.min_resources().filter(|_| start.is_fresh) {
+            min_resources::check(gang, wanted, cluster, may_evict, &self.devices)?;
+        }
+        let mut demand = GangDemand::oldest_first(gang, start.needed);
+        demand.timeout = source.timeout().or(self.timeout);
+        Ok(demand)
+    }
 
-/// The phases are those of the controller that may run beside us for the same API, or the two would take turns.
-fn status(group: &PodGroup, progress: GangProgress) -> GroupStatus {
-    let GangProgress { pending, bound, running, succeeded, failed } = progress;
-    let enough = |members: usize| members >= group.min_members;
-    let phase = match group.status.phase {
-        // Its pods may be deleted afterwards, and their outcome should outlive them.
-        Some(GroupPhase::Finished | GroupPhase::Failed) => return group.status,
-        _ if enough(succeeded) => GroupPhase::Finished,
-        _ if failed > 0 && enough(failed + running + succeeded) => GroupPhase::Failed,
-        _ if enough(running + succeeded) => GroupPhase::Running,
-        _ if enough(pending + bound + succeeded + failed) => GroupPhase::Scheduling,
-        _ => GroupPhase::Pending,
-    };
-    GroupStatus { phase: Some(phase), running, succeeded, failed }
+    fn object(&self, gang: &GangKey, objects: Objects<'_>) -> Option<(&'static Api, Meta)> {
+        Source::find(gang, objects)?.object().map(|(api, meta)| (api, meta.clone()))
+    }
+
+    fn gang_of_object(&self, object: &dyn AnyObject) -> Option<GangKey> {
+        let has_status =
+            object.downcast_ref::<PodGroup>().is_some() || object.downcast_ref::<VolcanoPodGroup>().is_some();
+        let Meta { namespace, name, .. } = object.identity();
+        has_status.then(|| GangKey::new(namespace, object.kind().api.group, name))
+    }
+
+    fn status(&self, gang: &Gang, writer: StatusWriter<'_>, objects: Objects<'_>) -> Option<Write> {
+        match Source::find(gang.key(), objects)? {
+            Source::PodGroup(group) => status::of_pod_group(group, gang, writer),
+            Source::Volcano(group) => status::of_volcano_group(group, gang, writer),
+            Source::Native(_) | Source::Size => None,
+        }
+    }
 }

@@ -48,7 +48,7 @@ fn the_basic_policy_places_pods_singly() {
 #[test]
 fn a_constraint_that_is_not_implemented_is_named() {
     for (field, value) in [
-        ("schedulingConstraints", json!({"topology": [{"key": "rack"}]})),
+        ("schedulingConstraints", json!({"topology": [{"key": "rack"}, {"key": "block"}]})),
         ("resourceClaims", json!([{"name": "fabric"}])),
         ("parentCompositePodGroupName", json!("parent")),
         ("schedulingPolicy", json!({"future": {}})),
@@ -87,14 +87,16 @@ fn the_room_of_members_and_of_lower_pods_counts_towards_min_resources() {
 }
 
 #[test]
-fn a_gang_holds_room_only_until_its_timeout() {
+fn a_gangs_timeout_does_not_undo_a_volume_that_still_has_time() {
     let class =
         object("StorageClass", "slow").with("provisioner", "x").with("volumeBindingMode", "WaitForFirstConsumer");
     let claim = object("PersistentVolumeClaim", "data").with("spec storageClassName", "slow");
     let waiter = member("y", 1).with("spec volumes", [json!({"persistentVolumeClaim": {"claimName": "data"}})]);
     let group = group(json!({"minMember": 2, "scheduleTimeoutSeconds": 15}));
     let mut world = World::new([node("a"), class, claim, group, member("x", 1), waiter]);
-    assert_eq!([(); 3].map(|()| placed(&mut world)), [2, 2, 0]);
+    assert_eq!([(); 3].map(|()| placed(&mut world)), [2, 2, 2]);
+    world.run(580);
+    assert_eq!(world.engine.stats().placed_pods, 0);
     assert_eq!(world.node_of("x"), None);
 }
 

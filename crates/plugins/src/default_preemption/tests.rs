@@ -100,7 +100,7 @@ fn breaking_a_gang_ranks_right_after_breaking_a_budget() {
     };
     assert_eq!(victims(4, pods().into_iter().chain([gang(2)])), ["b-web"]);
     assert_eq!(victims(4, pods().into_iter().chain([gang(1)])), ["a-gang1"]);
-    assert_eq!(victims(4, pods().into_iter().chain([gang(2), budget("web", 0)])), ["a-gang1"]);
+    assert_eq!(victims(4, pods().into_iter().chain([gang(2), budget("web", 0)])), ["a-gang1", "elsewhere-gang2"]);
     assert_eq!(victims(2, [member("a-gang", 2), resident("a-web", 2, 50), full_b(), gang(1)]), ["a-web"]);
 }
 

@@ -9,7 +9,7 @@ use stowage_model::devices::{Choice, ClaimSpec, DeviceClass, Request, ResourceCl
 use stowage_model::{Name, Shared, Spec, Uid};
 
 /// The class that serves `resource`: of several the newest, and then the first by name.
-fn serving_class<'a>(resource: &Name, objects: Objects<'a>) -> Option<&'a DeviceClass> {
+pub(super) fn serving_class<'a>(resource: &Name, objects: Objects<'a>) -> Option<&'a DeviceClass> {
     match resource.strip_prefix(DeviceClass::RESOURCE_PREFIX) {
         Some(class) => objects.get("", class),
         None => (objects.tagged::<DeviceClass>(DeviceClass::BY_RESOURCE, resource, &Name::default()))

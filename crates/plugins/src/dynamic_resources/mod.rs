@@ -3,6 +3,7 @@
 //! A device is in use while any claim lists it, be that the watched claim or a reservation's overlay. Nothing else is
 //! remembered about allocations, so a restart cannot forget one.
 
+mod counting;
 mod demand;
 mod extended;
 mod inventory;
@@ -24,6 +25,7 @@ use stowage_framework::{Admit, Context, Filter, KeyRange, Plugin, Prepared, Refu
 use stowage_model::decode::GoDuration;
 use stowage_model::devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 
+pub(crate) use counting::DeviceCounter;
 use demand::{Claims, Demand, Site};
 pub(crate) use extended::left_to_devices;
 use search::Failure;

@@ -41,18 +41,18 @@ impl Reserve for DynamicResources {
         })?;
 
         let mut proposals = proposals.into_iter();
-        let mut draft = Draft { attempt, reservation: Reservation::default(), awaited: Vec::new() };
+        let mut update = ClaimUpdate { attempt, reservation: Reservation::default(), awaited: Vec::new() };
         for claim in claims {
             if let Some(allocation) = claim.allocation.clone().or_else(|| proposals.next()) {
-                draft.join(claim, allocation);
+                update.join(claim, allocation);
             }
         }
         match proposals.next() {
-            Some(allocation) => draft.create(&demand, site, allocation),
-            None if template.extended_resource_claim.is_some() => draft.write(writes::set_extended_status(pod, None)),
+            Some(allocation) => update.create(&demand, site, allocation),
+            None if template.extended_resource_claim.is_some() => update.write(writes::set_extended_status(pod, None)),
             None => {}
         }
-        Ok(draft.finish(self.binding_timeout))
+        Ok(update.finish(self.binding_timeout))
     }
 }
 
@@ -124,14 +124,14 @@ fn uuid(high: u64, low: u64) -> Name {
 }
 
 /// A reservation being put together.
-struct Draft<'a> {
+struct ClaimUpdate<'a> {
     attempt: Attempt<'a>,
     reservation: Reservation,
     /// The claims whose binding conditions are not yet true.
     awaited: Vec<(Meta, Arc<Allocation>)>,
 }
 
-impl Draft<'_> {
+impl ClaimUpdate<'_> {
     fn write(&mut self, write: stowage_framework::Write) {
         self.reservation.steps.push(Step { write, assumed: None });
     }

@@ -93,6 +93,19 @@ impl Filter for Fit {
         }
         is_exact
     }
+
+    fn capacity(&self, needs: &Needs, (room, load): View<'_, Reads>) -> Option<u32> {
+        let mut pods = room.pods - load.pods;
+        needs.each(|resource, needed| {
+            let offered = room.resources.get(resource);
+            let free = offered - load.requested.get(resource);
+            // Most resources are not the tightest, and a product is much quicker than a 128-bit quotient.
+            if offered > 0 && needed.saturating_mul(pods) > free {
+                pods = free / needed;
+            }
+        });
+        Some(pods.clamp(0, u32::MAX.into()) as u32)
+    }
 }
 
 fn report_shortage(resource: &Resource, needed: Amount, offered: Amount, free: Amount, verdict: &mut Verdict) {

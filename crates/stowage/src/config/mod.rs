@@ -96,10 +96,9 @@ impl Config {
     pub fn decoder(&self) -> Decoder {
         let asked = || self.extenders.iter().filter(|it| it.advises() || it.preempt_verb.is_some());
         Decoder {
-            annotations: self.profiles.iter().any(Profile::reads_annotations),
             pod_json: asked().next().is_some(),
             node_json: asked().any(|extender| !extender.node_cache_capable),
-            ..Decoder::default()
+            ..Profile::decoder_for(&self.profiles)
         }
     }
 

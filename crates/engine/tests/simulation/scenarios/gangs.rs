@@ -1,5 +1,7 @@
 //! Stories of gangs.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 use stowage_engine::{BindOutcome, Command, Event, Setback, Ticket, WriteOutcome};
 use stowage_framework::host::NodeState;
@@ -37,8 +39,8 @@ fn a_group_has_one_write_of_its_status_open_at_a_time() {
     story.wait(1);
     let [open] = writes(&story)[..] else { panic!("not one write") };
     story.tell([Event::Written(open, WriteOutcome { versions: Vec::new(), error: Some("refused".into()) })]);
-    story.wait(1);
-    assert_eq!(writes(&story).len(), 2);
+    story.wait(2);
+    assert_eq!(writes(&story).len(), 2, "a refused status is written again, though no member has changed");
 }
 
 #[test]
@@ -115,15 +117,60 @@ fn a_stuck_gang_is_not_tried_again_in_an_idle_cluster() {
 }
 
 #[test]
-fn more_than_a_few_parked_gangs_rest_before_they_are_tried_again() {
-    for (gangs, at_once) in [(8, 2), (9, 0)] {
-        let mut story = Story::new(&["a"]);
-        story.add((0..gangs).flat_map(|n| gang(&format!("job{n}"), 2)));
-        story.add([node("b")]);
-        assert_eq!(story.sent().len(), at_once, "{gangs} gangs");
-        story.wait(1);
-        assert_eq!(story.sent().len(), 2, "{gangs} gangs");
+fn freed_room_goes_to_the_most_urgent_of_many_waiting_gangs() {
+    let mut story = Story::new(&["a"]);
+    story.add((0..150).flat_map(|n| gang(&format!("lesser{n}"), 2)));
+    let urgent = gang("urgent", 2).into_iter();
+    story.add(urgent.map(|it| if it["kind"] == "Pod" { with(it, "priority", 9.into()) } else { it }));
+    story.add([node("b")]);
+    assert!(matches!(&story.sent()[..], [a, b] if a.starts_with("urgent-") && b.starts_with("urgent-")));
+}
+
+#[test]
+fn room_that_no_member_could_use_wakes_no_gang() {
+    let mut story = Story::new(&["a"]);
+    story.add(
+        ["large", "small"]
+            .map(|name| with(plain_pod(name, if name == "large" { 800 } else { 100 }), "nodeName", "a".into())),
+    );
+    story.add(gang("train", 2));
+    story.attempts = 0;
+    story.server.delete("Pod", "small");
+    story.sync();
+    assert_eq!(story.attempts, 0);
+}
+
+#[test]
+fn woken_gangs_and_the_pods_behind_them_make_one_round() {
+    let mut story = Story::new(&["a"]);
+    story.add((0..3).flat_map(|n| gang(&format!("job{n}"), 3)));
+    story.server.put(node("b"));
+    story.server.put(plain_pod("fresh", 100));
+    for event in story.server.watches.values_mut().flat_map(|events| events.drain(..)) {
+        story.engine.handle(event, story.now);
     }
+    let mut tried = Vec::new();
+    while let Some(attempt) = story.engine.step(story.now) {
+        tried.push((attempt.pods, story.engine.is_mid_round()));
+    }
+    assert_eq!(tried, [(3, true), (3, true), (3, true), (1, true)]);
+    assert!(!story.engine.is_mid_round());
+}
+
+#[test]
+fn a_gang_that_is_still_being_created_is_told_late_and_not_warned() {
+    let mut story = Story::new(&["a", "b"]);
+    story.add(gang("train", 2).into_iter().take(2));
+    story.wait(2);
+    assert_eq!(story.message("train-0"), None);
+    story.wait(1);
+    assert_eq!(story.message("train-0"), Some("gang train has 1 of the 2 pods that it needs to start"));
+    let warns = |command: &Command| match command {
+        Command::Report(report) => report.warns,
+        Command::Event(event) => event.is_warning,
+        _ => false,
+    };
+    assert!(!story.others.iter().any(warns));
 }
 
 /// An urgent gang that spreads over zones. Each node is filled by a pod of its name, of which `a` is the least important.
@@ -161,7 +208,7 @@ fn a_gang_keeps_the_room_of_its_victims_past_its_timeout() {
     assert!(story.sent().is_empty());
     story.server.delete("Pod", "c");
     story.sync();
-    assert_eq!(story.sent(), ["train-0>a", "train-1>c"]);
+    assert_eq!(BTreeSet::from_iter(story.bindings.iter().map(|(.., node)| node.as_str())), ["a", "c"].into());
     assert_eq!(story.victims(), ["a", "c"]);
 }
 
@@ -169,7 +216,8 @@ fn a_gang_keeps_the_room_of_its_victims_past_its_timeout() {
 fn a_gang_that_waits_too_long_for_a_volume_gives_all_its_room_back() {
     let mut story = gang_awaiting_a_volume();
     story.add([member("train", "surplus", 0)]);
-    story.wait(19);
+    // The volume has ten minutes, which the gang's own twenty seconds do not cut short.
+    story.wait(599);
     assert_eq!((story.engine.stats().assumed_pods, story.sent().len()), (2, 0));
     story.wait(1);
     assert_eq!((story.engine.stats().assumed_pods, story.sent().len()), (0, 0));

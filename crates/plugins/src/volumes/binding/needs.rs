@@ -35,6 +35,9 @@ pub(super) enum ClaimProgress {
     Promised(Shared<Reach>),
     /// A volume is being made for it, for this node.
     Provisioning(Name),
+    /// A volume that several nodes can use is being made for it, and the pod is in a gang. A lone pod would wait until it
+    /// exists; but a gang cannot wait for its own first member, so the others take their nodes and wait there.
+    Shared,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -76,7 +79,7 @@ impl Needs {
                         needs.lacks_volume = true;
                     }
                 }
-            } else if let Some(want) = Want::of(claim, objects)? {
+            } else if let Some(want) = Want::of(claim, cx.is_in_gang(), objects)? {
                 needs.waiting.push(want);
             } else {
                 awaits_controller = true;
@@ -114,7 +117,7 @@ fn usable<'a>(cx: &Context<'a>, mounted: &ClaimRef) -> Result<&'a Claim, Refusal
 
 impl Want {
     /// What an unbound claim wants, or `None` if it is not for a scheduler to bind.
-    pub fn of(claim: &Claim, objects: Objects<'_>) -> Prepared<Self> {
+    pub fn of(claim: &Claim, in_gang: bool, objects: Objects<'_>) -> Prepared<Self> {
         let name = &claim.terms.class;
         if claim.volume.is_some() || name.is_empty() {
             return Ok(None);
@@ -124,6 +127,7 @@ impl Want {
             return Ok(None);
         };
         let progress = match (&claim.selected_node, promised(claim, objects)) {
+            (Some(_), _) if in_gang && claim.terms.access.spans_nodes() => ClaimProgress::Shared,
             (Some(node), _) => ClaimProgress::Provisioning(node.clone()),
             (None, Some(volume)) => ClaimProgress::Promised(volume.reach.clone()),
             (None, None) => ClaimProgress::Open(Search::of::<Volume>(name, objects)?),
@@ -141,7 +145,7 @@ impl Want {
     /// Claims that have their node come first, then the others from the smallest, so that none takes a volume that
     /// only a larger one needs.
     pub fn order(&self) -> impl Ord + use<> {
-        (!matches!(self.progress, ClaimProgress::Provisioning(_))).then_some(self.terms.bytes)
+        (!matches!(self.progress, ClaimProgress::Provisioning(_) | ClaimProgress::Shared)).then_some(self.terms.bytes)
     }
 }
 

@@ -25,7 +25,7 @@ impl Reserve for Binder {
         for mounted in distinct_claims(&pod.template) {
             let claim: &Claim = require(objects, pod.namespace(), &mounted.name)?;
             if claim.bound_volume().is_none() {
-                waiting.extend(Want::of(claim, objects)?.map(|want| (claim, want)));
+                waiting.extend(Want::of(claim, objects.is_in_gang(pod), objects)?.map(|want| (claim, want)));
             }
         }
         if waiting.is_empty() {
@@ -38,13 +38,22 @@ impl Reserve for Binder {
 
         let (mut steps, mut awaited) = (Vec::new(), Vec::new());
         for (claim, source) in claims.into_iter().zip(sources) {
+            let is_shared = matches!(source, Source::Shared);
             let volume = match source {
                 Source::Free(volume) => Some(volume),
                 Source::Promised => promised(claim, objects),
-                Source::Provisioner => None,
+                Source::Provisioner | Source::Shared => None,
             };
-            steps.push(volume.map_or_else(|| select_node(claim, &node.name), |volume| keep_for(volume, &claim.meta)));
-            awaited.push(Awaited { claim: claim.meta.clone(), volume: volume.map(|volume| volume.meta.name.clone()) });
+            match volume {
+                Some(volume) => steps.push(keep_for(volume, &claim.meta)),
+                None if is_shared => {}
+                None => steps.push(select_node(claim, &node.name)),
+            }
+            awaited.push(Awaited {
+                claim: claim.meta.clone(),
+                volume: volume.map(|volume| volume.meta.name.clone()),
+                is_shared,
+            });
         }
         let (name, labels) = (node.name.clone(), node.labels.clone());
         let condition = move |objects: Objects<'_>| {
@@ -108,6 +117,8 @@ fn text(value: &Value) -> &str {
 struct Awaited {
     claim: Meta,
     volume: Option<Name>,
+    /// The new volume is being made for the node of another member of the pod's gang.
+    is_shared: bool,
 }
 
 impl Awaited {
@@ -130,7 +141,7 @@ impl Awaited {
             (None, Some(name)) if !volume(name).is_some_and(|volume| volume.is_kept_for(wanted)) => {
                 Err(format!("persistentvolume {name:?} is no longer kept for claim {:?}", wanted.name))
             }
-            (None, None) if claim.selected_node.as_ref() != Some(site.name) => {
+            (None, None) if !claim.selected_node.as_ref().is_some_and(|node| self.is_shared || node == site.name) => {
                 Err(format!("provisioning failed for PVC {:?}", wanted.name))
             }
             (None, _) => Ok(false),

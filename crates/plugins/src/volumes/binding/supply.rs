@@ -7,7 +7,7 @@ use stowage_framework::Objects;
 use stowage_model::storage::{Capacity, CsiNode, Nearby, Reach, Terms, Volume};
 use stowage_model::{Labels, Name, Object};
 
-use super::needs::{ClaimProgress, Search, Want};
+use super::needs::{ClaimProgress, Provisioner, Search, Want};
 
 /// A node, and the storage around it.
 #[derive(Clone, Copy)]
@@ -22,6 +22,8 @@ pub(super) enum Source<'a> {
     Free(&'a Volume),
     Promised,
     Provisioner,
+    /// The provisioner, which has been asked already for some node.
+    Shared,
 }
 
 /// Why a claim gets no volume. It displays as the details.
@@ -88,6 +90,7 @@ impl<'a> Site<'a> {
                     self.reaches(reach).then_some(Source::Promised).ok_or(Cause::Elsewhere)
                 }
                 ClaimProgress::Provisioning(_) => self.provision(want),
+                ClaimProgress::Shared => self.allowed_provisioner(want).map(|_| Source::Shared),
             };
             sources.push(source.map_err(|cause| Shortage { want, cause })?);
         }
@@ -102,11 +105,17 @@ impl<'a> Site<'a> {
             .min_by_key(|volume| (volume.bytes, &volume.meta.name))
     }
 
-    fn provision(&self, want: &Want) -> Result<Source<'a>, Cause> {
+    /// The claim's provisioner, if its volumes can be where the node is.
+    fn allowed_provisioner<'w>(&self, want: &'w Want) -> Result<&'w Provisioner, Cause> {
         let provisioner = want.provisioner.as_ref().ok_or(Cause::NoVolume)?;
         if provisioner.topologies.as_ref().is_some_and(|allowed| !allowed.matches(self.name, self.labels)) {
             return Err(Cause::Topology);
         }
+        Ok(provisioner)
+    }
+
+    fn provision(&self, want: &Want) -> Result<Source<'a>, Cause> {
+        let provisioner = self.allowed_provisioner(want)?;
         let has_room = |pool: &Capacity| pool.largest >= want.terms.bytes && pool.nodes.matches(self.labels);
         match provisioner.capacity {
             Some(search) if !self.nearby(&want.terms.class, search).any(has_room) => Err(Cause::Capacity),

@@ -1,0 +1,47 @@
+//! Keeps a gang's members close together in the network.
+//!
+//! `filter` has the hard rule: a required domain is never left, whatever way a member comes to be placed. The rest only
+//! guides the search. `arrange` finds the tightest nodes with `solver`, and `domains` lists the domains to search or to
+//! clear when there are none.
+
+mod arrange;
+mod asks;
+mod domains;
+mod filter;
+mod rank;
+mod solver;
+
+use std::sync::Arc;
+
+pub(super) use asks::{PREFERRED, REQUIRED, SLICE_REQUIRED, SLICE_SIZE};
+use stowage_framework::{Arrangement, Cluster, Gang, GangPlacement, GangTrial, Placement};
+use stowage_model::{Name, Pod};
+
+use asks::Levels;
+
+/// The plugin's filter and its placement stage.
+#[derive(Clone)]
+pub(super) struct Topology {
+    levels: Levels,
+}
+
+impl Topology {
+    /// `levels` are node labels from coarse to fine. Without any, those of the clouds are used.
+    pub fn new(levels: Option<Vec<Name>>) -> Result<Self, String> {
+        Ok(Self { levels: Levels::new(levels)? })
+    }
+}
+
+impl GangPlacement for Topology {
+    fn arrange(&self, trial: &mut dyn GangTrial) -> Arrangement {
+        arrange::arrange(&self.levels, trial)
+    }
+
+    fn placements(&self, gang: &Gang, members: &[Arc<Pod>], cluster: Cluster<'_>) -> Option<Vec<Placement>> {
+        domains::asked_for(&self.levels, gang, members, cluster).or_else(|| domains::of_pod_affinity(members, cluster))
+    }
+
+    fn describe(&self, trial: &mut dyn GangTrial) -> Option<String> {
+        arrange::describe(&self.levels, trial)
+    }
+}

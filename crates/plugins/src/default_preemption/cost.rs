@@ -1,0 +1,73 @@
+//! What evicting some pods costs, and which disruption budgets it breaks.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use stowage_framework::{Allowance, Objects};
+use stowage_model::{DisruptionBudget, Name, Pod};
+
+/// Sorts the most important first: by priority, then by how long it has run.
+pub(super) fn importance(pod: &Pod) -> (Reverse<i32>, i64) {
+    (Reverse(pod.spec().priority), pod.started.unwrap_or(i64::MAX))
+}
+
+/// The same, with ties broken so that the order does not depend on the cache's history.
+pub(super) fn strict_importance(pod: &Pod) -> impl Ord + use<'_> {
+    (importance(pod), pod.namespace().as_bytes(), pod.name.as_bytes())
+}
+
+/// What it costs to evict `victims`, of whom `in_whole_gangs` go because their whole gang does. The lowest wins.
+///
+/// Only the start times of the first `with_start` count. Those of pods on other nodes change without this node's
+/// proposal being worked out again.
+pub(super) fn cost(victims: &[Arc<Pod>], with_start: usize, broken_budgets: usize, in_whole_gangs: usize) -> Vec<i64> {
+    let priorities = || victims.iter().map(|victim| i64::from(victim.spec().priority));
+    let started = victims[..with_start].iter().map(|victim| importance(victim)).min().map_or(i64::MAX, |it| it.1);
+    vec![
+        broken_budgets as i64,
+        in_whole_gangs as i64,
+        priorities().max().unwrap_or(i64::MIN),
+        // The offset makes each victim add to the sum, even one of negative priority.
+        priorities().map(|priority| priority - i64::from(i32::MIN)).sum(),
+        victims.len() as i64,
+        -started,
+    ]
+}
+
+/// The budgets that evicting `pod` takes from.
+pub(super) fn budgets_of<'a>(pod: &Pod, objects: Objects<'a>) -> impl Iterator<Item = &'a DisruptionBudget> {
+    budgets_in(pod.namespace(), objects).filter(|budget| budget.charges(pod))
+}
+
+pub(super) fn budgets_in<'a>(
+    namespace: &Name,
+    objects: Objects<'a>,
+) -> impl Iterator<Item = &'a DisruptionBudget> + use<'a> {
+    objects.tagged(DisruptionBudget::IN_NAMESPACE, namespace, &Name::default())
+}
+
+pub(super) fn allowance(budget: &DisruptionBudget) -> Allowance {
+    (budget.meta.namespace.clone(), budget.meta.name.clone())
+}
+
+/// What is left of the budgets that some victims have taken from.
+#[derive(Clone, Default)]
+pub(super) struct Budgets<'a>(SmallVec<[(&'a DisruptionBudget, i64); 4]>);
+
+impl<'a> Budgets<'a> {
+    /// Takes `pod` from every budget that selects it, and returns whether that overdraws one. `drawn` says how much
+    /// earlier evictions have taken.
+    pub fn charge(&mut self, pod: &Pod, objects: Objects<'a>, drawn: impl Fn(&Allowance) -> u32) -> bool {
+        let mut overdraws = false;
+        for budget in budgets_of(pod, objects) {
+            let at = self.0.iter().position(|(known, _)| std::ptr::eq(*known, budget)).unwrap_or_else(|| {
+                self.0.push((budget, i64::from(budget.allowed) - i64::from(drawn(&allowance(budget)))));
+                self.0.len() - 1
+            });
+            self.0[at].1 -= 1;
+            overdraws |= self.0[at].1 < 0;
+        }
+        overdraws
+    }
+}

@@ -1,0 +1,66 @@
+//! A gang as a victim. It may lose members beyond its minimum one by one, and otherwise goes whole.
+
+use stowage_framework::{Gang, Member, Minimum, Objects};
+use stowage_model::{Name, Pod};
+
+/// A gang, and how many of its placed members are to be evicted.
+#[derive(Clone)]
+pub(super) struct VictimGang<'a> {
+    pub gang: &'a Gang,
+    minimum: Minimum,
+    lost: usize,
+    /// In the order of the minimum's roles.
+    lost_by_role: Vec<usize>,
+}
+
+impl<'a> VictimGang<'a> {
+    /// Counts `pod` as lost to its gang, which it adds to `gangs` if need be. Returns the gang's place there and the pod's
+    /// entry; or nothing if the pod is a victim like any other, because it counts towards no minimum.
+    pub fn note(pod: &Pod, gangs: &mut Vec<Self>, objects: Objects<'a>) -> Option<(usize, &'a Member)> {
+        let (gang, member) = objects.gang_of(pod).filter(|(_, member)| member.state.is_placed())?;
+        let at = match gangs.iter().rposition(|known| std::ptr::eq(known.gang, gang)) {
+            Some(at) => at,
+            None => {
+                let minimum = objects.minimum_of(gang)?;
+                gangs.push(Self { gang, lost: 0, lost_by_role: vec![0; minimum.roles.len()], minimum });
+                gangs.len() - 1
+            }
+        };
+        gangs[at].count(member, true);
+        Some((at, member))
+    }
+
+    /// Counts a member as lost, or as kept after all.
+    pub fn count(&mut self, member: &Member, is_lost: bool) {
+        let step = |lost: &mut usize| *lost = if is_lost { *lost + 1 } else { *lost - 1 };
+        step(&mut self.lost);
+        if let Some(role) = self.role_of(member) {
+            step(&mut self.lost_by_role[role]);
+        }
+    }
+
+    /// Whether what is left can go on working. A gang that is short of its minimum already can spare nobody.
+    pub fn survives(&self) -> bool {
+        self.lost == 0 || !(self.lacks_members() || (0..self.minimum.roles.len()).any(|role| self.lacks_role(role)))
+    }
+
+    /// Whether keeping this lost member would bring the gang closer to surviving.
+    pub fn needs(&self, member: &Member) -> bool {
+        let lacks_own_role = self.role_of(member).is_some_and(|role| self.lacks_role(role));
+        !self.survives() && (lacks_own_role || self.lacks_members() || !self.gang.meets(&self.minimum))
+    }
+
+    fn lacks_members(&self) -> bool {
+        self.gang.placed() - self.lost < self.minimum.members
+    }
+
+    fn lacks_role(&self, role: usize) -> bool {
+        let (name, least) = &self.minimum.roles[role];
+        self.gang.placed_as(name) - self.lost_by_role[role] < *least
+    }
+
+    fn role_of(&self, member: &Member) -> Option<usize> {
+        let own: &Name = member.role.as_ref()?;
+        self.minimum.roles.iter().position(|(role, _)| role == own)
+    }
+}
