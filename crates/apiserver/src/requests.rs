@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use stowage_engine::{
-    Advice, BindOutcome, Binder, Command, Event, Question, Report, Setback, Ticket, Time, WriteOutcome,
+    BindOutcome, Binder, Command, Event, FilterReply, Question, Report, RequestError, Ticket, Time, WriteOutcome,
 };
 use stowage_framework::{Action, Edit, Write};
 use stowage_model::{Api, Name, Pod, Version};
@@ -19,7 +19,7 @@ pub(crate) fn answer(store: &mut Store, command: Command, now: Time) -> Vec<Even
         Command::Bind { ticket, pod, node, binder } => match bind(store, &pod, &node, &binder) {
             Ok(()) => vec![Event::Bound(ticket, BindOutcome::Bound)],
             Err(cause) => {
-                let refusal = Setback { cause: cause.into(), ..Setback::default() };
+                let refusal = RequestError { cause: cause.into(), ..RequestError::default() };
                 vec![read(store, &pod), Event::Bound(ticket, BindOutcome::Refused(refusal))]
             }
         },
@@ -144,11 +144,14 @@ fn agree(ticket: Ticket, question: Question) -> Event {
     match question {
         Question::Filter(nodes) => {
             let accepted = nodes.into_iter().map(|node| (node.name, 0)).collect();
-            Event::Advised(ticket, Ok(Advice { accepted, rejected: Vec::new() }))
+            Event::Filtered(ticket, Ok(FilterReply { accepted, rejected: Vec::new() }))
         }
         Question::Preempt(candidates) => {
             let uids = |victims: Vec<Arc<Pod>>| victims.iter().map(|victim| victim.uid.clone()).collect();
-            Event::Vetted(ticket, Ok(candidates.into_iter().map(|(node, victims)| (node, uids(victims))).collect()))
+            Event::VictimsReviewed(
+                ticket,
+                Ok(candidates.into_iter().map(|(node, victims)| (node, uids(victims))).collect()),
+            )
         }
     }
 }

@@ -11,7 +11,7 @@ use futures::future::join_all;
 use http::StatusCode;
 use serde::Serialize;
 use serde_json::json;
-use stowage_engine::Advice;
+use stowage_engine::FilterReply;
 use stowage_model::{Name, Node, Pod, Uid};
 
 use self::endpoint::Endpoint;
@@ -126,7 +126,7 @@ impl Extenders {
         numbers: &[usize],
         pod: &Pod,
         nodes: &[Node],
-    ) -> Result<Advice, String> {
+    ) -> Result<FilterReply, String> {
         let (mut nodes, mut rejected): (Vec<_>, Vec<_>) = (nodes.iter().collect(), Vec::new());
         for &number in numbers {
             let extender = &self.0[number];
@@ -148,7 +148,7 @@ impl Extenders {
         }
         let accepted =
             nodes.iter().map(|node| (node.name.clone(), totals.get(&node.name).copied().unwrap_or(0))).collect();
-        Ok(Advice { accepted, rejected })
+        Ok(FilterReply { accepted, rejected })
     }
 
     pub(crate) fn need_whole_victims(&self, numbers: &[usize]) -> bool {

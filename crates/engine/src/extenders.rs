@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::outbox::Outbox;
 use crate::pending::{PendingPods, PodState};
 use crate::pod_info::{ExtenderAnswers, NodeVictims};
-use crate::protocol::{Advice, Command, Question, Ticket};
+use crate::protocol::{Command, FilterReply, Question, Ticket};
 use crate::queue::{Order, PodId};
 use crate::settings::Extender;
 
@@ -69,8 +69,8 @@ impl ExtenderCalls {
     /// The places of the extenders that hear of `pod` and have `verb`.
     pub fn serving(&self, pod: &Pod, verb: Verb) -> impl Iterator<Item = usize> {
         let has_verb = move |extender: &Extender| match verb {
-            Verb::Filter => extender.advises,
-            Verb::Preempt => extender.vets_preemption,
+            Verb::Filter => extender.filters,
+            Verb::Preempt => extender.reviews_victims,
             Verb::Bind => extender.binds,
         };
         let places = self.extenders.iter().enumerate();
@@ -112,7 +112,7 @@ impl ExtenderCalls {
     pub fn filtered(
         &mut self,
         ticket: Ticket,
-        reply: Result<Advice, String>,
+        reply: Result<FilterReply, String>,
         pods: &mut PendingPods,
     ) -> Option<(PodId, Failure)> {
         let (id, offered) = self.end_call(ticket, pods)?;
@@ -193,7 +193,7 @@ impl ExtenderCalls {
 }
 
 /// A verdict for each node that was offered. Other nodes in the reply are ignored.
-fn verdicts(offered: Vec<Name>, Advice { accepted, rejected }: Advice) -> ExtenderVerdicts {
+fn verdicts(offered: Vec<Name>, FilterReply { accepted, rejected }: FilterReply) -> ExtenderVerdicts {
     let unmentioned = Name::new_static("node(s) were turned down by an extender");
     let mut verdicts: ExtenderVerdicts = offered.into_iter().map(|node| (node, Err(unmentioned.clone()))).collect();
     let rejected = rejected.into_iter().map(|(node, reason)| (node, Err(reason.into())));

@@ -48,7 +48,8 @@ pub use explanation::{
 };
 pub use membership::Groupings;
 pub use protocol::{
-    Advice, BindOutcome, Binder, Command, Event, ObjectEvent, Question, Report, Setback, Ticket, Time, WriteOutcome,
+    BindOutcome, Binder, Command, Event, FilterReply, ObjectEvent, Question, Report, RequestError, Ticket, Time,
+    WriteOutcome,
 };
 pub use settings::{Extender, Settings};
 pub use stats::{Attempt, AttemptResult, Stats, Totals};

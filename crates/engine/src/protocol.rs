@@ -44,9 +44,9 @@ pub enum Event {
     /// The reply to [`Command::Evict`]: whether the victim is being deleted or gone, or why not.
     Evicted(Ticket, Result<(), String>),
     /// The reply to [`Command::Consult`] with [`Question::Filter`], or why a required extender gave none.
-    Advised(Ticket, Result<Advice, String>),
+    Filtered(Ticket, Result<FilterReply, String>),
     /// The reply to [`Command::Consult`] with [`Question::Preempt`]: the candidates that remain, with their victims.
-    Vetted(Ticket, Result<Vec<(Name, Vec<Uid>)>, String>),
+    VictimsReviewed(Ticket, Result<Vec<(Name, Vec<Uid>)>, String>),
 }
 
 /// How a binding ended.
@@ -57,14 +57,14 @@ pub enum BindOutcome {
     /// The server stored it.
     Bound,
     /// The server did not store it, and never will.
-    Refused(Setback),
+    Refused(RequestError),
     /// It may have been stored, or may yet be: a timeout, a reset or a 5xx.
-    Unknown(Setback),
+    Unknown(RequestError),
 }
 
 /// Why a request failed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Setback {
+pub struct RequestError {
     /// The cause, for people.
     pub cause: String,
     /// The least that the server asked us to wait.
@@ -82,7 +82,7 @@ pub struct WriteOutcome {
 
 /// What the extenders said of a pod's nodes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Advice {
+pub struct FilterReply {
     /// The nodes that all of them accept, each with the weighted score to add.
     pub accepted: Vec<(Name, i64)>,
     /// Reasons for nodes that were turned down.
@@ -127,7 +127,7 @@ pub enum Command {
     },
     /// Ask extenders, in order.
     Consult {
-        /// For [`Event::ExtenderVerdicts`] or [`Event::Vetted`].
+        /// For [`Event::ExtenderVerdicts`] or [`Event::VictimsReviewed`].
         ticket: Ticket,
         /// The pod.
         pod: Arc<Pod>,

@@ -76,9 +76,9 @@ pub struct Extender {
     /// It hears only of pods that ask for one of these; if there are none, of all pods.
     pub managed_resources: Vec<Name>,
     /// It has a filter or a prioritize verb.
-    pub advises: bool,
+    pub filters: bool,
     /// It has a preempt verb.
-    pub vets_preemption: bool,
+    pub reviews_victims: bool,
     /// It has a bind verb.
     pub binds: bool,
 }

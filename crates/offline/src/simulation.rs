@@ -58,7 +58,7 @@ impl Simulation {
 
 /// Whether a cluster would ask one of `extenders` about `pod`.
 pub(crate) fn depends_on(extenders: &[stowage_engine::Extender], pod: &Pod) -> bool {
-    extenders.iter().any(|it| (it.advises || it.vets_preemption || it.binds) && it.is_interested(pod))
+    extenders.iter().any(|it| (it.filters || it.reviews_victims || it.binds) && it.is_interested(pod))
 }
 
 pub(crate) fn warn_of_extenders<'a>(

@@ -10,7 +10,7 @@ use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
 use kube::config::KubeconfigError;
 use serde::Deserialize;
-use stowage_engine::Setback;
+use stowage_engine::RequestError;
 
 use crate::certificate;
 
@@ -191,8 +191,8 @@ impl CallError {
     }
 
     /// The part of it that the engine needs.
-    pub(crate) fn to_request_error(&self) -> Setback {
-        Setback { cause: self.to_string(), retry_after: self.retry_after() }
+    pub(crate) fn to_request_error(&self) -> RequestError {
+        RequestError { cause: self.to_string(), retry_after: self.retry_after() }
     }
 }
 

@@ -41,7 +41,7 @@ fn objects() -> (Pod, [Node; 3]) {
     (decoder.pod(&pod.to_string()).unwrap(), ["a", "b", "c"].map(node))
 }
 
-async fn filter_and_prioritize(extenders: &Extenders) -> Result<Advice, String> {
+async fn filter_and_prioritize(extenders: &Extenders) -> Result<FilterReply, String> {
     let (pod, nodes) = objects();
     extenders.filter_and_prioritize(&Vec::from_iter(0..extenders.0.len()), &pod, &nodes).await
 }
@@ -109,7 +109,7 @@ async fn a_binder_that_reports_an_error_has_refused() {
 }
 
 /// Filters with the extender at `url`.
-async fn filter_at(url: String) -> Result<Advice, String> {
+async fn filter_at(url: String) -> Result<FilterReply, String> {
     let (extenders, _) = extenders(&[json!({"filter": {}})], |_, options| options.url_prefix = url.clone()).await;
     filter_and_prioritize(&extenders).await
 }

@@ -28,10 +28,10 @@ impl Job for ExtenderCall {
         let Self { ticket, pod, extenders, question } = self;
         let event = match question {
             Question::Filter(nodes) => {
-                Event::Advised(ticket, context.extenders.filter_and_prioritize(&extenders, &pod, &nodes).await)
+                Event::Filtered(ticket, context.extenders.filter_and_prioritize(&extenders, &pod, &nodes).await)
             }
             Question::Preempt(candidates) => {
-                Event::Vetted(ticket, process_preemption(context, &extenders, &pod, candidates).await)
+                Event::VictimsReviewed(ticket, process_preemption(context, &extenders, &pod, candidates).await)
             }
         };
         context.inbox.event(event).await;

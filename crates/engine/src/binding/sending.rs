@@ -14,7 +14,7 @@ use super::{BindingCycles, Request};
 use crate::extenders::Verb;
 use crate::failure::Failure;
 use crate::handle::Handle;
-use crate::protocol::{BindOutcome, Binder, Command, Setback, Ticket};
+use crate::protocol::{BindOutcome, Binder, Command, RequestError, Ticket};
 use crate::queue::PodId;
 
 /// An extender's binding cannot be fenced. This is how long one keeps room on a node that no longer suits its pod.
@@ -133,7 +133,7 @@ impl BindingCycles {
                 self.pause(id, error.retry_after, handle);
                 self.fence(id, &error.cause, handle);
             }
-            BindOutcome::Refused(Setback { cause, retry_after }) => {
+            BindOutcome::Refused(RequestError { cause, retry_after }) => {
                 if cycle.keeps_node_if_refused && handle.pods.failures(id) < FAILURES_WHILE_KEEPING_NODE {
                     handle.evaluator.cache_mut().nominate(&pod, Some(&cycle.node));
                 }

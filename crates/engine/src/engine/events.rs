@@ -44,12 +44,12 @@ impl Engine {
                 self.gang_statuses.written(ticket, &outcome, now);
             }
             Event::Evicted(ticket, result) => evictions.answered(ticket, result, &mut handle),
-            Event::Advised(ticket, reply) => {
+            Event::Filtered(ticket, reply) => {
                 if let Some((id, failure)) = handle.extenders.filtered(ticket, reply, handle.pods) {
                     handle.back_off(id, failure);
                 }
             }
-            Event::Vetted(ticket, reply) => {
+            Event::VictimsReviewed(ticket, reply) => {
                 if let Some((id, failure)) = handle.extenders.victims_reviewed(ticket, reply, handle.pods) {
                     handle.back_off(id, failure);
                 }

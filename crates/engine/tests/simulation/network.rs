@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use stowage_engine::{BindOutcome, Command, Event, Setback};
+use stowage_engine::{BindOutcome, Command, Event, RequestError};
 
 use crate::checks;
 use crate::generate::chance;
@@ -127,14 +127,15 @@ impl Network {
 
     /// A binding is throttled or lost, or its reply is lost, or it is held up past its timeout.
     fn fail_binding(&mut self, server: &mut LaggingServer, binding: Command) -> BindOutcome {
-        let setback = |cause: &str, seconds| Setback { cause: cause.into(), retry_after: Duration::from_secs(seconds) };
+        let error =
+            |cause: &str, seconds| RequestError { cause: cause.into(), retry_after: Duration::from_secs(seconds) };
         match self.dice.u8(..5) {
-            0 => return BindOutcome::Refused(setback("throttled", self.dice.u64(..3))),
+            0 => return BindOutcome::Refused(error("throttled", self.dice.u64(..3))),
             1 => {}
             2 => _ = self.bind(server, binding),
             _ => self.strays.push(binding),
         }
-        BindOutcome::Unknown(setback("timeout", 0))
+        BindOutcome::Unknown(error("timeout", 0))
     }
 
     /// Lets a binding reach the server. Returns whether it was stored, and the reply.
@@ -159,12 +160,12 @@ impl Network {
     fn be_choosy(&mut self, answer: &mut Event, fails: bool) {
         self.saw("advice", 1);
         match answer {
-            Event::Advised(_, advice) if fails => *advice = Err("the extender is down".into()),
-            Event::Advised(_, Ok(advice)) => advice.accepted.retain_mut(|(_, score)| {
+            Event::Filtered(_, advice) if fails => *advice = Err("the extender is down".into()),
+            Event::Filtered(_, Ok(advice)) => advice.accepted.retain_mut(|(_, score)| {
                 *score = self.dice.i64(0..50);
                 !chance(&mut self.dice, self.faults)
             }),
-            Event::Vetted(_, Ok(candidates)) if fails => candidates.clear(),
+            Event::VictimsReviewed(_, Ok(candidates)) if fails => candidates.clear(),
             _ => {}
         }
     }

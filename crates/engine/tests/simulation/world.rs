@@ -53,8 +53,8 @@ impl World {
             let managed_resources = Vec::from_iter(dice.bool().then(|| "example.com/gpu".into()));
             settings.extenders.push(Extender {
                 managed_resources,
-                advises: true,
-                vets_preemption: dice.bool(),
+                filters: true,
+                reviews_victims: dice.bool(),
                 binds: false,
             });
         }
@@ -159,8 +159,8 @@ impl World {
         if let Event::Bound(ticket, _)
         | Event::Written(ticket, _)
         | Event::Evicted(ticket, _)
-        | Event::Advised(ticket, _)
-        | Event::Vetted(ticket, _) = &mut twin
+        | Event::Filtered(ticket, _)
+        | Event::VictimsReviewed(ticket, _) = &mut twin
         {
             *ticket = self.tickets[ticket];
         }

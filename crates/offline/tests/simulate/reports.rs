@@ -92,7 +92,7 @@ fn a_gated_pod_has_a_message() {
 
 #[test]
 fn an_answer_that_an_extender_could_change_says_so() {
-    let extender = stowage_engine::Extender { advises: true, ..Default::default() };
+    let extender = stowage_engine::Extender { filters: true, ..Default::default() };
     let settings = Settings { extenders: vec![extender], ..settings() };
     let simulation = with_input(&[node("a", 1), pod("p", &needs("1"))], |input| {
         Simulation::new(input, &settings, &WhatIf::default())

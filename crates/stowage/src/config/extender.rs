@@ -69,15 +69,15 @@ pub struct ManagedResource {
 }
 
 impl Extender {
-    pub(super) fn advises(&self) -> bool {
+    pub(super) fn filters(&self) -> bool {
         self.filter_verb.is_some() || self.prioritize_verb.is_some()
     }
 
     pub(super) fn for_engine(&self) -> stowage_engine::Extender {
         stowage_engine::Extender {
             managed_resources: self.managed_resources.iter().map(|resource| resource.name.clone()).collect(),
-            advises: self.advises(),
-            vets_preemption: self.preempt_verb.is_some(),
+            filters: self.filters(),
+            reviews_victims: self.preempt_verb.is_some(),
             binds: self.bind_verb.is_some(),
         }
     }
@@ -98,7 +98,7 @@ impl Extender {
     }
 
     fn check(&self, earlier: &[Self]) -> Result<(), String> {
-        let is_called = self.advises() || self.preempt_verb.is_some() || self.bind_verb.is_some();
+        let is_called = self.filters() || self.preempt_verb.is_some() || self.bind_verb.is_some();
         if is_called && !["http://", "https://"].iter().any(|scheme| self.url_prefix.starts_with(scheme)) {
             return Err("urlPrefix: it must begin with http:// or https://".into());
         }

@@ -94,7 +94,7 @@ impl Config {
 
     /// A decoder that keeps what these plugins and extenders need.
     pub fn decoder(&self) -> Decoder {
-        let asked = || self.extenders.iter().filter(|it| it.advises() || it.preempt_verb.is_some());
+        let asked = || self.extenders.iter().filter(|it| it.filters() || it.preempt_verb.is_some());
         Decoder {
             pod_json: asked().next().is_some(),
             node_json: asked().any(|extender| !extender.node_cache_capable),

@@ -1,7 +1,7 @@
 //! Stories of single pods, from the queue to their confirmation.
 
 use serde_json::json;
-use stowage_engine::{BindOutcome, Command, Event, Setback, Settings};
+use stowage_engine::{BindOutcome, Command, Event, RequestError, Settings};
 
 use super::{Story, node, with};
 use crate::checks::accounts;
@@ -21,7 +21,7 @@ fn a_pod_assumed_on_one_node_and_added_on_another_counts_there_alone() {
         pod["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
     });
     story.sync();
-    story.answer(BindOutcome::Refused(Setback::default()));
+    story.answer(BindOutcome::Refused(RequestError::default()));
     assert_eq!(accounts(&story.engine), [("a".into(), (0, 0, 0)), ("b".into(), (1, 700, 1))].into());
 }
 
@@ -29,11 +29,11 @@ fn a_pod_assumed_on_one_node_and_added_on_another_counts_there_alone() {
 fn an_unknown_binding_keeps_its_room_until_it_is_fenced() {
     let mut story = Story::new(&["a"]);
     story.add([plain_pod("first", 1000), plain_pod("second", 1000)]);
-    story.answer(BindOutcome::Unknown(Setback::default()));
+    story.answer(BindOutcome::Unknown(RequestError::default()));
     story.wait(1);
     assert_eq!(story.sent(), ["first>a"]);
 
-    let first = story.answer(BindOutcome::Refused(Setback::default()));
+    let first = story.answer(BindOutcome::Refused(RequestError::default()));
     let read = story.server.read(&first);
     story.tell([read]);
     assert!(!story.engine.is_settled() && story.sent().is_empty(), "neither a refusal nor a read is proof");
@@ -42,7 +42,7 @@ fn an_unknown_binding_keeps_its_room_until_it_is_fenced() {
     story.server.edit("Pod", "first", |pod| pod["status"]["message"] = "changed".into());
     story.sync();
     story.wait(2);
-    story.answer(BindOutcome::Refused(Setback::default()));
+    story.answer(BindOutcome::Refused(RequestError::default()));
     assert_eq!(story.sent(), ["second>a"]);
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use stowage_engine::{BindOutcome, Command, Event, Setback, Ticket, WriteOutcome};
+use stowage_engine::{BindOutcome, Command, Event, RequestError, Ticket, WriteOutcome};
 use stowage_framework::host::NodeState;
 
 use super::{Story, node, with};
@@ -49,7 +49,7 @@ fn a_gang_member_whose_binding_is_refused_keeps_its_node() {
     story.add(gang("train", 2));
     story.accept();
     let sent = story.sent();
-    story.answer(BindOutcome::Refused(Setback::default()));
+    story.answer(BindOutcome::Refused(RequestError::default()));
     story.add([plain_pod("single", 1000)]);
     story.wait(1);
     assert_eq!(story.sent(), sent);

@@ -1,6 +1,6 @@
 //! Stories of plugins, their columns, and extenders.
 
-use stowage_engine::{Advice, BindOutcome, Command, Event, Extender, Setback, Settings};
+use stowage_engine::{BindOutcome, Command, Event, Extender, FilterReply, RequestError, Settings};
 use stowage_framework::{Context, Filter, NodeSet, Prepared, Table, Verdict, View, facet};
 
 use super::{Story, node, with};
@@ -12,7 +12,7 @@ use crate::world::PROFILES;
 fn a_slow_extender_holds_up_only_the_pods_that_need_it() {
     let serving = |resource: &str, binds: bool| Extender {
         managed_resources: vec![resource.into()],
-        advises: !binds,
+        filters: !binds,
         binds,
         ..Extender::default()
     };
@@ -40,7 +40,7 @@ fn a_slow_extender_holds_up_only_the_pods_that_need_it() {
 
 #[test]
 fn advice_about_a_pod_that_has_changed_since_is_not_used() {
-    let extenders = vec![Extender { advises: true, ..Extender::default() }];
+    let extenders = vec![Extender { filters: true, ..Extender::default() }];
     let mut story = Story::with(Settings { extenders, ..Settings::new(PROFILES.clone()) }, &["a", "b"]);
     story.add([plain_pod("web", 100)]);
     story.server.edit("Pod", "web", |pod| pod["metadata"]["labels"]["tier"] = "gold".into());
@@ -48,9 +48,9 @@ fn advice_about_a_pod_that_has_changed_since_is_not_used() {
     let [Command::Consult { ticket: old, .. }, Command::Consult { ticket: new, .. }] = story.others[..] else {
         panic!("not asked twice");
     };
-    let only = |node: &str| Ok(Advice { accepted: vec![(node.into(), 0)], rejected: Vec::new() });
-    story.tell([Event::Advised(old, only("a"))]);
-    story.tell([Event::Advised(new, only("b"))]);
+    let only = |node: &str| Ok(FilterReply { accepted: vec![(node.into(), 0)], rejected: Vec::new() });
+    story.tell([Event::Filtered(old, only("a"))]);
+    story.tell([Event::Filtered(new, only("b"))]);
     assert_eq!(story.sent(), ["web>b"]);
 }
 
@@ -59,7 +59,7 @@ fn an_extenders_unknown_binding_lets_go_of_a_cordoned_node_in_the_end() {
     let extenders = vec![Extender { binds: true, ..Extender::default() }];
     let mut story = Story::with(Settings { extenders, ..Settings::new(PROFILES.clone()) }, &["a"]);
     story.add([plain_pod("web", 100)]);
-    story.answer(BindOutcome::Unknown(Setback::default()));
+    story.answer(BindOutcome::Unknown(RequestError::default()));
     story.add([with(node("a"), "unschedulable", true.into()), node("b")]);
     story.wait(110);
     assert!(story.sent().is_empty());
