@@ -1,12 +1,13 @@
 //! Judges one pod in full, on the plain path, and leaves no trace.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use ahash::HashMap;
-use stowage_framework::{NodeSet, Refusal, Verdict};
-use stowage_model::Pod;
+use stowage_framework::{NodeSet, Outcome, Refusal, Verdict};
+use stowage_model::{Pod, Uid};
 
 use crate::decide::{Candidate, CycleContext, Judge, PreemptionOutcome, plain_scores};
 use crate::equivalence::{Check, ClassKey, Plan, Rating};
@@ -23,15 +24,41 @@ use crate::transaction::Transaction;
 
 /// See [`Engine::explain`](crate::Engine::explain).
 pub(crate) fn explain(pod: &Arc<Pod>, pods: &PendingPods, evaluator: &mut Evaluator, now: Time) -> Explanation {
-    let info = match pods.id(&pod.uid) {
-        Some(id) => pods.info(id).clone(),
-        None => PodInfo::alone(Arc::clone(pod), evaluator.settings().profile_of(pod).unwrap_or(0)),
-    };
+    let info = pods.id(&pod.uid).map_or_else(|| alone(pod, evaluator), |id| pods.info(id).clone());
+    judge(info, None, pods, evaluator, now)
+}
+
+/// See [`Engine::explain_edited`](crate::Engine::explain_edited).
+pub(crate) fn explain_edited(
+    pod: &Arc<Pod>,
+    peers: &[Arc<Pod>],
+    pods: &PendingPods,
+    evaluator: &mut Evaluator,
+    now: Time,
+) -> Explanation {
+    let peers = peers.iter().map(|peer| (peer.uid.clone(), alone(peer, evaluator))).collect();
+    judge(alone(pod, evaluator), Some(peers), pods, evaluator, now)
+}
+
+fn alone(pod: &Arc<Pod>, evaluator: &Evaluator) -> PodInfo {
+    PodInfo::alone(Arc::clone(pod), evaluator.settings().profile_of(pod).unwrap_or(0))
+}
+
+fn judge(
+    info: PodInfo,
+    edited_peers: Option<BTreeMap<Uid, PodInfo>>,
+    pods: &PendingPods,
+    evaluator: &mut Evaluator,
+    now: Time,
+) -> Explanation {
     let was_cached = evaluator.decider_mut().use_cache(false);
     evaluator.cache_mut().set_explaining(true);
     let mut transaction = Transaction::begin(evaluator, now);
     transaction.make_pending(&info.pod);
-    let mut explainer = Explainer { transaction, pods, info, explanation: Explanation::default() };
+    for peer in edited_peers.iter().flat_map(BTreeMap::values) {
+        transaction.make_pending(&peer.pod);
+    }
+    let mut explainer = Explainer { transaction, pods, info, edited_peers, explanation: Explanation::default() };
     let outcome = explainer.explain();
     let mut explanation = std::mem::take(&mut explainer.explanation);
     drop(explainer);
@@ -63,6 +90,8 @@ struct Explainer<'a> {
     transaction: Transaction<'a>,
     pods: &'a PendingPods,
     info: PodInfo,
+    /// If the pod is an edited one, the pods that were edited with it.
+    edited_peers: Option<BTreeMap<Uid, PodInfo>>,
     explanation: Explanation,
 }
 
@@ -70,7 +99,9 @@ impl Explainer<'_> {
     fn explain(&mut self) -> Result<(), Failure> {
         let plan = self.transaction.plan(&self.info);
         self.explanation.profile = self.transaction.profile(plan.profile).name().clone();
-        self.explanation.class = self.explain_class(&plan);
+        if self.edited_peers.is_none() {
+            self.explanation.class = self.explain_class(&plan);
+        }
         if let Some(refusal) = &plan.refusal {
             self.explain_refusal(&plan, refusal);
             return Ok(());
@@ -109,7 +140,7 @@ impl Explainer<'_> {
 
     /// Replaces the pod's own outcome with its gang's, if it must start with one.
     fn explain_gang(&mut self) {
-        let Self { transaction, pods, info, explanation } = self;
+        let Self { transaction, pods, info, edited_peers, explanation } = self;
         let (minimum, demand) = match gang::demand(transaction, info, &RefCell::default()) {
             Ok(None) => return,
             Ok(Some(demand)) => demand,
@@ -119,9 +150,12 @@ impl Explainer<'_> {
                 return;
             }
         };
-        let info_of = |pod: &Arc<Pod>| match pod.uid == info.pod.uid {
-            true => Some(info.clone()),
-            false => pods.id(&pod.uid).map(|id| pods.info(id).clone()),
+        let info_of = |pod: &Arc<Pod>| {
+            if pod.uid == info.pod.uid {
+                return Some(info.clone());
+            }
+            let edited = edited_peers.as_ref().and_then(|peers| peers.get(&pod.uid));
+            edited.or_else(|| Some(pods.info(pods.id(&pod.uid)?))).cloned()
         };
         let candidates: Vec<_> = demand.candidates.iter().filter_map(info_of).collect();
         if candidates.len() < demand.needed.members {
@@ -226,6 +260,7 @@ fn explain_nodes(cycle: CycleContext<'_>) -> Vec<NodeExplanation> {
         if let Some(first) = judge.judge(slot, &mut verdict) {
             node.rejections = rejections(first, &verdict);
             judge.each_objection(slot, &mut verdict, |stage, verdict| {
+                node.is_hopeless |= verdict.outcome() == Outcome::Hopeless;
                 node.further_rejections.extend(rejections(stage, verdict).into_iter().filter(|_| stage > first));
             });
         } else {

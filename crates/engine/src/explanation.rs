@@ -32,6 +32,8 @@ pub struct NodeExplanation {
     pub rejections: Vec<Rejection>,
     /// The objections of later plugins.
     pub further_rejections: Vec<Rejection>,
+    /// The pod would not fit even if other pods left.
+    pub is_hopeless: bool,
     /// If it fits, each plugin's weighted score.
     pub scores: Vec<(Name, i64)>,
     /// Plugins' remarks on their scores.

@@ -187,6 +187,14 @@ pub struct HostPort {
     pub port: i32,
 }
 
+impl HostPort {
+    /// Whether the two cannot both be held on one node.
+    pub fn collides_with(&self, other: &Self) -> bool {
+        let share_an_address = self.ip.is_none() || other.ip.is_none() || self.ip == other.ip;
+        self.port == other.port && self.protocol == other.protocol && share_an_address
+    }
+}
+
 /// What a pod needs from a node. It holds no name that differs between replicas.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Spec {

@@ -37,7 +37,7 @@ mod world;
 
 pub use error::Error;
 pub use input::Input;
-pub use judgement::Judgement;
+pub use judgement::{Judgement, Judgements, PodChoice};
 pub use progress::Progress;
 pub use remarks::Remarks;
 pub use selector::NodeChoice;

@@ -27,6 +27,9 @@ pub const NEW_PODS: u64 = 1_000_000;
 /// The Jobs of one JobSet, or the groups of one LeaderWorkerSet or RayCluster.
 pub const POD_GROUPS: u64 = 10_000;
 
+/// The different pods that one `explain` judges.
+pub const JUDGED_PODS: usize = 100;
+
 /// The copies of a node that are tried.
 pub const ADDED_NODES: usize = 10_000;
 

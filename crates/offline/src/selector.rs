@@ -21,18 +21,22 @@ impl FromStr for NodeChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut in_set = false;
-        let parts = text.split(|character| {
-            in_set = (in_set || character == '(') && character != ')';
-            character == ',' && !in_set
-        });
-        let read = |part: &str| {
-            requirement(part.trim()).ok_or_else(|| {
-                format!("{part:?} is not one of KEY=VALUE, KEY!=VALUE, KEY in (A,B), KEY notin (A,B), KEY and !KEY")
-            })
-        };
-        Ok(Self { text: text.into(), selector: parts.map(read).collect::<Result<_, _>>()? })
+        Ok(Self { text: text.into(), selector: parse(text)? })
     }
+}
+
+pub(crate) fn parse(text: &str) -> Result<Selector, String> {
+    let mut in_set = false;
+    let parts = text.split(|character| {
+        in_set = (in_set || character == '(') && character != ')';
+        character == ',' && !in_set
+    });
+    let read = |part: &str| {
+        requirement(part.trim()).ok_or_else(|| {
+            format!("{part:?} is not one of KEY=VALUE, KEY!=VALUE, KEY in (A,B), KEY notin (A,B), KEY and !KEY")
+        })
+    };
+    parts.map(read).collect()
 }
 
 fn is_word(character: char) -> bool {

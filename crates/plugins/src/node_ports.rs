@@ -20,7 +20,7 @@ impl Filter for FreePorts {
     }
 
     fn check(&self, wanted: &Self::Input, held: &[HostPort], verdict: &mut Verdict) {
-        if let Some(taken) = held.iter().find(|held| wanted.iter().any(|wanted| collide(wanted, held))) {
+        if let Some(taken) = held.iter().find(|held| wanted.iter().any(|wanted| wanted.collides_with(held))) {
             verdict
                 .reject("node(s) didn't have free ports for the requested pod ports")
                 .detail(format_args!("port {}/{} is in use", taken.port, taken.protocol));
@@ -30,8 +30,4 @@ impl Filter for FreePorts {
     fn capacity(&self, _: &Self::Input, _: &[HostPort]) -> Option<u32> {
         Some(1)
     }
-}
-
-fn collide(a: &HostPort, b: &HostPort) -> bool {
-    a.port == b.port && a.protocol == b.protocol && (a.ip.is_none() || b.ip.is_none() || a.ip == b.ip)
 }

@@ -26,7 +26,7 @@ enum Command {
     Run(Box<Flags>),
     /// Place every pending pod in some files or a cluster, and change nothing
     Simulate(commands::simulate::Args),
-    /// Show how one pod fares on every node, and why
+    /// Show why a pod is pending, and what to change
     Explain(commands::explain::Args),
     /// Check a configuration, and print it with every profile written out
     Config(commands::config::Args),

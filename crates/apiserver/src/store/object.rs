@@ -52,7 +52,7 @@ impl StoredObject {
     }
 
     /// The object as a `T`, if a plugin watches that kind.
-    pub(crate) fn typed<T: Object>(&self) -> Option<&T> {
+    pub fn typed<T: Object>(&self) -> Option<&T> {
         self.decoded.iter().find_map(|object| object.downcast_ref())
     }
 

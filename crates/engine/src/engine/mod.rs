@@ -169,6 +169,12 @@ impl Engine {
         explain::explain(pod, &self.pods, &mut self.evaluator, self.now)
     }
 
+    /// The same for a pod that is not as the engine knows it. `pod` and `peers`, the members of its gang that were
+    /// edited with it, stand in for the pods with their UIDs. The class is left out.
+    pub fn explain_edited(&mut self, pod: &Arc<Pod>, peers: &[Arc<Pod>]) -> Explanation {
+        explain::explain_edited(pod, peers, &self.pods, &mut self.evaluator, self.now)
+    }
+
     /// What holds a pending pod before any node is looked at, if anything does. Unlike [`Engine::explain`], it takes
     /// no longer in a large cluster.
     pub fn why_held(&mut self, pod: &Pod) -> Option<String> {

@@ -6,38 +6,71 @@ use std::io::{self, Write};
 
 use stowage_engine::{ClassExplanation, Explanation, NodeExplanation};
 
-use super::json::{scores, total};
+use super::explain_json::{scores, total};
 use super::summary::{what_is_wrong, without_post_filter_text};
 use super::terminal::{line, table};
-use crate::Judgement;
+use crate::judgement::NEAREST;
 use crate::text::{count, grouped, some_of};
+use crate::{Judgement, Judgements};
 
 const LEADERS: usize = 3;
-const NEAREST: usize = 5;
 const ROWS: usize = 20;
+
+impl Judgements {
+    /// Writes the answer for a terminal: for each pod the verdict, what to change, and the nearest miss.
+    pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
+        for judgement in &self.items {
+            judgement.write_verdict(out)?;
+            if let Some(node) = judgement.nearest().next() {
+                line(out, format_args!("Nearest is {}: {}", node.name, what_is_wrong(node)))?;
+            }
+            writeln!(out)?;
+        }
+        let pods = self.items.iter().map(|judgement| 1 + judgement.alike.len()).sum();
+        line(out, format_args!("{}.", count(pods, "pending pod")))
+    }
+}
 
 impl Judgement {
     /// Writes the answer for a terminal.
     pub fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
         self.write_verdict(out)?;
+        writeln!(out)?;
         self.write_scores(out)?;
         let nodes = &self.explanation.nodes;
         let refused = self.misses.iter().map(|at| &nodes[*at]);
-        let reasons =
-            refused.clone().flat_map(|node| node.rejections.iter().map(|it| ((&it.plugin, &it.reason), &node.name)));
+        let reasons = refused.flat_map(|node| node.rejections.iter().map(|it| ((&it.plugin, &it.reason), &node.name)));
         let reasons = grouped(reasons).into_iter().map(|((plugin, reason), names)| {
             vec![names.len().to_string(), reason.clone(), plugin.to_string(), some_of(names.iter(), 3)]
         });
         table(out, &[">NODES", "REASON", "PLUGIN", "SUCH AS"], reasons, ROWS)?;
-        if self.explanation.node.is_none() {
-            let nearest = refused.take(NEAREST).map(|node| vec![node.name.to_string(), what_is_wrong(node)]);
-            table(out, &["NEAREST", "WHAT IS WRONG"], nearest, NEAREST)?;
-        }
+        let nearest: Vec<_> = self.nearest().map(|node| vec![node.name.to_string(), what_is_wrong(node)]).collect();
+        table(out, &["NEAREST", "WHAT IS WRONG"], nearest.into_iter(), NEAREST)
+    }
+
+    /// Writes the pod's equivalence class, and how many other pods share each of its cached columns.
+    pub fn write_class(&self, out: &mut impl Write) -> io::Result<()> {
         write_class(out, &self.explanation.class)
+    }
+
+    /// If the pod gets no node, the nearest misses among the nodes that could ever serve it, or else among all.
+    fn nearest(&self) -> impl Iterator<Item = &NodeExplanation> {
+        let refused = self.misses.iter().map(|at| &self.explanation.nodes[*at]);
+        let is_any_possible = refused.clone().any(|node| !node.is_hopeless);
+        let most = if self.explanation.node.is_none() { NEAREST } else { 0 };
+        refused.filter(move |node| !(node.is_hopeless && is_any_possible)).take(most)
     }
 
     fn write_verdict(&self, out: &mut impl Write) -> io::Result<()> {
         let (pod, Explanation { profile, node, message, nodes, preemption, gang, .. }) = (&self.pod, &self.explanation);
+        let scheduler = &pod.spec().scheduler_name;
+        if !self.is_served {
+            let sign = "no running pod names it, and nothing has tried this one";
+            line(
+                out,
+                format_args!("No scheduler called {scheduler} seems to run, so {pod} would stay pending: {sign}."),
+            )?;
+        }
         if let Some(node) = &pod.node {
             line(out, format_args!("{pod} is on {node}. This is how it would fare if it were pending."))?;
         }
@@ -46,6 +79,15 @@ impl Judgement {
         match node {
             Some(node) => line(out, format_args!("{pod} fits on {fitting} of {all}, and would go to {node}."))?,
             None => line(out, format_args!("{pod} gets no node: {cause}"))?,
+        }
+        if !self.alike.is_empty() {
+            let (others, names) = (count(self.alike.len(), "other pending pod"), some_of(self.alike.iter(), 3));
+            line(out, format_args!("It stands for {others} too: {names}."))?;
+        }
+        for (rank, suggestion) in self.suggestions.iter().enumerate() {
+            let lead = if rank == 0 { "It fits on" } else { "  or on" };
+            let end = if rank + 1 == self.suggestions.len() { "." } else { "," };
+            line(out, format_args!("{lead} {} with {suggestion}{end}", count(suggestion.nodes, "node")))?;
         }
         if let Some(preemption) = preemption {
             let victims = some_of(preemption.victims.iter(), ROWS);
@@ -62,11 +104,10 @@ impl Judgement {
                 format_args!("Its gang {name} starts with {needed}: {placed} placed, and room for {fitted} more."),
             )?;
         }
-        let scheduler = &pod.spec().scheduler_name;
         if scheduler != profile {
             line(out, format_args!("It names the scheduler {scheduler}, and was judged by the profile {profile}."))?;
         }
-        writeln!(out)
+        Ok(())
     }
 
     fn write_scores(&self, out: &mut impl Write) -> io::Result<()> {

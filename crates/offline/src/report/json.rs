@@ -1,19 +1,17 @@
-//! The answers as JSON, for programs.
+//! A simulation as JSON, for programs.
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use ahash::AHashMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use stowage_engine::{NodeExplanation, Rejection};
 use stowage_model::{Name, Pod};
 
 use super::summary::{self, WorkloadName};
+use crate::Simulation;
 use crate::run::Decision;
 use crate::simulation::depends_on;
-use crate::{Judgement, Simulation};
 
 struct Shown<T>(T);
 
@@ -94,72 +92,4 @@ impl Simulation {
         }
         summary
     }
-}
-
-impl Judgement {
-    /// Writes the answer as JSON.
-    pub fn write_json(&self, out: &mut impl Write) -> io::Result<()> {
-        let explanation = &self.explanation;
-        let class = &explanation.class;
-        let columns = class
-            .columns
-            .iter()
-            .map(|it| json!({"plugin": it.plugin, "stage": it.stage, "sharedWith": it.shared_with}));
-        let answer = json!({
-            "pod": self.pod.to_string(),
-            "profile": explanation.profile,
-            "boundTo": self.pod.node,
-            "node": explanation.node,
-            "message": explanation.message,
-            "nodes": explanation.nodes.iter().map(node).collect::<Value>(),
-            "preemption": explanation.preemption.as_ref().map(|preemption| json!({
-                "node": preemption.node,
-                "victims": preemption.victims.iter().map(ToString::to_string).collect::<Value>(),
-            })),
-            "gang": explanation.gang.as_ref().map(|gang| json!({
-                "name": gang.name,
-                "minMembers": gang.min_members,
-                "placed": gang.placed,
-                "fitted": gang.fitted.iter().map(|(pod, node)| json!({"pod": pod.to_string(), "node": node})).collect::<Value>(),
-            })),
-            "class": {
-                "owner": class.owner.as_ref().map(|it| json!({"kind": it.kind, "name": it.name, "uid": it.uid})),
-                "claims": class.claims,
-                "priority": class.priority,
-                "compared": class.compared,
-                "classmates": class.classmates,
-                "columns": columns.collect::<Value>(),
-            },
-            "dependsOnExtender": self.depends_on_extender,
-            "warnings": self.remarks().warnings,
-            "notes": self.remarks().notes,
-        });
-        writeln!(out, "{answer:#}")
-    }
-}
-
-fn node(node: &NodeExplanation) -> Value {
-    let listed = |rejections: &[Rejection]| -> Value {
-        rejections.iter().map(|it| json!({"plugin": it.plugin, "reason": it.reason, "detail": it.detail})).collect()
-    };
-    if !node.rejections.is_empty() {
-        let (first, further) = (listed(&node.rejections), listed(&node.further_rejections));
-        return json!({"name": node.name, "fits": false, "rejections": first, "furtherRejections": further});
-    }
-    let mut answer = json!({"name": node.name, "fits": true, "score": total(node), "scores": scores(node)});
-    if !node.remarks.is_empty() {
-        answer["remarks"] =
-            node.remarks.iter().map(|(plugin, remark)| json!({"plugin": plugin, "remark": remark})).collect();
-    }
-    answer
-}
-
-pub(super) fn total(node: &NodeExplanation) -> i64 {
-    node.scores.iter().map(|(_, score)| score).sum()
-}
-
-pub(super) fn scores(node: &NodeExplanation) -> BTreeMap<&Name, i64> {
-    let mut scores = BTreeMap::new();
-    node.scores.iter().for_each(|(plugin, score)| *scores.entry(plugin).or_default() += score);
-    scores
 }

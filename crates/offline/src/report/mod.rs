@@ -1,5 +1,6 @@
 //! The answers, written out for programs, terminals and browsers.
 
+mod explain_json;
 mod explain_table;
 mod html;
 mod json;

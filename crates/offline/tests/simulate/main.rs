@@ -4,8 +4,10 @@ mod admission;
 mod as_in_a_cluster;
 mod bad_input;
 mod claims;
+mod explain;
 mod operators;
 mod reports;
+mod suggestions;
 mod what_if;
 mod workloads;
 
@@ -128,4 +130,14 @@ fn autoscaler(metadata: &str, target: &str, least: u32) -> String {
     let (kind, name) = target.split_once('/').unwrap();
     let spec = format!("spec: {{minReplicas: {least}, scaleTargetRef: {{kind: {kind}, name: {name}}}}}");
     object("autoscaling/v2", "HorizontalPodAutoscaler", metadata, &spec)
+}
+
+fn explained(documents: &[String], pod: &str) -> String {
+    written(|out| judge(documents, pod).unwrap().write_table(out))
+}
+
+#[track_caller]
+fn assert_has(text: &str, lines: &[&str]) {
+    let squeezed = text.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+    lines.iter().for_each(|line| assert!(squeezed.contains(line), "{line:?} is not in\n{text}"));
 }

@@ -131,3 +131,18 @@ fn a_mistake_in_a_custom_workload_is_named() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn pods_start_together_only_if_the_manifest_asks() {
+    let counts = |workload| simulate(&[node("a", 2), workload]).counts();
+    assert_eq!(counts(pytorch_job("t", "schedulingPolicy: {}", "")), [0, 3]);
+    assert_eq!(counts(pytorch_job("t", "schedulingPolicy: {minAvailable: 2}", "")), [2, 1]);
+    assert_eq!(counts(ray_cluster("r", "", "replicas: 2")), [2, 1]);
+    assert_eq!(counts(ray_cluster("r, labels: {ray.io/gang-scheduling-enabled: 'true'}", "", "replicas: 2")), [0, 3]);
+
+    let member = |size| {
+        format!("{{metadata: {{annotations: {{stowage.scheduler/gang-size: '{size}'}}}}, spec: {{{}}}}}", needs("1"))
+    };
+    assert_eq!(counts(job_set("j", 2, &member(4))), [0, 4]);
+    assert_eq!(simulate(&[node("a", 3), leader_worker_set("l", 2, &member(2))]).counts(), [2, 2]);
+}

@@ -6,16 +6,6 @@ fn table(documents: &[String]) -> String {
     written(|out| try_simulation(documents, &WhatIf::default()).unwrap().write_table(out))
 }
 
-fn explained(documents: &[String], pod: &str) -> String {
-    written(|out| judge(documents, pod).unwrap().write_table(out))
-}
-
-#[track_caller]
-fn assert_has(text: &str, lines: &[&str]) {
-    let squeezed = text.split(' ').filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
-    lines.iter().for_each(|line| assert!(squeezed.contains(line), "{line:?} is not in\n{text}"));
-}
-
 #[test]
 fn a_simulation_is_summed_up_by_workload_zone_and_cause() {
     let text = table(&[node("a", 4), node("b", 1), workload("Deployment", "web", "replicas: 4,", &needs("1500m"))]);
@@ -31,7 +21,7 @@ fn an_explanation_gives_the_nearest_misses_first() {
     let text = explained(&[tainted, node("a", 1), node("b", 2), busy, pod("p", &needs("2"))], "p");
     assert_has(
         &text,
-        &["2 Insufficient cpu NodeResourcesFit b, a", "WRONG\nb Insufficient cpu (needs 2 cpu, 1.5 free)\na "],
+        &["2 Insufficient cpu NodeResourcesFit b, a", "WRONG\nb Insufficient cpu (needs 2 cpu, 1.5 free)\n\n"],
     );
 }
 
@@ -39,10 +29,9 @@ fn an_explanation_gives_the_nearest_misses_first() {
 fn an_explanation_gives_scores_and_the_class() {
     let cluster = [node("a", 4), node("b", 2), workload("Deployment", "web", "replicas: 3,", &needs("1"))];
     let text = explained(&cluster, "default/web-1");
-    assert_has(
-        &text,
-        &["fits on 2 of 2 nodes, and would go to a.", "SCORE a b", "NodeResourcesFit 86 73", "holds 2 of the 2"],
-    );
+    assert_has(&text, &["fits on 2 of 2 nodes, and would go to a.", "SCORE a b", "NodeResourcesFit 86 73"]);
+    assert!(!text.contains("Class"), "{text}");
+    assert_has(&written(|out| judge(&cluster, "web-1").unwrap().write_class(out)), &["holds 2 of the 2"]);
     let answer: Value =
         serde_json::from_str(&written(|out| judge(&cluster, "web-1").unwrap().write_json(out))).unwrap();
     assert_eq!((&answer["node"], &answer["nodes"][1]["scores"]["NodeResourcesFit"]), (&json!("a"), &json!(73)));
