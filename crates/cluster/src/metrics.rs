@@ -281,7 +281,10 @@ mod tests {
     #[tokio::test]
     async fn a_scrape_gets_the_counts_that_it_asked_the_engine_for() {
         let metrics = Metrics::new(&["stowage"]);
-        let mut stats = Stats { unschedulable: 7, assumed_pods: 2, unknown_bindings: 1, ..Stats::default() };
+        let mut stats = Stats::default();
+        stats.unschedulable = 7;
+        stats.assumed_pods = 2;
+        stats.unknown_bindings = 1;
         stats.totals.collisions = 3;
         let engine = metrics.engine.clone();
         tokio::spawn(async move {

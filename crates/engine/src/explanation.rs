@@ -6,6 +6,7 @@ use stowage_model::{Name, Owner, Pod};
 
 /// What would happen to a pod if it were tried now.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Explanation {
     /// The profile that judged it.
     pub profile: Name,
@@ -25,6 +26,7 @@ pub struct Explanation {
 
 /// How one node fares.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct NodeExplanation {
     /// Its name.
     pub name: Name,
@@ -42,6 +44,7 @@ pub struct NodeExplanation {
 
 /// One objection to one node.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Rejection {
     /// Who objects.
     pub plugin: Name,
@@ -53,6 +56,7 @@ pub struct Rejection {
 
 /// Evictions that would make room.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Preemption {
     /// Where the pod would go.
     pub node: Name,
@@ -62,6 +66,7 @@ pub struct Preemption {
 
 /// The trial of a gang.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct GangExplanation {
     /// The group's name.
     pub name: Name,
@@ -75,6 +80,7 @@ pub struct GangExplanation {
 
 /// A pod's class, and the columns beneath it.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct ClassExplanation {
     /// The controlling owner.
     pub owner: Option<Owner>,
@@ -92,6 +98,7 @@ pub struct ClassExplanation {
 
 /// One plugin's input for a pod.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct ColumnExplanation {
     /// The plugin.
     pub plugin: Name,

@@ -4,6 +4,7 @@ use crate::protocol::Time;
 
 /// Counters since the start, and gauges of the present.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Stats {
     /// Counters.
     pub totals: Totals,
@@ -43,6 +44,7 @@ pub struct Stats {
 
 /// Counters since the start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Totals {
     /// Times that a column was used as it was, or brought up to date from the log.
     pub column_hits: u64,
@@ -74,6 +76,7 @@ pub struct Totals {
 
 /// What one call of [`Engine::step`](crate::Engine::step) did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Attempt {
     /// The pod's place in [`Settings::profiles`](crate::Settings::profiles).
     pub profile: usize,

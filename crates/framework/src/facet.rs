@@ -45,8 +45,8 @@ use std::sync::Arc;
 use stowage_model as model;
 use stowage_model::{Amount, HostPort, Image, Pod, Resources, Shared, Taint};
 
+use crate::host::resource_arrays::{Offered, Used};
 use crate::host::{NodeRef, Nodes};
-use crate::lanes::{Offered, Used};
 use crate::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
 
 /// What a plugin that reads `R` sees of one node.
@@ -176,9 +176,9 @@ facets! {
     /// Whether it is cordoned.
     4 Unschedulable: |it| -> bool { it.state.node.unschedulable } |_| -> () { Default::default() }
     /// What it offers.
-    5 Allocatable: |it| -> Room<'a> { it.state.room() } |all| -> Offered<'a> { Offered(all.lanes()) }
+    5 Allocatable: |it| -> Room<'a> { it.state.room() } |all| -> Offered<'a> { Offered(all.arrays()) }
     /// What its pods take.
-    6 Usage: |it| -> &'a Load { &it.state.load } |all| -> Used<'a> { Used(all.lanes()) }
+    6 Usage: |it| -> &'a Load { &it.state.load } |all| -> Used<'a> { Used(all.arrays()) }
     /// The host ports that its pods hold.
     7 Ports: |it| -> &'a [HostPort] { &it.state.ports } |_| -> () { Default::default() }
     /// Its pods, assumed ones included, in no fixed order.

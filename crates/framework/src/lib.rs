@@ -22,12 +22,12 @@
 mod cluster;
 mod context;
 mod count;
+mod error;
 pub mod facet;
 mod gang;
 #[doc(hidden)]
 pub mod host;
 mod indexes;
-pub mod lanes;
 mod node_set;
 mod node_tree;
 mod objects;
@@ -42,12 +42,11 @@ mod write;
 pub use cluster::Cluster;
 pub use context::{Context, PlacedRule, Prepared, Refusal};
 pub use count::{Count, Domains, PodQuery, Scope, Totals};
+pub use error::PluginError;
 pub use facet::{Facets, Table, View};
 pub use gang::{Gang, GangDemand, GangKey, Member, MemberState, Membership, Minimum};
 pub use host::NodeState;
 pub use indexes::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
-#[doc(hidden)]
-pub use multiversion;
 pub use node_set::{Members, NodeSet, Slot};
 pub use node_tree::{NodeTree, TreeDomain};
 pub use objects::Objects;
@@ -63,15 +62,3 @@ pub use stowage_model as model;
 pub use sums::RequestSums;
 pub use verdict::{Finding, Outcome, Verdict};
 pub use write::{Action, Edit, Write};
-
-/// Compiles a function for several sets of vector instructions, and picks one when it first runs.
-#[macro_export]
-macro_rules! vectorized {
-    ($function:item) => {
-        #[$crate::multiversion::multiversion(targets(
-            "x86_64+avx512f+avx512bw+avx512dq+avx512vl+avx512vpopcntdq+bmi1+bmi2+popcnt",
-            "x86_64+avx2+bmi1+bmi2+popcnt",
-        ))]
-        $function
-    };
-}

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::vectorized;
+use crate::host::vectorized;
 
 /// A node's place in every table. A slot is reused once its node and that node's pods are gone.
 pub type Slot = usize;

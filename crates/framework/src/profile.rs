@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use stowage_model::{Decoder, Kind, Name};
 
 use crate::host::Enabled;
-use crate::{Plugin, Point};
+use crate::{Plugin, PluginError, Point};
 
 /// The stages that serve one `schedulerName`.
 #[derive(Clone)]
@@ -33,12 +33,12 @@ impl Profile {
     }
 
     /// Runs the stages that `plugin` has at `point`, after those enabled there before. `weight` is for scores.
-    pub fn enable(&mut self, point: Point, name: &str, plugin: &Plugin, weight: i32) -> Result<(), String> {
+    pub fn enable(&mut self, point: Point, name: &str, plugin: &Plugin, weight: i32) -> Result<(), PluginError> {
         for &(point, ref stage) in plugin.stages_enabled_at(point) {
             let weight = if point == Point::Score { weight } else { 0 };
             let room = Self::MAX_TOTAL_WEIGHT - self.stages.iter().map(|enabled| enabled.weight).sum::<i32>();
             if !(0..=room).contains(&weight) {
-                return Err(format!("the weight of {name} is {weight}, but must be between 0 and {room}"));
+                return Err(PluginError::Weight { plugin: name.into(), weight, most: room });
             }
             let at = self.stages.partition_point(|enabled| enabled.point <= point);
             self.stages.insert(at, Enabled { plugin: name.into(), point, weight, stage: stage.clone() });
@@ -59,11 +59,13 @@ impl Profile {
     }
 
     /// Its stages, in the order in which they run.
+    #[doc(hidden)]
     pub fn stages(&self) -> &[Enabled] {
         &self.stages
     }
 
     /// The stages at `point` and after, each with its place among all.
+    #[doc(hidden)]
     pub fn stages_from(&self, point: Point) -> impl Iterator<Item = (usize, &Enabled)> {
         self.stages.iter().enumerate().skip(self.stages.partition_point(|enabled| enabled.point < point))
     }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use stowage_model::Name;
 
-use crate::Plugin;
+use crate::{Plugin, PluginError};
 
 type Factory = Box<dyn Fn(&Value) -> Result<Plugin, String> + Send + Sync>;
 
@@ -18,7 +18,7 @@ pub struct Registry {
 
 impl Registry {
     /// Adds a plugin, or replaces the one of that name. `make` gets its `args` from `pluginConfig`, read from `{}` if
-    /// there are none, and runs once for each profile that enables it.
+    /// there are none, may refuse them with a text for the user, and runs once for each profile that enables it.
     pub fn register<A: DeserializeOwned>(
         &mut self,
         name: &str,
@@ -31,8 +31,10 @@ impl Registry {
     }
 
     /// Makes the plugin called `name`, if there is one.
-    pub fn make(&self, name: &str, args: &Value) -> Option<Result<Plugin, String>> {
-        self.factories.get(name).map(|factory| factory(args))
+    pub fn make(&self, name: &str, args: &Value) -> Option<Result<Plugin, PluginError>> {
+        self.factories
+            .get(name)
+            .map(|factory| factory(args).map_err(|cause| PluginError::Args { plugin: name.into(), cause }))
     }
 
     /// The names, sorted.

@@ -18,6 +18,7 @@ pub enum Outcome {
 
 /// One reason, in words.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Finding {
     /// What the pod's message counts, such as `Insufficient cpu`.
     pub reason: String,

@@ -1,7 +1,7 @@
 //! The plugins that run unless a configuration says otherwise.
 
 use serde_json::{Value, json};
-use stowage_framework::{Point, Profile, Registry};
+use stowage_framework::{PluginError, Point, Profile, Registry};
 
 /// The default `multiPoint` list, with the weights of scores. Its order is the order of filters.
 pub const DEFAULTS: [(&str, i32); 21] = [
@@ -30,13 +30,13 @@ pub const DEFAULTS: [(&str, i32); 21] = [
 
 /// A profile of the default plugins, made without a configuration file. `args` maps a plugin's name to its arguments,
 /// and one that is not among the defaults is enabled after them.
-pub fn default_profile(name: &str, registry: &Registry, args: &Value) -> Result<Profile, String> {
+pub fn default_profile(name: &str, registry: &Registry, args: &Value) -> Result<Profile, PluginError> {
     let named = args.as_object().into_iter().flat_map(|args| args.keys());
     let added = named.filter(|name| DEFAULTS.iter().all(|(known, _)| known != name)).map(|name| (name.as_str(), 1));
     let mut profile = Profile::new(name);
     for (name, weight) in DEFAULTS.into_iter().chain(added) {
         let plugin = registry.make(name, args.get(name).unwrap_or(&json!({})));
-        let plugin = plugin.ok_or_else(|| format!("there is no plugin called {name:?}"))??;
+        let plugin = plugin.ok_or_else(|| PluginError::Unknown(name.into()))??;
         Point::ALL.into_iter().try_for_each(|point| profile.enable(point, name, &plugin, weight))?;
     }
     Ok(profile)

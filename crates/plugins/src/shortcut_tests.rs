@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
+use stowage_framework::host::resource_arrays;
 use stowage_framework::host::{Nodes, Pass, Stage, Store};
-use stowage_framework::{Context, Point, Profile, Verdict, lanes};
+use stowage_framework::{Context, Point, Profile, Verdict};
 use stowage_model::storage::{Claim, Volume};
 use stowage_model::{Decoder, Kind, Pod};
 
@@ -182,7 +183,7 @@ impl Maker {
 fn passes_over_all_nodes_run_and_agree_with_each_node() {
     const SEEDS_A_SCALE: u64 = 7;
     let profile = profile();
-    let limit = lanes::LIMIT as u64;
+    let limit = resource_arrays::LIMIT as u64;
     for (number, scale) in (0..).zip([100, 64_000, 1 << 36, limit / 2, limit, 1 << 62]) {
         let mut shortcuts_taken = vec![0; profile.stages().len()];
         for seed in number * SEEDS_A_SCALE..(number + 1) * SEEDS_A_SCALE {

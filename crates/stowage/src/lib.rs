@@ -43,5 +43,14 @@ mod plugin_tests;
 pub mod testing;
 
 pub use cli::main;
-pub use stowage_plugins::{NoArgs, registry};
-pub use {serde, serde_json, stowage_framework as framework, stowage_model as model};
+pub use stowage_plugins::{LowerPriority, NoArgs, registry};
+pub use {serde, serde_json, stowage_model as model};
+
+/// The plugin traits, and the views that plugins get.
+pub mod framework {
+    pub use stowage_framework::*;
+
+    /// Keeps the engine's storage, which the framework's crate shares with it, out of the plugin API.
+    #[expect(hidden_glob_reexports, reason = "that is its purpose")]
+    mod host {}
+}

@@ -1,6 +1,7 @@
 //! Passes over a key for every slot, for sums that have not earned levels. Keys are never negative.
 
-use stowage_framework::{MAX_SCORE, NodeSet, vectorized};
+use stowage_framework::host::vectorized;
+use stowage_framework::{MAX_SCORE, NodeSet};
 
 vectorized! {
     /// Adds each key, as a weighted score, to its total; or with `first`, starts the total with it.

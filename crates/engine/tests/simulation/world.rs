@@ -364,7 +364,9 @@ impl World {
         self.drain();
         self.check_totals();
         let stats = self.cached.stats();
-        assert_eq!(stats, Stats { totals: stats.totals, ..Stats::default() }, "something is left behind");
+        let mut empty = Stats::default();
+        empty.totals = stats.totals;
+        assert_eq!(stats, empty, "something is left behind");
     }
 }
 

@@ -8,7 +8,7 @@ use stowage_model::{HostPort, Name, Node, Pod, Shared, Taint};
 
 use super::Store;
 use crate::facet::{self, Facets, Load, Mask, Room};
-use crate::lanes::Lanes;
+use crate::host::resource_arrays::ResourceArrays;
 use crate::{ImageIndex, LabelIndex, NameIndex, NodeIndex, NodeSet, NodeTree, Objects, Slot};
 
 /// The most trees that are kept.
@@ -96,7 +96,7 @@ pub struct NodeRef<'a> {
 
 /// Every node by slot. A name keeps its slot for as long as the node exists or has pods.
 ///
-/// The capacity is a multiple of 64, and every lane and set that is used with the table has that length.
+/// The capacity is a multiple of 64, and every array and set that is used with the table has that length.
 #[derive(Debug, Default)]
 pub struct Nodes {
     states: Vec<NodeState>,
@@ -107,7 +107,7 @@ pub struct Nodes {
     labels: LabelIndex,
     taints: NodeIndex<Shared<Vec<Taint>>>,
     images: ImageIndex,
-    lanes: Lanes,
+    arrays: ResourceArrays,
     /// The trees that were asked for since labels last changed, with their keys.
     trees: RefCell<Vec<(Vec<Name>, Rc<NodeTree>)>>,
 }
@@ -128,7 +128,7 @@ impl Nodes {
         &self.live
     }
 
-    /// The length of lanes and sets.
+    /// The length of arrays and sets.
     pub fn capacity(&self) -> usize {
         self.live.capacity()
     }
@@ -175,8 +175,8 @@ impl Nodes {
         &self.images
     }
 
-    pub(crate) fn lanes(&self) -> &Lanes {
-        &self.lanes
+    pub(crate) fn arrays(&self) -> &ResourceArrays {
+        &self.arrays
     }
 
     /// The slot for `name`, a new one if need be. Put the node or a pod there next.
@@ -193,7 +193,7 @@ impl Nodes {
             self.live.grow(slot + slot / 32 + 1);
             let slots = self.capacity();
             self.states.reserve_exact(slots - self.states.len());
-            self.lanes.grow(slots);
+            self.arrays.grow(slots);
         }
         self.states[slot].node.name = name.clone();
         self.names.0.insert(name.clone(), slot);
@@ -223,7 +223,7 @@ impl Nodes {
             self.trees.get_mut().clear();
         }
         if changed.meets(facet::Allocatable::MASK) {
-            self.lanes.set_room(slot, self.states[slot].room(), self.states.iter().map(NodeState::load));
+            self.arrays.set_room(slot, self.states[slot].room(), self.states.iter().map(NodeState::load));
         }
         self.release_if_vacant(slot);
         changed
@@ -260,7 +260,7 @@ impl Nodes {
     }
 
     fn copy_load(&mut self, slot: Slot) {
-        self.lanes.set_load(slot, &self.states[slot].load);
+        self.arrays.set_load(slot, &self.states[slot].load);
     }
 
     fn release_if_vacant(&mut self, slot: Slot) {

@@ -2,11 +2,12 @@
 
 use serde::Deserialize;
 use smallvec::SmallVec;
-use stowage_framework::lanes::Offered;
-use stowage_framework::{Context, Prepared, Score, Table, View, vectorized};
+use stowage_framework::host::resource_arrays::Offered;
+use stowage_framework::host::vectorized;
+use stowage_framework::{Context, Prepared, Score, Table, View};
 use stowage_model::{Amount, Resource};
 
-use super::{Asked, BLOCK, Lane, Reads, ResourceSpec, Scored, lesser, whole};
+use super::{Asked, BLOCK, Reads, ResourceSpec, Scored, ScoredResource, lesser, whole};
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -132,20 +133,26 @@ impl Score for Allocation {
     }
 
     fn score_all(&self, asked: &Asked, (offered, used): Table<'_, Reads>, keys: &mut [i32]) -> bool {
-        let lanes = self.resources.counted(asked).map(|(resource, weight, asked)| {
-            Some((Lane::new(offered.percent_a_unit(resource), used.padded(resource), asked)?, f64::from(weight)))
+        let resources = self.resources.counted(asked).map(|(resource, weight, asked)| {
+            Some((
+                ScoredResource::new(offered.percent_a_unit(resource), used.padded(resource), asked)?,
+                f64::from(weight),
+            ))
         });
-        lanes.collect::<Option<SmallVec<[_; 4]>>>().map(|lanes| rate_all(&self.rating, &lanes, keys)).is_some()
+        resources
+            .collect::<Option<SmallVec<[_; 4]>>>()
+            .map(|resources| rate_all(&self.rating, &resources, keys))
+            .is_some()
     }
 }
 
 vectorized! {
-    fn rate_all(rating: &Rating, lanes: &[(Lane, f64)], keys: &mut [i32]) {
+    fn rate_all(rating: &Rating, resources: &[(ScoredResource, f64)], keys: &mut [i32]) {
         let (below, above) = (-Offered::NUDGE, Offered::NUDGE);
         match rating {
-            Rating::Free => average(lanes, keys, below, 0.0, |percent| 100.0 - percent.ceil()),
-            Rating::Used => average(lanes, keys, above, 0.0, f64::floor),
-            Rating::Shaped(table) => average(lanes, keys, above, 0.5, |percent| {
+            Rating::Free => average(resources, keys, below, 0.0, |percent| 100.0 - percent.ceil()),
+            Rating::Used => average(resources, keys, above, 0.0, f64::floor),
+            Rating::Shaped(table) => average(resources, keys, above, 0.5, |percent| {
                 let score = table[(whole(percent.floor()) as usize).min(100)];
                 if score > 0.0 && percent >= 0.0 { score } else { f64::NAN }
             }),
@@ -156,12 +163,18 @@ vectorized! {
 /// Writes each node's weighted mean of what `rate` makes of the percentages in use, plus `rounding`, rounded down.
 /// A resource whose rating is NaN, as it is where nothing is offered, is left out with its weight.
 #[inline(always)]
-fn average(lanes: &[(Lane<'_>, f64)], keys: &mut [i32], nudge: f64, rounding: f64, rate: impl Fn(f64) -> f64) {
+fn average(
+    resources: &[(ScoredResource<'_>, f64)],
+    keys: &mut [i32],
+    nudge: f64,
+    rounding: f64,
+    rate: impl Fn(f64) -> f64,
+) {
     let rate =
         |asked: f64, percent_a_unit: f64, used: f64| rate(lesser(100.0, (used + (asked + nudge)) * percent_a_unit));
     let blocks = keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate();
     // The usual two resources need no division: where one is left out, the other stands in for it.
-    if let &[(first, first_weight), (second, second_weight)] = lanes {
+    if let &[(first, first_weight), (second, second_weight)] = resources {
         let weights = first_weight + second_weight;
         let shares = [first_weight / weights, second_weight / weights];
         // Means are a multiple of 0.5 / weights, so with this the nearest integer is the one below.
@@ -181,10 +194,10 @@ fn average(lanes: &[(Lane<'_>, f64)], keys: &mut [i32], nudge: f64, rounding: f6
     }
     for (block, keys) in blocks {
         let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-        for &(lane, weight) in lanes {
-            let (offered, used) = (&lane.offered[block], &lane.used[block]);
+        for &(resource, weight) in resources {
+            let (offered, used) = (&resource.offered[block], &resource.used[block]);
             for at in 0..BLOCK {
-                let rating = rate(lane.asked, offered[at], used[at]);
+                let rating = rate(resource.asked, offered[at], used[at]);
                 let (rating, weight) = if rating >= 0.0 { (rating, weight) } else { (0.0, 0.0) };
                 (sums[at], weights[at]) = (sums[at] + rating * weight, weights[at] + weight);
             }

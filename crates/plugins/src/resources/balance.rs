@@ -2,10 +2,11 @@
 
 use serde::Deserialize;
 use smallvec::SmallVec;
-use stowage_framework::{Context, Plugin, Prepared, Score, Table, View, vectorized};
+use stowage_framework::host::vectorized;
+use stowage_framework::{Context, Plugin, Prepared, Score, Table, View};
 use stowage_model::Amount;
 
-use super::{Asked, BLOCK, Lane, Reads, ResourceSpec, Scored, lesser, whole};
+use super::{Asked, BLOCK, Reads, ResourceSpec, Scored, ScoredResource, lesser, whole};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -63,8 +64,10 @@ impl Score for Balance {
     }
 
     fn score_all(&self, asked: &Asked, (offered, used): Table<'_, Reads>, keys: &mut [i32]) -> bool {
-        let mut lanes = self.0.counted(asked).map(|(it, _, asked)| Lane::new(offered.of(it), used.of(it), asked));
-        let (Some(Some(first)), Some(Some(second)), None) = (lanes.next(), lanes.next(), lanes.next()) else {
+        let mut resources =
+            self.0.counted(asked).map(|(it, _, asked)| ScoredResource::new(offered.of(it), used.of(it), asked));
+        let (Some(Some(first)), Some(Some(second)), None) = (resources.next(), resources.next(), resources.next())
+        else {
             return false;
         };
         balance_two(first, second, keys);
@@ -73,7 +76,7 @@ impl Score for Balance {
 }
 
 vectorized! {
-    fn balance_two(first: Lane, second: Lane, keys: &mut [i32]) {
+    fn balance_two(first: ScoredResource, second: ScoredResource, keys: &mut [i32]) {
         for (block, keys) in keys.as_chunks_mut::<BLOCK>().0.iter_mut().enumerate() {
             let (offered, used) = ([&first.offered[block], &second.offered[block]], [&first.used[block], &second.used[block]]);
             for at in 0..BLOCK {

@@ -1,8 +1,9 @@
 //! The filter of NodeResourcesFit: a node has room for one more pod, and for each of its requests.
 
 use smallvec::SmallVec;
-use stowage_framework::lanes::{self, BLOCK, Spare};
-use stowage_framework::{Context, Filter, NodeSet, Prepared, Table, Verdict, View, vectorized};
+use stowage_framework::host::resource_arrays::{self, BLOCK, Spare};
+use stowage_framework::host::vectorized;
+use stowage_framework::{Context, Filter, NodeSet, Prepared, Table, Verdict, View};
 use stowage_model::{Amount, Name, Resource, readable};
 
 use super::Reads;
@@ -86,7 +87,7 @@ impl Filter for Fit {
     fn check_all(&self, needs: &Needs, (offered, used): Table<'_, Reads>, fitting: &mut NodeSet) -> bool {
         let mut demands = SmallVec::<[_; 6]>::new();
         demands.push(offered.spare_pods(used).zip(Some(1.0)));
-        needs.each(|resource, needed| demands.push(offered.spare(used, resource).zip(lanes::exact(needed))));
+        needs.each(|resource, needed| demands.push(offered.spare(used, resource).zip(resource_arrays::exact(needed))));
         let is_exact = needs.served.is_empty() && demands.iter().all(Option::is_some);
         if is_exact {
             demands.into_iter().flatten().for_each(|(spare, needed)| keep_roomy(spare, needed, fitting.words_mut()));

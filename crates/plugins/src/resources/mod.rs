@@ -1,7 +1,7 @@
 //! NodeResourcesFit and NodeResourcesBalancedAllocation.
 //!
 //! Each rule is written twice: for one node in integers, and for all nodes as a branch-free pass over
-//! [`lanes`]. A property test holds the two equal.
+//! [`resource_arrays`]. A property test holds the two equal.
 
 mod allocation;
 mod balance;
@@ -10,7 +10,7 @@ mod fit;
 pub use balance::plugin as balanced_allocation;
 use serde::Deserialize;
 use smallvec::SmallVec;
-use stowage_framework::lanes::{self, BLOCK};
+use stowage_framework::host::resource_arrays::{self, BLOCK};
 use stowage_framework::{Plugin, facet};
 use stowage_model::{Amount, Name, Resource, Resources};
 
@@ -80,17 +80,17 @@ impl Scored {
 
 /// One resource on every node, and a pod's request for it.
 #[derive(Clone, Copy)]
-struct Lane<'a> {
+struct ScoredResource<'a> {
     /// The amounts, or their percentages for one unit.
     offered: &'a [[f64; BLOCK]],
     used: &'a [[f64; BLOCK]],
     asked: f64,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> ScoredResource<'a> {
     /// Nothing, if some amount is too large to be exact.
     fn new(offered: Option<&'a [f64]>, used: Option<&'a [f64]>, asked: Amount) -> Option<Self> {
-        let asked = lanes::exact(asked)?;
+        let asked = resource_arrays::exact(asked)?;
         Some(Self { offered: offered?.as_chunks().0, used: used?.as_chunks().0, asked })
     }
 }

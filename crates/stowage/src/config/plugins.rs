@@ -131,7 +131,7 @@ impl ProfileFile {
             if !made.contains_key(name)
                 && let Some(plugin) = registry.make(name, arguments.get(name).unwrap_or(&json!({})))
             {
-                made.insert(name, plugin.map_err(|cause| format!("pluginConfig: the args of {name}: {cause}"))?);
+                made.insert(name, plugin.map_err(|error| format!("pluginConfig: {error}"))?);
             }
         }
         for PluginConfig { name, .. } in self.plugin_config.iter().filter(|it| !enabled.contains(&&*it.name)) {
@@ -144,7 +144,7 @@ impl ProfileFile {
             let in_place = |cause| format!("plugins.{key}: {cause}");
             let mut entries = Vec::new();
             for (name, weight) in self.lineup(point, &everywhere, &made).map_err(in_place)? {
-                profile.enable(point, name, &made[name], weight).map_err(in_place)?;
+                profile.enable(point, name, &made[name], weight).map_err(|error| in_place(error.to_string()))?;
                 entries.push(if point == Point::Score {
                     json!({"name": name, "weight": weight})
                 } else {

@@ -27,7 +27,7 @@ pub fn exact(amount: Amount) -> Option<f64> {
 
 /// What each slot offers, with 0 for an empty one.
 #[derive(Clone, Copy, Debug)]
-pub struct Offered<'a>(pub(crate) &'a Lanes);
+pub struct Offered<'a>(pub(crate) &'a ResourceArrays);
 
 impl<'a> Offered<'a> {
     /// Add this to an amount before rounding its percentage down, and subtract it before rounding up. It is less than
@@ -57,7 +57,7 @@ impl<'a> Offered<'a> {
 
 /// What each slot's pods take.
 #[derive(Clone, Copy, Debug)]
-pub struct Used<'a>(pub(crate) &'a Lanes);
+pub struct Used<'a>(pub(crate) &'a ResourceArrays);
 
 impl<'a> Used<'a> {
     /// The amounts of `resource`.
@@ -88,29 +88,29 @@ pub struct Spare<'a> {
 
 /// The arrays of every resource.
 #[derive(Debug, Default)]
-pub(crate) struct Lanes {
-    cpu: Lane,
-    memory: Lane,
-    ephemeral_storage: Lane,
-    pods: Lane,
-    scalars: Vec<(Name, Lane)>,
+pub(crate) struct ResourceArrays {
+    cpu: ResourceArray,
+    memory: ResourceArray,
+    ephemeral_storage: ResourceArray,
+    pods: ResourceArray,
+    scalars: Vec<(Name, ResourceArray)>,
     padded_cpu: Values,
     padded_memory: Values,
 }
 
-impl Lanes {
-    fn of(&self, resource: &Resource) -> Option<&Lane> {
+impl ResourceArrays {
+    fn of(&self, resource: &Resource) -> Option<&ResourceArray> {
         match resource {
             Resource::Cpu => Some(&self.cpu),
             Resource::Memory => Some(&self.memory),
             Resource::EphemeralStorage => Some(&self.ephemeral_storage),
-            Resource::Scalar(name) => self.scalars.iter().find(|(known, _)| known == name).map(|(_, lane)| lane),
+            Resource::Scalar(name) => self.scalars.iter().find(|(known, _)| known == name).map(|(_, array)| array),
         }
     }
 
     pub(crate) fn grow(&mut self, slots: usize) {
         let fixed = [&mut self.cpu, &mut self.memory, &mut self.ephemeral_storage, &mut self.pods];
-        fixed.into_iter().chain(self.scalars.iter_mut().map(|(_, lane)| lane)).for_each(|lane| lane.grow(slots));
+        fixed.into_iter().chain(self.scalars.iter_mut().map(|(_, array)| array)).for_each(|array| array.grow(slots));
         self.padded_cpu.grow(slots, 0.0);
         self.padded_memory.grow(slots, 0.0);
     }
@@ -119,34 +119,40 @@ impl Lanes {
     pub(crate) fn set_room<'a>(&mut self, slot: Slot, room: Room<'_>, loads: impl Iterator<Item = &'a Load> + Clone) {
         for (name, _) in room.resources.scalars() {
             if self.scalars.len() < MOST_SCALARS && self.scalars.iter().all(|(known, _)| known != name) {
-                let mut lane = Lane::default();
-                lane.grow(self.cpu.least_spare.len() * BLOCK);
-                loads.clone().enumerate().for_each(|(slot, load)| lane.set_used(slot, load.requested.scalar(name)));
-                self.scalars.push((name.clone(), lane));
+                let mut array = ResourceArray::default();
+                array.grow(self.cpu.least_spare.len() * BLOCK);
+                loads.clone().enumerate().for_each(|(slot, load)| array.set_used(slot, load.requested.scalar(name)));
+                self.scalars.push((name.clone(), array));
             }
         }
-        self.set_each(slot, room.resources, room.pods, Lane::set_offered);
+        self.set_each(slot, room.resources, room.pods, ResourceArray::set_offered);
     }
 
     pub(crate) fn set_load(&mut self, slot: Slot, load: &Load) {
-        self.set_each(slot, &load.requested, load.pods, Lane::set_used);
+        self.set_each(slot, &load.requested, load.pods, ResourceArray::set_used);
         self.padded_cpu.set(slot, exact(load.padded_cpu));
         self.padded_memory.set(slot, exact(load.padded_memory));
     }
 
     #[inline]
-    fn set_each(&mut self, slot: Slot, amounts: &Resources, pods: Amount, set: impl Fn(&mut Lane, Slot, Amount)) {
+    fn set_each(
+        &mut self,
+        slot: Slot,
+        amounts: &Resources,
+        pods: Amount,
+        set: impl Fn(&mut ResourceArray, Slot, Amount),
+    ) {
         set(&mut self.cpu, slot, amounts.cpu);
         set(&mut self.memory, slot, amounts.memory);
         set(&mut self.ephemeral_storage, slot, amounts.ephemeral_storage);
         set(&mut self.pods, slot, pods);
-        self.scalars.iter_mut().for_each(|(name, lane)| set(lane, slot, amounts.scalar(name)));
+        self.scalars.iter_mut().for_each(|(name, array)| set(array, slot, amounts.scalar(name)));
     }
 }
 
 /// The arrays of one resource.
 #[derive(Debug, Default)]
-struct Lane {
+struct ResourceArray {
     offered: Values,
     percent_a_unit: Values,
     used: Values,
@@ -154,7 +160,7 @@ struct Lane {
     least_spare: Vec<f64>,
 }
 
-impl Lane {
+impl ResourceArray {
     fn spare(&self) -> Option<Spare<'_>> {
         Some(Spare { offered: self.offered.get()?, used: self.used.get()?, least: &self.least_spare })
     }
@@ -237,16 +243,16 @@ mod tests {
 
     #[test]
     fn the_least_spare_equals_a_recount() {
-        let (mut rng, mut lane) = (Rng::with_seed(1), Lane::default());
-        lane.grow(2 * BLOCK);
+        let (mut rng, mut array) = (Rng::with_seed(1), ResourceArray::default());
+        array.grow(2 * BLOCK);
         let mut amounts = [[0; 2]; 2 * BLOCK];
         let mut change = |slot: Slot, side: usize, amount| {
             amounts[slot][side] = amount;
-            [Lane::set_offered, Lane::set_used][side](&mut lane, slot, amount);
-            assert_eq!(lane.spare().is_some(), amounts.as_flattened().iter().all(|amount| *amount <= LIMIT));
+            [ResourceArray::set_offered, ResourceArray::set_used][side](&mut array, slot, amount);
+            assert_eq!(array.spare().is_some(), amounts.as_flattened().iter().all(|amount| *amount <= LIMIT));
             let least =
                 |block: &[[Amount; 2]]| block.iter().map(|[offered, used]| offered - used).min().unwrap() as f64;
-            assert!(lane.spare().is_none_or(|spare| amounts.chunks(BLOCK).map(least).eq(spare.least.iter().copied())));
+            assert!(array.spare().is_none_or(|spare| amounts.chunks(BLOCK).map(least).eq(spare.least.iter().copied())));
         };
         for _ in 0..5000 {
             let slots = [rng.usize(..2 * BLOCK), rng.usize(..2 * BLOCK)];
@@ -260,13 +266,13 @@ mod tests {
 
     #[test]
     fn nudged_percentages_round_as_integers_do() {
-        let (mut rng, mut lane) = (Rng::with_seed(1), Lane::default());
-        lane.grow(BLOCK);
+        let (mut rng, mut array) = (Rng::with_seed(1), ResourceArray::default());
+        array.grow(BLOCK);
         for _ in 0..20_000 {
             let most = LIMIT >> if rng.bool() { 1 } else { rng.u8(1..45) };
             let offered = rng.i128(most / 2..=most);
-            lane.set_offered(0, offered);
-            let percent_a_unit = lane.percent_a_unit.get().unwrap()[0];
+            array.set_offered(0, offered);
+            let percent_a_unit = array.percent_a_unit.get().unwrap()[0];
             let edge = offered * rng.i128(0..=100) / 100;
             for used in [edge, (edge + 1).min(offered)] {
                 let percent = |nudge: f64| (used as f64 + nudge) * percent_a_unit;
@@ -274,7 +280,7 @@ mod tests {
                 assert_eq!(percent(-Offered::NUDGE).ceil() as Amount, (100 * used + offered - 1) / offered);
             }
         }
-        lane.set_offered(0, LIMIT / 2 + 1);
-        assert!(lane.percent_a_unit.get().is_none() && lane.offered.get().is_some());
+        array.set_offered(0, LIMIT / 2 + 1);
+        assert!(array.percent_a_unit.get().is_none() && array.offered.get().is_some());
     }
 }
