@@ -17,6 +17,7 @@ use crate::explanation::{
 };
 use crate::failure::Failure;
 use crate::gang::{self, GangOutcome};
+use crate::overview;
 use crate::pending::{PendingPods, PodState};
 use crate::pod_info::PodInfo;
 use crate::protocol::Time;
@@ -25,7 +26,9 @@ use crate::transaction::Transaction;
 /// See [`Engine::explain`](crate::Engine::explain).
 pub(crate) fn explain(pod: &Arc<Pod>, pods: &PendingPods, evaluator: &mut Evaluator, now: Time) -> Explanation {
     let info = pods.id(&pod.uid).map_or_else(|| alone(pod, evaluator), |id| pods.info(id).clone());
-    judge(info, None, pods, evaluator, now)
+    let unit = pods.id(&pod.uid).and_then(|id| pods.unit_of(id));
+    let waiting = unit.map(|unit| overview::describe(unit, pods, evaluator.cache(), now));
+    Explanation { waiting, ..judge(info, None, pods, evaluator, now) }
 }
 
 /// See [`Engine::explain_edited`](crate::Engine::explain_edited).

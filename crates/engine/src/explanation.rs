@@ -20,6 +20,8 @@ pub struct Explanation {
     pub preemption: Option<Preemption>,
     /// How its gang would fare, if it must start with one.
     pub gang: Option<GangExplanation>,
+    /// Its queue, its wait and what is held for it, if it is pending.
+    pub waiting: Option<crate::overview::WaitingUnit>,
     /// Its class.
     pub class: ClassExplanation,
 }

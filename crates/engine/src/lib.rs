@@ -28,6 +28,7 @@ mod handle;
 mod levels;
 mod membership;
 mod outbox;
+mod overview;
 mod pending;
 mod pod_info;
 mod protocol;
@@ -47,6 +48,7 @@ pub use explanation::{
     ClassExplanation, ColumnExplanation, Explanation, GangExplanation, NodeExplanation, Preemption, Rejection,
 };
 pub use membership::Groupings;
+pub use overview::WaitingUnit;
 pub use protocol::{
     BindOutcome, Binder, Command, Event, FilterReply, ObjectEvent, Question, Report, RequestError, Ticket, Time,
     WriteOutcome,

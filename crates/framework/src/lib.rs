@@ -33,6 +33,7 @@ mod node_tree;
 mod objects;
 mod plugin;
 mod profile;
+mod queue_report;
 mod registry;
 mod stages;
 mod sums;
@@ -52,6 +53,7 @@ pub use node_tree::{NodeTree, TreeDomain};
 pub use objects::Objects;
 pub use plugin::{Plugin, Point};
 pub use profile::Profile;
+pub use queue_report::QueueReport;
 pub use registry::Registry;
 pub use stages::{
     Admit, Allowance, Arrangement, Bind, Binding, Consent, CountFilter, CountScore, Counting, EvictionRule, Filter,

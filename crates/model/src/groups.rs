@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 
 use crate::decode::{List, Map, Metadata, ResourceList, Text, from_json};
-use crate::{Amount, Api, DecodeError, Interner, Meta, Name, Object, Resources};
+use crate::{Amount, Api, DecodeError, Interner, Meta, Name, Object, Queue, Resources};
 
 /// The PodGroup of `scheduling.x-k8s.io`, which pods name in a label.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,6 +18,8 @@ pub struct PodGroup {
     pub min_resources: MinResources,
     /// `spec.scheduleTimeoutSeconds`, if it is positive.
     pub timeout: Option<Duration>,
+    /// The queue that its label names.
+    pub queue: Option<Name>,
     /// `status`.
     pub status: GroupStatus,
 }
@@ -35,6 +37,10 @@ impl MinResources {
     fn decode(list: &ResourceList<'_>, interner: &Interner) -> Self {
         Self { resources: list.resources(interner), pods: list.quantity("pods").units() }
     }
+}
+
+fn labelled_queue(metadata: &Metadata<'_>) -> Option<Name> {
+    metadata.labels.get(Queue::LABEL)?.given().map(Name::new)
 }
 
 wire! {
@@ -122,6 +128,7 @@ impl Object for PodGroup {
             min_members: spec.min_member.unwrap_or(0).max(1),
             min_resources: MinResources::decode(&spec.min_resources, interner),
             timeout: seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs().into())),
+            queue: labelled_queue(&metadata),
             status: status.into(),
         })
     }
@@ -140,6 +147,8 @@ pub struct NativePodGroup {
     pub min_members: Option<usize>,
     /// `spec.schedulingConstraints.topology[0].key`: the node label on which all its pods must agree.
     pub topology_key: Option<Name>,
+    /// The queue that its label names.
+    pub queue: Option<Name>,
     /// The path of a hard constraint that it sets and that is not implemented.
     pub unsupported: Option<&'static str>,
 }
@@ -181,6 +190,7 @@ impl Object for NativePodGroup {
             meta: metadata.meta(&Self::API),
             min_members: policy.gang.map(|gang| gang.min_count.max(1)),
             topology_key,
+            queue: labelled_queue(&metadata),
             unsupported: unsupported.into_iter().find_map(|(is_set, field)| is_set.then_some(field)),
         })
     }
@@ -199,6 +209,8 @@ pub struct VolcanoPodGroup {
     pub min_members: usize,
     /// `spec.minTaskMember`, by task.
     pub min_task_members: Vec<(Name, usize)>,
+    /// `spec.queue`, unless that is `default`, which Volcano's definition fills in; else the queue that its label names.
+    pub queue: Option<Name>,
     /// `spec.minResources`.
     pub min_resources: MinResources,
     /// The path of a hard constraint that it sets and that is not implemented.
@@ -216,6 +228,7 @@ impl Object for VolcanoPodGroup {
             struct Spec<'a> {
                 min_member: Option<usize>,
                 min_task_member: Map<'a, usize>,
+                queue: Text<'a>,
                 min_resources: ResourceList<'a>,
                 network_topology: Option<NetworkTopology<'a>>,
                 sub_group_policy: List<IgnoredAny>,
@@ -232,6 +245,7 @@ impl Object for VolcanoPodGroup {
         Ok(Self {
             meta: metadata.meta(&Self::API),
             min_members: spec.min_member.unwrap_or(0).max(1),
+            queue: spec.queue.given().filter(|it| *it != "default").map(Name::new).or(labelled_queue(&metadata)),
             min_task_members: spec.min_task_member.iter().map(|(task, least)| (task.into(), *least)).collect(),
             min_resources: MinResources::decode(&spec.min_resources, interner),
             unsupported: unsupported.into_iter().find_map(|(is_set, field)| is_set.then_some(field)),

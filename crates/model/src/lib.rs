@@ -15,6 +15,7 @@ mod node_selector;
 mod object;
 mod pod;
 mod quantity;
+mod queue;
 mod resources;
 mod shared;
 pub mod storage;
@@ -33,6 +34,7 @@ pub use pod::{
     ClaimRef, Condition, DeviceClaimRef, ExtendedRequests, HostPort, Owner, Phase, Pod, Reason, Spec, Template,
 };
 pub use quantity::{Quantity, QuantityError, readable};
+pub use queue::{Queue, QueueSpec, QueueStatus, Quota};
 pub use resources::{Amount, Resource, Resources};
 pub use shared::{Interner, Shared};
 pub use taints::{Effect, Taint, Toleration, TolerationOperator, repels};

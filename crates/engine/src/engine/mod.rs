@@ -4,8 +4,8 @@ mod events;
 
 use std::sync::Arc;
 
-use stowage_framework::GangKey;
 use stowage_framework::host::{GangChange, NodeState};
+use stowage_framework::{GangKey, QueueReport};
 use stowage_model::{Kind, Pod};
 
 use crate::binding::BindingCycles;
@@ -17,6 +17,7 @@ use crate::extenders::ExtenderCalls;
 use crate::gang_statuses::GangStatuses;
 use crate::handle::Handle;
 use crate::outbox::Outbox;
+use crate::overview::{self, WaitingUnit};
 use crate::pending::PendingPods;
 use crate::protocol::{Command, Time};
 use crate::queue::Unit;
@@ -179,6 +180,17 @@ impl Engine {
     /// no longer in a large cluster.
     pub fn why_held(&mut self, pod: &Pod) -> Option<String> {
         explain::why_held(pod, &self.pods, &mut self.evaluator, self.now)
+    }
+
+    /// The queues that the profiles' plugins keep, each parent before its children.
+    pub fn queues(&self) -> Vec<QueueReport> {
+        Vec::new()
+    }
+
+    /// Every pod or gang that has no node, in the order in which they would be tried. It takes time in proportion to
+    /// their number.
+    pub fn waiting_units(&self) -> Vec<WaitingUnit> {
+        overview::waiting_units(&self.pods, self.evaluator.cache(), self.now)
     }
 
     /// Lends out the parts.

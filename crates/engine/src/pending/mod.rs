@@ -3,6 +3,7 @@
 mod gangs;
 mod parking;
 mod status;
+mod turns;
 
 use std::cmp::Reverse;
 use std::sync::Arc;

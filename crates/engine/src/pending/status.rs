@@ -52,6 +52,11 @@ impl Status {
 }
 
 impl WrittenStatus {
+    /// The condition of our last report.
+    pub fn condition(&self) -> Option<&Condition> {
+        if let Self::Reported(status) = self { status.stored().0 } else { None }
+    }
+
     /// The report that gives `pod` this nomination, and this notice if there is one; none if it has both already.
     pub fn update(&mut self, pod: &Arc<Pod>, notice: Option<Notice>, nominated_node: Option<Name>) -> Option<Report> {
         let old = match std::mem::take(self) {

@@ -31,6 +31,13 @@ impl Unit {
             Self::Gang(_) => None,
         }
     }
+
+    pub fn gang(self) -> Option<GangId> {
+        match self {
+            Self::Pod(_) => None,
+            Self::Gang(id) => Some(id),
+        }
+    }
 }
 
 /// A unit's turn: lower goes first.
