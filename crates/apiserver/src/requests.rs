@@ -10,11 +10,12 @@ use stowage_engine::{
 use stowage_framework::{Action, Edit, Write};
 use stowage_model::{Api, Name, Pod, Version};
 
+use crate::controllers::kubelet::Kubelets;
 use crate::error::Error;
 use crate::store::{Store, Transition, is_same};
 
 /// Carries out `command`, and returns the events that its sender gets back, in order.
-pub(crate) fn answer(store: &mut Store, command: Command, now: Time) -> Vec<Event> {
+pub(crate) fn answer(store: &mut Store, kubelets: &Kubelets, command: Command, now: Time) -> Vec<Event> {
     match command {
         Command::Bind { ticket, pod, node, binder } => match bind(store, &pod, &node, &binder) {
             Ok(()) => vec![Event::Bound(ticket, BindOutcome::Bound)],
@@ -31,8 +32,11 @@ pub(crate) fn answer(store: &mut Store, command: Command, now: Time) -> Vec<Even
         Command::Read(pod) => vec![read(store, &pod)],
         Command::Write { ticket, writes } => write_all(store, ticket, &writes),
         Command::Evict { ticket, victim, .. } => {
+            let grace_ends = now.saturating_add(kubelets.grace_period(&victim.uid));
             match store.pod(&victim.uid) {
-                Some(pod) if pod.node.is_some() => store.transition(&victim.uid, &Transition::Preempt(now)),
+                // Deleting a pod again does not lengthen its grace period.
+                Some(pod) if pod.terminating && pod.preempted => {}
+                Some(pod) if pod.node.is_some() => store.transition(&victim.uid, &Transition::Preempt(grace_ends)),
                 // No kubelet has it, so there is nothing to wait for.
                 _ => store.delete_pod(&victim.uid),
             }

@@ -8,6 +8,7 @@ use stowage_model::{Name, Pod, Uid};
 
 use crate::error::Error;
 use crate::server::Server;
+use crate::store::Change;
 
 /// How long [`Sandbox::settle`] goes on after the last decision. It covers four retries, after 1, 2, 4 and 8 seconds,
 /// and one of a pod that has reached the longest backoff.
@@ -24,6 +25,9 @@ pub trait Observer {
 
     /// The server is about to answer `command`.
     fn commanded(&mut self, _command: &Command) {}
+
+    /// The kubelets and controllers are about to act on `change`, at `now`.
+    fn changed(&mut self, _change: &Change, _now: Time) {}
 }
 
 impl Observer for () {}
@@ -90,7 +94,15 @@ impl Sandbox {
 
     /// Lets the controllers act and the watches catch up, and tries no pod.
     pub fn sync(&mut self) -> Result<(), Error> {
-        self.server.reconcile_all()?;
+        self.sync_observed(&mut ())
+    }
+
+    /// The same, and `observer` hears of each change.
+    pub fn sync_observed(&mut self, observer: &mut impl Observer) -> Result<(), Error> {
+        while let Some(change) = self.server.store.next_change() {
+            observer.changed(&change, self.server.now());
+            self.server.reconcile(&change)?;
+        }
         while let Some((_, event)) = self.server.store.next_event() {
             self.engine.handle(event, self.server.now());
         }
@@ -99,7 +111,7 @@ impl Sandbox {
 
     /// Does all that can be done without moving the clock.
     pub fn run(&mut self, observer: &mut impl Observer) -> Result<(), Error> {
-        self.sync()?;
+        self.sync_observed(observer)?;
         let most_steps = MOST_IDLE_STEPS + STEPS_A_POD * self.server.store.pods().len();
         let mut steps_left = most_steps;
         loop {
@@ -199,7 +211,7 @@ impl Sandbox {
                 has_decided |= matches!(reply, Event::Bound(_, BindOutcome::Bound) | Event::Evicted(..));
                 self.engine.handle(reply, self.server.now());
             }
-            self.sync()?;
+            self.sync_observed(observer)?;
         }
         self.unanswered = commands;
         Ok(has_decided)

@@ -32,7 +32,7 @@ impl Server {
 
     /// Carries out a command, and returns the events that its sender gets back, in order. Extenders agree to everything.
     pub fn answer(&mut self, command: Command) -> Vec<Event> {
-        requests::answer(&mut self.store, command, self.now)
+        requests::answer(&mut self.store, &self.kubelets, command, self.now)
     }
 
     /// Says how long a stored pod lasts. If it is bound, it is started.

@@ -90,6 +90,8 @@ fn a_victim_keeps_its_room_for_its_grace_period() {
     set_lifetime(&mut sandbox, "victim", None, 30);
     run_until(&mut sandbox, 29);
     assert!(stored(&sandbox, "victim").terminating && !is_bound(&sandbox, "urgent"));
+    let grace_ends = sandbox.server.now().as_secs().cast_signed() + 1;
+    assert_eq!(stored(&sandbox, "victim").grace_ends, Some(grace_ends));
     for name in ["victim", "urgent"] {
         let json = sandbox.server.store.get(&Api::PODS, "default", name).unwrap();
         let decoded = Decoder::default().pod(&json.to_string()).unwrap();

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 
@@ -204,6 +205,12 @@ pub struct Spec {
     pub priority: i32,
     /// `preemptionPolicy` is `Never`.
     pub never_preempts: bool,
+    /// `restartPolicy` is `Never` or `OnFailure`, so it is a job and not a service.
+    pub ends_by_itself: bool,
+    /// `activeDeadlineSeconds`: the kubelet ends it this long after its start.
+    pub active_deadline: Option<Duration>,
+    /// `terminationGracePeriodSeconds`: how long it may keep its room once it is deleted. The API's default is 30.
+    pub grace_period: Duration,
     /// The names of its `schedulingGates`.
     pub gates: Box<[Name]>,
     /// The room that it takes, with init containers, overhead and any resize under way.

@@ -18,7 +18,7 @@ use crate::read::{self, Found, Sink};
 use crate::records::{Record, Records, Uids};
 use crate::skipped::Skipped;
 use crate::unadmitted::UnadmittedPods;
-use crate::{Error, Progress, completeness, kinds};
+use crate::{Error, Progress, completeness, kinds, timing};
 
 /// The objects of any number of files and a cluster. A later one replaces an earlier one of its name.
 pub struct Input<'a> {
@@ -43,6 +43,7 @@ pub struct Input<'a> {
     uid_mark: memmem::Finder<'static>,
     /// How many objects have been added.
     count: usize,
+    checks_times: bool,
 }
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -77,7 +78,15 @@ impl<'a> Input<'a> {
             mirror_mark: memmem::Finder::new(MIRROR),
             uid_mark: memmem::Finder::new(r#""uid""#),
             count: 0,
+            checks_times: false,
         }
+    }
+
+    /// The same for a [`Replay`](crate::Replay), which also needs to know when pods arrive and how long they run.
+    pub fn for_replay(settings: &Settings, progress: &'a Progress) -> Self {
+        let mut input = Self { checks_times: true, ..Self::new(settings, progress) };
+        input.decoder.pod_annotations.push(timing::RUNS_FOR);
+        input
     }
 
     /// Puts the objects that come from now on in `namespace`, if they name none.
@@ -146,6 +155,7 @@ impl<'a> Input<'a> {
             "Node" if api.group.is_empty() => self.add_node(json),
             _ => self.add_record(api, json, place),
         };
+        let added = added.and_then(|()| if self.checks_times { timing::check(json) } else { Ok(()) });
         added.map_err(|cause| {
             let identity = Identity::of(json).unwrap_or_default();
             if identity.name.is_empty() {

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use ahash::{AHashMap, AHashSet};
 use stowage_apiserver::{Sandbox, Server, StoredObject};
-use stowage_engine::{Event, Settings};
+use stowage_engine::{Event, Settings, Time};
 use stowage_model::{Api, Effect, Meta, Name, Node, Pod, Uid};
 
 use crate::admission::Admission;
@@ -187,7 +187,11 @@ impl World {
     ///
     /// The scheduler takes every pod, whichever scheduler the pod names.
     pub fn sandbox(&self, copies: &[NodeCopy], settings: &Settings) -> Result<Sandbox, Error> {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        self.sandbox_at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), copies, settings)
+    }
+
+    /// The same, with its clock at `now`.
+    pub fn sandbox_at(&self, now: Time, copies: &[NodeCopy], settings: &Settings) -> Result<Sandbox, Error> {
         let mut server = Server::new(settings, now);
         for node in self.nodes.iter().chain(copies.iter().map(|copy| &copy.node)) {
             server.store.load_node(node.clone());

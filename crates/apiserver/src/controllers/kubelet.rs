@@ -51,9 +51,13 @@ impl Kubelets {
         }
     }
 
+    pub fn grace_period(&self, pod: &Uid) -> Duration {
+        self.lifetimes.get(pod).map(|lifetime| lifetime.grace_period).unwrap_or_default()
+    }
+
     /// Begins the grace period of a pod that is being deleted.
     pub fn stop(&mut self, store: &mut Store, pod: &Uid, now: Time) {
-        let grace_period = self.lifetimes.get(pod).map(|lifetime| lifetime.grace_period).unwrap_or_default();
+        let grace_period = self.grace_period(pod);
         if grace_period.is_zero() {
             store.delete_pod(pod);
         } else {

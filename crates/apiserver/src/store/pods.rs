@@ -17,7 +17,7 @@ pub(crate) enum Transition<'a> {
     Bind(&'a Name, &'a [(Name, Name)]),
     /// A scheduler's word on why it waits, and the node that it is nominated to.
     Report(Option<&'a Condition>, Option<&'a Name>),
-    /// It is deleted by preemption, and its grace period begins.
+    /// It is deleted by preemption, with a grace period that ends at this time.
     Preempt(Time),
     Start(Time),
     Succeed,

@@ -1,5 +1,7 @@
 //! Builds a pod from its wire form.
 
+use std::time::Duration;
+
 use super::pod_wire::{Container, DeviceClaim, Port, Status, Volume, WirePod, WireSpec};
 use super::{DecodeError, Decoder, Text, from_json, keep, placement, requests};
 use crate::storage::{InTree, InlineVolume};
@@ -77,6 +79,9 @@ impl Decoder {
             scheduler_name: name(wire.scheduler_name.given().unwrap_or("default-scheduler")),
             priority: wire.priority.unwrap_or(0),
             never_preempts: &*wire.preemption_policy == "Never",
+            ends_by_itself: matches!(&*wire.restart_policy, "Never" | "OnFailure"),
+            active_deadline: wire.active_deadline_seconds.map(seconds),
+            grace_period: seconds(wire.termination_grace_period_seconds.unwrap_or(30)),
             gates: wire.scheduling_gates.iter().map(|gate| name(&gate.name)).collect(),
             requests: Default::default(),
             padded_cpu: 0,
@@ -100,6 +105,11 @@ impl Decoder {
         let has_tag = image.bytes().rfind(|byte| matches!(byte, b':' | b'/')) == Some(b':');
         if has_tag { self.interner.name(image) } else { self.interner.name(&format!("{image}:latest")) }
     }
+}
+
+/// A negative period counts as one second, as in the API server. The cap of 136 years keeps sums of times in range.
+fn seconds(count: i64) -> Duration {
+    Duration::from_secs(u64::try_from(count).unwrap_or(1).min(u32::MAX.into()))
 }
 
 /// A field that would constrain the pod, and that nothing here honours.

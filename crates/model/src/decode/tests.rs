@@ -282,3 +282,18 @@ fn annotations_and_json_are_kept_only_on_request() {
     assert!(lean.template.annotations.is_empty() && lean.json.is_none());
     assert_eq!((full.template.annotations.get("k").unwrap().as_str(), full.json.unwrap().get()), ("v", &*json));
 }
+
+#[test]
+fn a_pod_says_whether_and_when_it_ends() {
+    let times = |spec: Value| {
+        let pod = decode(&json!({"spec": spec}));
+        let spec = pod.spec();
+        (spec.ends_by_itself, spec.active_deadline.map(|it| it.as_secs()), spec.grace_period.as_secs())
+    };
+    assert_eq!(times(json!({})), (false, None, 30));
+    assert_eq!(times(json!({"restartPolicy": "Always", "terminationGracePeriodSeconds": 0})), (false, None, 0));
+    assert_eq!(times(json!({"restartPolicy": "OnFailure", "activeDeadlineSeconds": 60})), (true, Some(60), 30));
+    let extreme =
+        json!({"restartPolicy": "Never", "activeDeadlineSeconds": i64::MAX, "terminationGracePeriodSeconds": -5});
+    assert_eq!(times(extreme), (true, Some(u32::MAX.into()), 1));
+}

@@ -6,6 +6,7 @@ mod bad_input;
 mod claims;
 mod explain;
 mod operators;
+mod replay;
 mod reports;
 mod suggestions;
 mod what_if;

@@ -50,7 +50,11 @@ impl Sources {
         new_pods: bool,
         progress: &'a Progress,
     ) -> Result<Input<'a>, Box<dyn Error>> {
-        let mut input = Input::new(settings, progress);
+        self.read_into(Input::new(settings, progress), new_pods)
+    }
+
+    /// The same, into an `input` that is still empty.
+    pub fn read_into<'a>(&self, mut input: Input<'a>, new_pods: bool) -> Result<Input<'a>, Box<dyn Error>> {
         if self.cluster || self.files.is_empty() {
             let mut added = Ok(());
             let apis = input.apis(new_pods);

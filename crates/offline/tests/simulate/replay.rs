@@ -1,0 +1,124 @@
+//! Pods through time.
+
+use serde_json::{Value, json};
+use stowage_offline::{Error, Input, Progress, Replay};
+
+use super::{needs, node, object, pod, settings, workload, written};
+
+fn try_replay(documents: &[String]) -> Result<Replay, Error> {
+    let progress = Progress::hidden();
+    let mut input = Input::for_replay(&settings(), &progress);
+    input.read_stream("in.yaml", documents.join("\n---\n").as_bytes())?;
+    Replay::new(input, &settings())
+}
+
+fn entries(replay: &Replay) -> Vec<Value> {
+    let answer: Value = serde_json::from_str(&written(|out| replay.write_json(out))).unwrap();
+    answer["pods"].as_array().unwrap().clone()
+}
+
+/// Such as `web@0 a:0..90! a:200..`: the arrival and the runs of each pod. `!` marks an eviction.
+fn runs(replay: &Replay) -> Vec<String> {
+    let describe = |entry: &Value| {
+        let mut text =
+            format!("{}@{}", entry["pod"].as_str().unwrap().trim_start_matches("default/"), entry["arrived"]);
+        for run in entry["runs"].as_array().unwrap() {
+            let end = run["end"].as_i64().map(|end| end.to_string()).unwrap_or_default();
+            let mark = if run["evicted"] == true { "!" } else { "" };
+            text += &format!(" {}:{}..{end}{mark}", run["node"].as_str().unwrap(), run["start"]);
+        }
+        text
+    };
+    entries(replay).iter().map(describe).collect()
+}
+
+#[track_caller]
+fn played(documents: &[String]) -> Vec<String> {
+    runs(&try_replay(documents).unwrap())
+}
+
+fn minute(number: u32) -> String {
+    format!("'2030-01-01T00:{number:02}:00Z'")
+}
+
+/// The metadata of a pod that arrives in some minute.
+fn timed(name: &str, arrives: u32, runs_for: &str) -> String {
+    format!("{name}, creationTimestamp: {}, annotations: {{stowage.scheduler/runs-for: {runs_for}}}", minute(arrives))
+}
+
+fn job(name: &str, arrives: u32, runs_for: &str, more: &str) -> String {
+    pod(&timed(name, arrives, runs_for), &format!("{more} restartPolicy: Never, {}", needs("1")))
+}
+
+#[test]
+fn a_pod_starts_when_room_comes_free_and_ends_by_its_deadline() {
+    let input = [node("a", 1), job("second", 6, "1h", "activeDeadlineSeconds: 100,"), job("first", 5, "10m", "")];
+    assert_eq!(played(&input), ["first@0 a:0..600", "second@60 a:600..700"]);
+}
+
+#[test]
+fn a_victim_keeps_its_room_for_its_grace_period_and_then_starts_from_nothing() {
+    for (grace, expected) in [
+        ("", ["low@0 a:0..90! a:190..790", "high@60 a:90..190"]),
+        ("terminationGracePeriodSeconds: 0,", ["low@0 a:0..60! a:160..760", "high@60 a:60..160"]),
+        ("terminationGracePeriodSeconds: 900,", ["low@0 a:0..960! a:1060..1660", "high@60 a:960..1060"]),
+    ] {
+        assert_eq!(
+            played(&[node("a", 1), job("low", 0, "10m", grace), job("high", 1, "100s", "priority: 9,")]),
+            expected
+        );
+    }
+}
+
+#[test]
+fn bound_pods_have_run_since_their_start() {
+    let bound = |metadata: &str, node: &str| {
+        let rest = format!("spec: {{nodeName: {node}, {}}}, status: {{startTime: {}}}", needs("1"), minute(1));
+        object("v1", "Pod", metadata, &rest)
+    };
+    let input = [
+        node("a", 1),
+        node("b", 0),
+        bound(&timed("old", 0, "10m"), "a"),
+        bound(&timed("over", 0, "1m"), "b"),
+        bound(&format!("leaving, deletionTimestamp: {}", minute(7)), "b"),
+        job("new", 5, "1m", ""),
+    ];
+    let expected = ["old@-300 a:-240..360", "over@-300 b:-240..-180", "leaving@-240 b:-240..120", "new@0 a:360..420"];
+    assert_eq!(played(&input), expected);
+}
+
+#[test]
+fn a_workloads_pods_arrive_with_it_and_one_that_never_fits_says_why() {
+    let web = workload("Deployment", &format!("web, creationTimestamp: {}", minute(3)), "replicas: 2,", &needs("1"));
+    let replay = try_replay(&[node("a", 1), job("first", 1, "1m", ""), pod("undated", &needs("0")), web]).unwrap();
+    assert_eq!(runs(&replay), ["first@0 a:0..60", "undated@0 a:0..", "web-0@120 a:120..", "web-1@120"]);
+    let messages: Vec<_> = entries(&replay).iter().map(|entry| entry["message"].clone()).collect();
+    assert_eq!(messages[..3], [json!(null), json!(null), json!(null)]);
+    assert!(messages[3].as_str().unwrap().contains("1 Insufficient cpu"), "{messages:?}");
+}
+
+#[test]
+fn a_victim_gets_its_ephemeral_volume_again() {
+    let class = "provisioner: disks.example.com, volumeBindingMode: WaitForFirstConsumer";
+    let claim = "{storageClassName: disk, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}";
+    let volumes = format!("volumes: [{{name: scratch, ephemeral: {{volumeClaimTemplate: {{spec: {claim}}}}}}}],");
+    let input = [
+        node("a", 1),
+        object("storage.k8s.io/v1", "StorageClass", "disk", class),
+        job("low", 0, "10m", &volumes),
+        job("high", 1, "100s", "priority: 9,"),
+    ];
+    assert_eq!(played(&input), ["low@0 a:0..90! a:190..790", "high@60 a:90..190"]);
+}
+
+#[test]
+fn a_time_that_cannot_be_read_is_refused_with_its_place() {
+    let refusal = |document: String| try_replay(&[document]).err().unwrap().to_string();
+    assert_eq!(
+        refusal(job("train", 0, "2d", "")),
+        "in.yaml:1: Pod default/train: the annotation stowage.scheduler/runs-for: \"2d\" is not a duration such as 15s or 1m30s"
+    );
+    let undated = refusal(pod("train, creationTimestamp: yesterday", &needs("1")));
+    assert!(undated.starts_with("in.yaml:1: Pod default/train: metadata.creationTimestamp"), "{undated}");
+}
