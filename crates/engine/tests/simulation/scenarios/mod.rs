@@ -41,8 +41,12 @@ impl Story {
     }
 
     fn with_filter(filter: impl Filter + Copy, nodes: &[&str]) -> Self {
+        Self::with_plugin(move || Plugin::new().filter(filter), nodes)
+    }
+
+    fn with_plugin(plugin: impl Fn() -> Plugin + Send + Sync + 'static, nodes: &[&str]) -> Self {
         let mut registry = stowage_plugins::registry();
-        registry.register("Custom", move |_: NoArgs| Ok(Plugin::new().filter(filter)));
+        registry.register("Custom", move |_: NoArgs| Ok(plugin()));
         let profile = stowage_plugins::default_profile("stowage", &registry, &json!({"Custom": {}})).expect("valid");
         Self::with(Settings::new(vec![profile]), nodes)
     }

@@ -1,7 +1,9 @@
 //! Stories of plugins, their columns, and extenders.
 
 use stowage_engine::{BindOutcome, Command, Event, Extender, FilterReply, RequestError, Settings};
-use stowage_framework::{Context, Filter, NodeSet, Prepared, Table, Verdict, View, facet};
+use stowage_framework::{
+    Admit, Context, Filter, NodeSet, Plugin, Prepared, Refusal, RequestSums, Table, Verdict, View, facet,
+};
 
 use super::{Story, node, with};
 use crate::checks::accounts;
@@ -143,5 +145,35 @@ fn the_safety_net_catches_a_wrong_winner_and_a_wrong_refusal() {
         let mut story = Story::with_filter(Lies { keeps_a }, &["a", "b"]);
         story.add([plain_pod("web", 100)]);
         assert_eq!((story.sent(), story.engine.stats().totals.disagreements), (vec!["web>b".to_owned()], 1));
+    }
+}
+
+/// Lets in a namespace's pods until they hold one core.
+struct OneCore(RequestSums);
+
+impl Admit for OneCore {
+    fn admit(&self, cx: &Context<'_>) -> Result<(), Refusal> {
+        if cx.objects().requested(&self.0, &cx.pod().namespace).cpu >= 1000 {
+            return Err(Refusal::Wait("the quota is full".into()));
+        }
+        Ok(())
+    }
+}
+
+/// The pod's own room fills its quota. That must neither cost it its node, nor hide that the node has gone bad.
+#[test]
+fn a_binding_is_checked_again_by_the_filters_even_if_the_pod_would_no_longer_be_admitted() {
+    for (cordoned, sent_again) in [(false, true), (true, false)] {
+        let sums = RequestSums::by(|pod| Some(pod.namespace.clone()));
+        let mut story = Story::with_plugin(move || Plugin::new().keeps(&sums).admit(OneCore(sums.clone())), &["a"]);
+        story.add([plain_pod("web", 1000)]);
+        story.answer(BindOutcome::Unknown(RequestError::default()));
+        story.server.edit("Node", "a", |node| {
+            node["metadata"]["labels"]["touched"] = "yes".into();
+            node["spec"]["unschedulable"] = cordoned.into();
+        });
+        story.sync();
+        story.wait(1);
+        assert_eq!(story.sent() == ["web>a"], sent_again, "cordoned: {cordoned}");
     }
 }
