@@ -9,7 +9,7 @@ use crate::controllers::kubelet::{Kubelets, Lifetime};
 use crate::controllers::{devices, volumes};
 use crate::error::Error;
 use crate::requests;
-use crate::store::{Change, Store, is_same};
+use crate::store::{Change, Store, Transition, is_same};
 
 /// The API server, with the kubelets and controllers that a scheduler waits for. Nothing happens until it is asked to.
 pub struct Server {
@@ -33,6 +33,14 @@ impl Server {
     /// Carries out a command, and returns the events that its sender gets back, in order. Extenders agree to everything.
     pub fn answer(&mut self, command: Command) -> Vec<Event> {
         requests::answer(&mut self.store, &self.kubelets, command, self.now)
+    }
+
+    /// Deletes a pod gracefully. One that has a node is terminating until [`Store::delete_pod`] ends it.
+    pub fn terminate_pod(&mut self, uid: &Uid) {
+        match self.store.pod(uid) {
+            Some(pod) if pod.node.is_some() => self.store.transition(uid, &Transition::Terminate(self.now)),
+            _ => self.store.delete_pod(uid),
+        }
     }
 
     /// Says how long a stored pod lasts. If it is bound, it is started.

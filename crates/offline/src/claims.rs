@@ -1,7 +1,8 @@
 //! The claims that go with their pod.
 
-use stowage_apiserver::unreserve;
-use stowage_model::Pod;
+use serde_json::json;
+use stowage_apiserver::{Store, unreserve};
+use stowage_model::{Api, Name, Pod, Template};
 
 use crate::records::{Record, Records};
 use crate::{Error, edit, kinds};
@@ -31,5 +32,51 @@ pub fn release(pod: &Pod, records: &mut Records) -> Result<(), Error> {
             unreserve(claim, |user| user["name"] == *pod.name);
         })?;
     }
+    Ok(())
+}
+
+/// Which of a pod's claims its copy gets anew.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Renew {
+    /// Those that end with the pod: its ephemeral volumes, and the device claims that were made from templates.
+    Generated,
+    /// Also those that a StatefulSet made for its ordinal.
+    Ordinal,
+}
+
+/// Gives `copy` unbound claims like those that `original` has to itself.
+pub fn renew(original: &Pod, copy: &mut Pod, which: Renew, store: &mut Store) -> Result<(), Error> {
+    let Template { claims, device_claims, extended_resource_claim, .. } = &*copy.template;
+    if claims.is_empty() && device_claims.is_empty() && extended_resource_claim.is_none() {
+        return Ok(());
+    }
+    let mut template = Template { extended_resource_claim: None, ..Template::clone(&copy.template) };
+    let is_stateful = template.owner.as_ref().is_some_and(|owner| owner.kind == "StatefulSet");
+    for claim in &mut template.claims {
+        let is_ordinals = is_stateful && claim.name.ends_with(&format!("-{}", original.name));
+        if claim.ephemeral || (is_ordinals && which == Renew::Ordinal) {
+            copy_claim(&kinds::CLAIMS, &mut claim.name, copy, store)?;
+        }
+    }
+    for name in template.device_claims.iter_mut().filter(|claim| claim.generated).flat_map(|claim| &mut claim.name) {
+        copy_claim(&kinds::DEVICE_CLAIMS, name, copy, store)?;
+    }
+    copy.template = template.into();
+    Ok(())
+}
+
+/// Makes a claim for `owner` that asks for what the claim `name` does, and changes `name` to the new claim's.
+fn copy_claim(api: &'static Api, name: &mut Name, owner: &Pod, store: &mut Store) -> Result<(), Error> {
+    let Some(claim) = store.get(api, owner.namespace(), name) else { return Ok(()) };
+    let mut spec = claim["spec"].clone();
+    edit::take(&mut spec, "/volumeName");
+    // A copy of a copy takes the place of its suffix, so that names do not grow.
+    let stem = name.split('@').next().unwrap_or_default();
+    *name = format!("{stem}@{}", owner.uid).into();
+    let reference =
+        json!({"apiVersion": "v1", "kind": "Pod", "name": owner.name, "uid": owner.uid, "controller": true});
+    let metadata = json!({"namespace": owner.namespace(), "name": name, "ownerReferences": [reference]});
+    let copy = json!({"apiVersion": claim["apiVersion"], "kind": api.kind, "metadata": metadata, "spec": spec});
+    store.put(api, copy)?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Copies of a node, each with what a new node of its kind would bring along.
+//! Copies of nodes, each with what a new node of its kind would bring along.
 
 use std::sync::Arc;
 
@@ -14,24 +14,35 @@ use crate::records::{Record, Records};
 use crate::remake::{is_daemon, unbound};
 use crate::{Error, edit, kinds, stored};
 
-/// The node to copy.
+/// A node to copy.
 pub struct Original {
     node: Node,
     /// Its DaemonSet and mirror pods.
     residents: Vec<InputPod>,
+    /// The objects that describe its storage drivers and its devices.
+    attached: Vec<Record>,
+    copies: Vec<Arc<NodeCopy>>,
 }
 
 impl Original {
-    /// The objects that describe its storage drivers and its devices.
-    pub fn attached(&self, records: &Records) -> Result<Vec<Record>, Error> {
-        let mut attached: Vec<Record> =
-            records.get(&kinds::CSI_NODES, "", &self.node.name).into_iter().cloned().collect();
+    fn new(name: &str, nodes: &[Node], pods: &[InputPod], records: &Records) -> Result<Self, Error> {
+        let Some(node) = nodes.iter().find(|node| node.name == name) else {
+            return Err(Error::Question(format!("--add-nodes {name}: the input has no node of that name")));
+        };
+        let resides = |it: &&InputPod| {
+            (it.mirror || is_daemon(&it.pod))
+                && it.pod.node.as_deref() == Some(name)
+                && !it.pod.is_finished()
+                && !it.pod.terminating
+        };
+        let mut attached: Vec<Record> = records.get(&kinds::CSI_NODES, "", name).into_iter().cloned().collect();
         for slice in records.all(&kinds::SLICES) {
-            if slice.read::<Value>()?["spec"]["nodeName"] == *self.node.name {
+            if slice.read::<Value>()?["spec"]["nodeName"] == name {
                 attached.push(slice.clone());
             }
         }
-        Ok(attached)
+        let residents = pods.iter().filter(resides).cloned().collect();
+        Ok(Self { node: node.clone(), residents, attached, copies: Vec::new() })
     }
 }
 
@@ -45,67 +56,68 @@ pub struct NodeCopy {
     pub daemon_pods: Vec<Arc<Pod>>,
 }
 
-/// Makes copies of one node, and keeps them from one run to the next.
+/// Makes copies of some nodes, and keeps them from one run to the next.
 pub struct Copier {
-    original: Original,
-    attached: Vec<Record>,
+    originals: Vec<Original>,
     daemons: Vec<DaemonSet>,
     taken: AHashSet<Name>,
     admission: Admission,
     kinds: Vec<Kind>,
-    made: Vec<NodeCopy>,
 }
 
 impl Copier {
-    pub fn original(name: &str, nodes: &[Node], pods: &[InputPod]) -> Result<Original, Error> {
-        let Some(node) = nodes.iter().find(|node| node.name == name) else {
-            return Err(Error::Question(format!("--add-nodes {name}: the input has no node of that name")));
-        };
-        let resides = |it: &&InputPod| {
-            (it.mirror || is_daemon(&it.pod))
-                && it.pod.node.as_deref() == Some(name)
-                && !it.pod.is_finished()
-                && !it.pod.terminating
-        };
-        Ok(Original { node: node.clone(), residents: pods.iter().filter(resides).cloned().collect() })
+    /// The nodes of these names, each once.
+    pub fn originals(
+        names: &[String],
+        nodes: &[Node],
+        pods: &[InputPod],
+        records: &Records,
+    ) -> Result<Vec<Original>, Error> {
+        let mut seen = AHashSet::new();
+        names.iter().filter(|name| seen.insert(*name)).map(|name| Original::new(name, nodes, pods, records)).collect()
     }
 
     pub fn new(
-        mut original: Original,
-        attached: Vec<Record>,
+        mut originals: Vec<Original>,
         daemons: Vec<DaemonSet>,
         nodes: &[Node],
         admission: Admission,
         kinds: Vec<Kind>,
     ) -> Self {
         // A DaemonSet that is not in the input is known by its pod on the original.
-        original.residents.retain(|InputPod { pod, mirror, .. }| {
+        let is_copied = |InputPod { pod, mirror, .. }: &InputPod| {
             let is_own = |daemon: &DaemonSet| {
                 let Meta { namespace, name, .. } = daemon.meta();
                 *namespace == *pod.namespace() && pod.template.owner.as_ref().is_some_and(|owner| owner.name == *name)
             };
             *mirror || !daemons.iter().any(is_own)
-        });
+        };
+        originals.iter_mut().for_each(|original| original.residents.retain(is_copied));
         let taken = nodes.iter().map(|node| node.name.clone()).collect();
-        Self { original, attached, daemons, taken, admission, kinds, made: Vec::new() }
+        Self { originals, daemons, taken, admission, kinds }
     }
 
-    pub fn name(&self) -> &Name {
-        &self.original.node.name
+    pub fn names(&self) -> Vec<Name> {
+        self.originals.iter().map(|original| original.node.name.clone()).collect()
     }
 
-    /// The first `count` copies.
-    pub fn copies(&mut self, count: usize) -> Result<&[NodeCopy], Error> {
-        while self.made.len() < count {
-            let copy = self.copy()?;
-            self.made.push(copy);
+    /// The first copies of each original, as many as its entry in `counts` says.
+    pub fn copies(&mut self, counts: &[usize]) -> Result<Vec<Arc<NodeCopy>>, Error> {
+        let mut copies = Vec::new();
+        for (at, &count) in counts.iter().enumerate() {
+            while self.originals[at].copies.len() < count {
+                let copy = self.copy(at)?;
+                self.originals[at].copies.push(Arc::new(copy));
+            }
+            copies.extend_from_slice(&self.originals[at].copies[..count]);
         }
-        Ok(&self.made[..count])
+        Ok(copies)
     }
 
-    fn copy(&mut self) -> Result<NodeCopy, Error> {
-        let old = &self.original.node;
-        let mut names = (self.made.len() + 1..).map(|number| Name::from(format!("{}-copy-{number}", old.name)));
+    fn copy(&mut self, at: usize) -> Result<NodeCopy, Error> {
+        let original = &self.originals[at];
+        let old = &original.node;
+        let mut names = (original.copies.len() + 1..).map(|number| Name::from(format!("{}-copy-{number}", old.name)));
         let name = names.find(|name| self.taken.insert(name.clone())).unwrap_or_default();
         let renamed = |(key, value): (&Name, &Name)| {
             (key.clone(), if names_node(key, value, old) { name.clone() } else { value.clone() })
@@ -124,7 +136,7 @@ impl Copier {
 
         let mut mirror_pods = Vec::new();
         let mut daemon_pods = Vec::new();
-        for InputPod { pod, mirror, .. } in &self.original.residents {
+        for InputPod { pod, mirror, .. } in &original.residents {
             let pod = self.admission.replica(&unbound(pod, false), format!("{}-{name}", pod.name).into());
             if *mirror {
                 mirror_pods.push(Arc::new(Pod { node: Some(name.clone()), ..pod }));
@@ -142,7 +154,7 @@ impl Copier {
                 records.push(made);
             }
         }
-        for attached in &self.attached {
+        for attached in &original.attached {
             let is_slice = kinds::same(attached.api, &kinds::SLICES);
             let own_name = if is_slice { format!("{}-{name}", attached.meta.name).into() } else { name.clone() };
             let meta = Meta { name: own_name, uid: self.admission.uids.next(), ..Meta::default() };

@@ -14,6 +14,7 @@ use stowage_model::{Api, Decoder, Kind, Meta, Name, Node};
 use crate::error::{Cause, Place};
 use crate::identity::{Identity, name_or_generated};
 use crate::input_pod::InputPod;
+use crate::pod_traits::PodTraits;
 use crate::read::{self, Found, Sink};
 use crate::records::{Record, Records, Uids};
 use crate::skipped::Skipped;
@@ -35,6 +36,13 @@ pub struct Input<'a> {
     pub(crate) unavailable: Vec<(Api, String)>,
     pub(crate) warnings: Vec<String>,
     pub(crate) skipped: Skipped,
+    pub(crate) traits: PodTraits,
+    /// Whether some file has objects without a UID and no stored pod, and so is no dump.
+    pub(crate) has_manifests: bool,
+    /// The files that held no object.
+    empty: Vec<String>,
+    /// How many objects other than nodes have no UID. Nodes that were written by hand seldom have one.
+    without_uid: usize,
     namespace: Name,
     apis: Vec<&'static Api>,
     node_indexes: AHashMap<Name, usize>,
@@ -75,6 +83,10 @@ impl<'a> Input<'a> {
             apis,
             node_indexes: AHashMap::new(),
             skipped: Skipped::default(),
+            traits: PodTraits::default(),
+            has_manifests: false,
+            empty: Vec::new(),
+            without_uid: 0,
             mirror_mark: memmem::Finder::new(MIRROR),
             uid_mark: memmem::Finder::new(r#""uid""#),
             count: 0,
@@ -111,17 +123,33 @@ impl<'a> Input<'a> {
     /// Reads a file, a folder, or standard input for `-`.
     pub fn read_path(&mut self, path: &Path) -> Result<(), Error> {
         let before = self.count + self.skipped.count();
-        read::path(path, self)?;
+        self.read(|input| read::path(path, input))?;
         // This is what a command that failed leaves in a pipe or a file.
         if self.count + self.skipped.count() == before {
             self.warnings.push(format!("-f {} has no objects", path.display()));
+            self.empty.push(path.display().to_string());
         }
         Ok(())
     }
 
     /// Reads YAML or JSON documents, which errors call `name`.
     pub fn read_stream(&mut self, name: &str, bytes: impl Read) -> Result<(), Error> {
-        read::stream(name, bytes, false, self)
+        self.read(|input| read::stream(name, bytes, false, input))
+    }
+
+    fn read(&mut self, read: impl FnOnce(&mut Self) -> Result<(), Error>) -> Result<(), Error> {
+        let (stored_pods, without_uid) = (self.pods.len(), self.without_uid);
+        read(self)?;
+        self.has_manifests |= self.pods.len() == stored_pods && self.without_uid > without_uid;
+        Ok(())
+    }
+
+    /// Fails if a path held no object, since a check of nothing would pass.
+    pub fn refuse_empty_paths(&self) -> Result<(), Error> {
+        match self.empty.first() {
+            Some(path) => Err(Error::at(format_args!("-f {path}"), "it has no objects, so there is nothing to judge")),
+            None => Ok(()),
+        }
     }
 
     /// Adds an object that a cluster listed.
@@ -179,6 +207,7 @@ impl<'a> Input<'a> {
                 if pod.node.is_none() && pod.template.device_claims.iter().any(|claim| claim.name.is_none()) {
                     self.unadmitted.add_awaiting_claims(self.pods.len(), json, place);
                 }
+                self.traits.read(&pod, json);
                 self.pods.push(InputPod { pod: Arc::new(pod), order: self.count, mirror });
                 return Ok(());
             }
@@ -227,6 +256,7 @@ impl<'a> Input<'a> {
 
 impl Sink for Input<'_> {
     fn object(&mut self, Found { api_version, kind, json, place }: Found<'_>) -> Result<(), Error> {
+        self.without_uid += usize::from(kind != "Node" && self.uid_mark.find(json.as_bytes()).is_none());
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let exact = self.apis.iter().find(|api| api.kind == kind && api.group == group);
         if let Some(api) = exact.filter(|api| api.versions.contains(&version)) {

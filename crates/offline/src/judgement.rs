@@ -17,7 +17,7 @@ pub(crate) use suggestions::Suggestion;
 use crate::simulation::{depends_on, warn_of_extenders};
 use crate::text::count;
 use crate::world::World;
-use crate::{Error, Input, Progress, Remarks, WhatIf, limits, selector};
+use crate::{Error, Input, Progress, Remarks, limits, selector};
 
 /// How many of the nearest misses are shown, with the pods and volumes in the way.
 pub(crate) const NEAREST: usize = 5;
@@ -57,7 +57,7 @@ impl Judgement {
     /// For a workload it takes a pending pod that gets no node, if there is one. Other pending pods stay unplaced.
     pub fn new(input: Input<'_>, settings: &Settings, subject: &str) -> Result<Self, Error> {
         let (namespace, progress) = (input.namespace().to_owned(), input.progress);
-        let (mut world, _) = World::new(input, &WhatIf::default())?;
+        let mut world = World::without_old_pods(input)?;
         let pods = subject::find(&world, &namespace, subject)?;
         let mut remarks = std::mem::take(&mut world.remarks);
         let mut court = Court::new(&world, settings, progress)?;
@@ -93,7 +93,7 @@ impl Judgements {
         let parse = |text| selector::parse(text).map_err(|cause| Error::Question(format!("-l: {cause}")));
         let selector = choice.selector.as_deref().map(parse).transpose()?.unwrap_or_default();
         let (namespace, progress) = (input.namespace().to_owned(), input.progress);
-        let (mut world, _) = World::new(input, &WhatIf::default())?;
+        let mut world = World::without_old_pods(input)?;
         let mut remarks = std::mem::take(&mut world.remarks);
         let is_picked = |pod: &&Arc<Pod>| {
             (choice.all_namespaces || *pod.namespace() == namespace) && selector.matches(&pod.template.labels)

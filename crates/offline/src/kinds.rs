@@ -3,9 +3,10 @@
 use stowage_model::devices::{ResourceClaim, ResourceSlice};
 use stowage_model::storage::{Claim, CsiNode, StorageClass, Volume};
 use stowage_model::workloads::{Namespace, ReplicaSet, ReplicationController, StatefulSet};
-use stowage_model::{Api, Object};
+use stowage_model::{Api, DisruptionBudget, Object};
 
 pub const NAMESPACES: Api = Namespace::API;
+pub const BUDGETS: Api = DisruptionBudget::API;
 pub const LIMIT_RANGES: Api = Api::v1("", "LimitRange", "limitranges").namespaced();
 pub const PRIORITY_CLASSES: Api = Api::v1("scheduling.k8s.io", "PriorityClass", "priorityclasses");
 pub const RUNTIME_CLASSES: Api = Api::v1("node.k8s.io", "RuntimeClass", "runtimeclasses");
@@ -62,8 +63,9 @@ pub const AUTOSCALERS: [&Api; 2] = [
 pub const SCALABLE: [&Api; 6] =
     [&DEPLOYMENTS, &STATEFUL_SETS, &ROLLOUTS, &REPLICA_SETS, &CONTROLLERS, &LEADER_WORKER_SETS];
 
-/// The kinds that admission reads or makes, which shape new pods and claims.
-pub const SUPPORTING: [&Api; 9] = [
+/// The kinds that admission reads or makes, which shape new pods and claims, and hold up evictions.
+pub const SUPPORTING: [&Api; 10] = [
+    &BUDGETS,
     &NAMESPACES,
     &LIMIT_RANGES,
     &PRIORITY_CLASSES,
@@ -88,4 +90,26 @@ const fn custom(
 /// Whether the two are one kind, whichever versions they read.
 pub fn same(a: &Api, b: &Api) -> bool {
     a.kind == b.kind && a.group == b.group
+}
+
+/// kubectl's short names, and the operators' own.
+const SHORT_NAMES: [(&str, &str); 9] = [
+    ("po", "Pod"),
+    ("deploy", "Deployment"),
+    ("rs", "ReplicaSet"),
+    ("rc", "ReplicationController"),
+    ("sts", "StatefulSet"),
+    ("ds", "DaemonSet"),
+    ("cj", "CronJob"),
+    ("ro", "Rollout"),
+    ("lws", "LeaderWorkerSet"),
+];
+
+/// The kind that `word` stands for in `WORD/NAME`, as in `deploy`, `deployments` or `deployment.apps`.
+pub fn named(word: &str) -> Option<&'static str> {
+    let word = word.split('.').next().unwrap_or_default().to_lowercase();
+    let is_named = |api: &&Api| {
+        api.kind.eq_ignore_ascii_case(&word) || api.plural == word || SHORT_NAMES.contains(&(&word, api.kind))
+    };
+    [&Api::PODS].into_iter().chain(WORKLOADS).chain(OPERATED).find(is_named).map(|api| api.kind)
 }

@@ -11,12 +11,27 @@ use crate::{Error, edit, kinds};
 
 /// Makes UIDs, the same for the same input.
 #[derive(Default)]
-pub struct Uids(u64);
+pub struct Uids {
+    series: &'static str,
+    last: u64,
+}
 
 impl Uids {
+    const PREFIX: &str = "simulated-";
+
+    /// For the pods that are made during a run, whose UIDs must differ from those that the input was given.
+    pub fn for_replacements() -> Self {
+        Self { series: "again-", last: 0 }
+    }
+
     pub fn next(&mut self) -> Uid {
-        self.0 += 1;
-        format!("simulated-{}", self.0).into()
+        self.last += 1;
+        format!("{}{}{}", Self::PREFIX, self.series, self.last).into()
+    }
+
+    /// Whether no cluster gave `uid`.
+    pub fn is_made_here(uid: &Uid) -> bool {
+        uid.starts_with(Self::PREFIX)
     }
 }
 

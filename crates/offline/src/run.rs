@@ -1,166 +1,137 @@
-//! Schedules a world's pending pods on the in-memory API server, and reads off what became of them.
+//! Plays a world on one in-memory API server and one engine, and reads off what became of its pods.
+//!
+//! Removed nodes go first. Then the pending pods are placed, changed workloads are rolled out, and the outage or the
+//! drain follows.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use ahash::{AHashMap, AHashSet};
-use stowage_apiserver::{Observer, Sandbox};
-use stowage_engine::{Command, Engine, Settings};
-use stowage_model::{Name, Pod, Uid};
+use ahash::AHashSet;
+use stowage_engine::{Engine, Settings};
+use stowage_model::{Node, Pod};
 
+use crate::cluster::Cluster;
+pub use crate::cluster::{Decision, Eviction};
 use crate::copies::NodeCopy;
+use crate::disruption::drain::{self, Drained};
+use crate::disruption::{outage, removal};
+use crate::headroom::{self, Headroom};
+use crate::pod_traits::Traits;
+use crate::rollout::{self, Rolled, Strategy};
 use crate::usage::Usage;
+use crate::what_if::picks;
 use crate::world::World;
-use crate::{Error, Progress};
+use crate::{Error, Progress, Remarks, WhatIf};
 
-/// What became of a pending pod.
-pub struct Decision {
-    /// The pod, as it was while pending.
-    pub pod: Arc<Pod>,
-    pub node: Option<Name>,
-    /// Why it has no node.
-    pub message: Option<Arc<str>>,
-}
-
-/// A pod that was preempted.
-pub struct Eviction {
-    pub victim: Arc<Pod>,
-    pub node: Name,
-    pub preemptor: Arc<Pod>,
+/// All that decides how a run goes.
+#[derive(Clone, Copy)]
+pub struct Scenario<'a> {
+    pub world: &'a World,
+    pub what_if: &'a WhatIf,
+    pub copies: &'a [Arc<NodeCopy>],
+    /// One for each of the world's rollouts.
+    pub strategies: &'a [Strategy],
+    pub settings: &'a Settings,
+    pub progress: &'a Progress,
 }
 
 /// One run of the scheduler, until it has nothing left to decide.
 pub struct Run {
     /// The scheduler as the run left it.
     pub engine: Engine,
-    /// The added nodes' DaemonSet pods, then the world's pending ones.
     pub decisions: Vec<Decision>,
-    /// How many of the decisions are for the added nodes' DaemonSet pods.
-    daemon_pods: usize,
+    /// How many of the added nodes' DaemonSet pods have no node.
+    stuck_on_copies: usize,
     pub evictions: Vec<Eviction>,
-    /// The world's nodes before any pod was placed.
+    /// The world's nodes before any pod was placed, and any node removed.
     pub before: Vec<Usage>,
     /// The engine's time on queueing the pods and deciding.
     pub took: Duration,
-}
-
-/// Shows a run's progress, and keeps its evictions, of which the server keeps no trace.
-struct Log<'a> {
-    progress: &'a Progress,
-    pods: usize,
-    attempts: usize,
-    evictions: Vec<Eviction>,
-}
-
-impl Observer for Log<'_> {
-    fn attempted(&mut self) {
-        self.attempts += 1;
-        self.progress.tick(self.attempts, format_args!("Placing {} pods: {} tried", self.pods, self.attempts));
-    }
-
-    fn commanded(&mut self, command: &Command) {
-        if let Command::Evict { victim, node, preemptor, .. } = command {
-            let eviction =
-                Eviction { victim: Arc::clone(victim), node: node.clone(), preemptor: Arc::clone(preemptor) };
-            self.evictions.push(eviction);
-        }
-    }
+    /// One for each of the world's rollouts.
+    pub rollouts: Vec<Rolled>,
+    pub removed_nodes: usize,
+    pub unreachable_nodes: usize,
+    pub drained: Option<Drained>,
+    pub headroom: Option<Headroom>,
+    pub remarks: Remarks,
 }
 
 impl Run {
-    pub fn new(world: &World, copies: &[NodeCopy], settings: &Settings, progress: &Progress) -> Result<Self, Error> {
+    pub fn new(
+        Scenario { world, what_if, copies, strategies, settings, progress }: Scenario<'_>,
+    ) -> Result<Self, Error> {
         progress.show(format_args!("Loading {} nodes", world.nodes.len() + copies.len()));
-        let mut sandbox = world.sandbox(copies, settings)?;
+        let sandbox = world.sandbox(copies, settings)?;
         let before = sandbox.engine.nodes().take(world.nodes.len()).map(Usage::of).collect();
-        let daemon_pods: Vec<_> = copies.iter().flat_map(|copy| &copy.daemon_pods).cloned().collect();
-        let pods = daemon_pods.len() + world.pending.len();
-        let mut log = Log { progress, pods, attempts: 0, evictions: Vec::new() };
+        let mut cluster = Cluster::new(sandbox, world.traits.clone(), progress);
+        for pod in copies.iter().flat_map(|copy| &copy.mirror_pods) {
+            cluster.traits.set(&pod.uid, Traits { is_mirror: true, ..Traits::default() });
+        }
+        let mut remarks = Remarks::default();
+        let is_removed = |node: &&Node| picks(&what_if.without_nodes, node);
+        let remaining = || world.nodes.iter().filter(|node| !is_removed(node));
 
+        let removed: Vec<_> = world.nodes.iter().filter(is_removed).cloned().collect();
+        let mut pending = Vec::new();
+        if !removed.is_empty() {
+            pending = removal::remove(&removed, world, &mut cluster, &mut remarks)?;
+        }
+        pending.extend(world.pending.iter().filter(|pod| !cluster.lacks_node_of_daemon(pod)).cloned());
         // A new node has its DaemonSet pods before other pods can take their room.
-        sandbox.submit(&daemon_pods);
-        sandbox.run(&mut log)?;
-        sandbox.submit(&world.pending);
-        sandbox.run(&mut log)?;
-        loop {
-            while let_awaited_pods_go(&mut sandbox) {
-                sandbox.run(&mut log)?;
-            }
-            sandbox.settle(&mut log)?;
-            if !let_awaited_pods_go(&mut sandbox) {
-                break;
-            }
+        let daemon_pods: Vec<Arc<Pod>> = copies.iter().flat_map(|copy| &copy.daemon_pods).cloned().collect();
+        for pods in [&daemon_pods, &pending] {
+            cluster.create(pods)?;
+            cluster.schedule()?;
+        }
+        let rollouts = rollout::play(&world.rollouts, strategies, &mut cluster)?;
+
+        // A copy shares the fate of its zone, but is new and needs no drain.
+        let all_nodes = remaining().chain(copies.iter().map(|copy| &copy.node));
+        let unreachable: Vec<_> = all_nodes.filter(|node| picks(&what_if.outage, node)).cloned().collect();
+        if !unreachable.is_empty() {
+            outage::play(&unreachable, world.owners.clone(), &mut cluster)?;
+        }
+        let mut drained = None;
+        if !what_if.drain.nodes.is_empty() {
+            let nodes: Vec<_> = remaining().filter(|node| picks(&what_if.drain.nodes, node)).cloned().collect();
+            drained = Some(drain::play(&nodes, &what_if.drain, world, &mut cluster, &mut remarks)?);
         }
 
-        let decisions = decisions(daemon_pods.iter().chain(&world.pending), &log.evictions, &mut sandbox);
-        let took = sandbox.scheduling_time();
+        let decisions = cluster.take_decisions();
+        let on_copies: AHashSet<_> = daemon_pods.iter().map(|pod| &pod.uid).collect();
+        let stuck_on_copies =
+            decisions.iter().filter(|it| it.node.is_none() && on_copies.contains(&it.pod.uid)).count();
+        let took = cluster.sandbox.scheduling_time();
+        let headroom = what_if.headroom.as_ref().map(|it| headroom::measure(it, world, &mut cluster)).transpose()?;
+        let (sandbox, evictions) = cluster.finish();
         Ok(Self {
             engine: sandbox.engine,
             decisions,
-            daemon_pods: daemon_pods.len(),
-            evictions: log.evictions,
+            stuck_on_copies,
+            evictions,
             before,
             took,
+            rollouts,
+            removed_nodes: removed.len(),
+            unreachable_nodes: unreachable.len(),
+            drained,
+            headroom,
+            remarks,
         })
     }
 
-    /// How many of the world's pods end without a node.
-    pub fn pods_without_a_node(&self) -> usize {
-        let pending = self.decisions[self.daemon_pods..].iter().filter(|decision| decision.node.is_none());
-        let pods = pending.map(|decision| &decision.pod).chain(self.evictions.iter().map(|eviction| &eviction.victim));
-        pods.map(|pod| &pod.uid).collect::<AHashSet<_>>().len()
+    /// The pods that a what-if took off their nodes, or failed to.
+    pub fn moved(&self) -> impl Iterator<Item = &Decision> {
+        self.decisions.iter().filter(|decision| decision.from.is_some())
     }
-}
 
-/// Ends the terminating pods that a nominated pod of higher priority waits for, and returns whether there were any.
-///
-/// Other terminating pods of the input keep their room, since nothing says that they will ever go.
-fn let_awaited_pods_go(sandbox: &mut Sandbox) -> bool {
-    let store = &mut sandbox.server.store;
-    let mut highest = AHashMap::new();
-    for pod in store.pods().filter(|pod| pod.node.is_none() && !pod.terminating) {
-        if let Some(node) = &pod.nominated_node {
-            let priority = highest.entry(node).or_insert(i32::MIN);
-            *priority = pod.spec().priority.max(*priority);
-        }
+    /// How much is left undone, to compare two runs by: the nodes that are not drained, and then the world's pods that
+    /// end without a node or are never made. A drain that comes further may well leave more pods pending.
+    pub fn shortfall(&self) -> (usize, usize) {
+        let pending = self.decisions.iter().filter(|decision| decision.node.is_none()).map(|decision| &decision.pod);
+        let pods = pending.chain(self.evictions.iter().map(|eviction| &eviction.victim));
+        let without_a_node = pods.map(|pod| &pod.uid).collect::<AHashSet<_>>().len() - self.stuck_on_copies;
+        let unmade: usize = self.rollouts.iter().map(|it| it.wanted - it.updated - it.stuck.len()).sum();
+        (self.drained.as_ref().map_or(0, |drain| drain.nodes - drain.emptied), without_a_node + unmade)
     }
-    let is_awaited = |pod: &&Arc<Pod>| {
-        let nominated = pod.node.as_ref().and_then(|node| highest.get(node));
-        nominated.is_some_and(|priority| pod.spec().priority < *priority)
-    };
-    let leaving = store.pods().filter(|pod| pod.terminating).filter(is_awaited);
-    let leaving: Vec<Uid> = leaving.map(|pod| pod.uid.clone()).collect();
-    for uid in &leaving {
-        store.delete_pod(uid);
-    }
-    !leaving.is_empty()
-}
-
-/// What the server shows of each of `pods`.
-fn decisions<'a>(
-    pods: impl Iterator<Item = &'a Arc<Pod>>,
-    evictions: &[Eviction],
-    sandbox: &mut Sandbox,
-) -> Vec<Decision> {
-    let evictions: AHashMap<_, _> = evictions.iter().map(|eviction| (&eviction.victim.uid, eviction)).collect();
-    // No operator's controller is simulated, so a pod that waits only for one counts as placed.
-    let waiting: AHashMap<_, _> = sandbox.waiting_pods().into_iter().collect();
-    let decide = |pod: &Arc<Pod>| {
-        let stored = sandbox.server.store.pod(&pod.uid);
-        let node = stored.and_then(|stored| stored.node.as_ref()).or_else(|| waiting.get(&pod.uid)).cloned();
-        let condition = stored.and_then(|stored| stored.condition.as_ref());
-        let message = if node.is_some() {
-            None
-        } else if let Some(Eviction { node, preemptor, .. }) = evictions.get(&pod.uid) {
-            Some(format!("preempted by {preemptor} on node {node}").into())
-        } else if condition == pod.condition.as_ref()
-            && let Some(cause) = sandbox.engine.why_held(pod)
-        {
-            // Nothing is written to a pod that is held before the queue, so its condition is absent or out of date.
-            Some(cause.into())
-        } else {
-            Some(condition.map_or_else(|| "it was not tried".into(), |condition| Arc::clone(&condition.message)))
-        };
-        Decision { pod: Arc::clone(pod), node, message }
-    };
-    pods.map(decide).collect()
 }

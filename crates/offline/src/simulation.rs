@@ -3,46 +3,45 @@
 use std::sync::Arc;
 
 use stowage_engine::Settings;
-use stowage_model::{Name, Pod};
+use stowage_model::Pod;
 
-use crate::copies::Copier;
-use crate::run::Run;
+use crate::more_nodes::{self, Added};
+use crate::run::{Run, Scenario};
 use crate::text::{count, some_of};
 use crate::world::World;
-use crate::{Error, Input, Progress, Remarks, WhatIf, limits};
+use crate::{Error, Input, Remarks, WhatIf, remedies};
 
 /// Where the pending pods went.
 pub struct Simulation {
     pub(crate) world: World,
+    pub(crate) what_if: WhatIf,
     pub(crate) run: Run,
     pub(crate) added: Option<Added>,
     pub(crate) extenders: Vec<stowage_engine::Extender>,
 }
 
-/// The answer to `--add-nodes`.
-pub(crate) struct Added {
-    pub original: Name,
-    pub copies: usize,
-    /// Whether everything fits with them.
-    pub suffice: bool,
-    /// Whether the search stopped at its limit, so that still more copies might help.
-    pub is_cut_short: bool,
-}
-
 impl Simulation {
-    /// Places the pending pods of `input`, after the changes of `what_if`.
+    /// Places the pending pods of `input`, rolls out its changed workloads, and plays `what_if`.
     pub fn new(input: Input<'_>, settings: &Settings, what_if: &WhatIf) -> Result<Self, Error> {
         let progress = input.progress;
         let (mut world, copier) = World::new(input, what_if)?;
-        let (run, added) = match copier {
+        let strategies: Vec<_> = world.rollouts.iter().map(|rollout| rollout.strategy).collect();
+        let mut scenario =
+            Scenario { world: &world, what_if, copies: &[], strategies: &strategies, settings, progress };
+        let (mut run, added) = match copier {
             Some(mut copier) => {
-                let (run, added) = fewest_copies(&world, &mut copier, settings, progress)?;
+                let (run, added) = more_nodes::fewest_copies(scenario, &mut copier)?;
                 (run, Some(added))
             }
-            None => (Run::new(&world, &[], settings, progress)?, None),
+            None => (Run::new(scenario)?, None),
         };
+        scenario.copies = added.as_ref().map_or(&[], |added| &added.copies);
+        remedies::find(scenario, &mut run)?;
+        let outage_warning = compare_with_outage(scenario, &run)?;
+
+        world.remarks.warnings.extend(run.remarks.warnings.drain(..).chain(outage_warning));
         warn_of_extenders(run.decisions.iter().map(|decision| &decision.pod), settings, &mut world.remarks);
-        Ok(Self { world, run, added, extenders: settings.extenders.clone() })
+        Ok(Self { world, what_if: what_if.clone(), run, added, extenders: settings.extenders.clone() })
     }
 
     /// How many pods got no node.
@@ -73,47 +72,20 @@ pub(crate) fn warn_of_extenders<'a>(
     });
 }
 
-/// The run that leaves the fewest pods without a node, with so few copies that one less leaves more.
-///
-/// It doubles the copies until everything fits, and then bisects.
-fn fewest_copies(
-    world: &World,
-    copier: &mut Copier,
-    settings: &Settings,
-    progress: &Progress,
-) -> Result<(Run, Added), Error> {
-    let mut attempt = |copies| {
-        progress.show(format_args!("Trying {}", count(copies, "new node")));
-        Run::new(world, copier.copies(copies)?, settings, progress)
-    };
-    // Pods that fit anyway spread onto the copies too, and a gang gains nothing until there are many. Only with a copy
-    // for every pending pod is each sure to find an empty one, so no earlier lack of gain ends the search.
-    let most = world.pending.len().min(limits::ADDED_NODES);
-    let mut best = attempt(0)?;
-    let mut enough = 0;
-    let mut too_few = 0;
-    let mut tried = 0;
-    while best.pods_without_a_node() > 0 && tried < most {
-        let copies = (2 * tried).clamp(1, most);
-        let run = attempt(copies)?;
-        if run.pods_without_a_node() < best.pods_without_a_node() {
-            too_few = tried;
-            enough = copies;
-            best = run;
-        }
-        tried = copies;
+/// A warning if an outage of the nodes that `run` removed for good would leave another number of pods without a node.
+fn compare_with_outage(scenario: Scenario<'_>, run: &Run) -> Result<Option<String>, Error> {
+    let WhatIf { without_nodes, outage, drain, .. } = scenario.what_if;
+    if without_nodes.is_empty() || !drain.nodes.is_empty() {
+        return Ok(None);
     }
-    while too_few + 1 < enough {
-        let copies = too_few.midpoint(enough);
-        let run = attempt(copies)?;
-        if run.pods_without_a_node() <= best.pods_without_a_node() {
-            enough = copies;
-            best = run;
-        } else {
-            too_few = copies;
-        }
-    }
-    let suffice = best.pods_without_a_node() == 0;
-    let is_cut_short = !suffice && most < world.pending.len();
-    Ok((best, Added { original: copier.name().clone(), copies: enough, suffice, is_cut_short }))
+    let what_if = WhatIf { outage: [&without_nodes[..], outage].concat(), ..WhatIf::default() };
+    let other = Run::new(Scenario { what_if: &what_if, ..scenario })?;
+    let [here, there] = [run, &other].map(|run| run.moved().filter(|decision| decision.node.is_none()).count());
+    Ok((here != there).then(|| {
+        format!(
+            "the nodes were removed for good; if they only became unreachable, {} would have no node, and not {here}: \
+             try --outage",
+            count(there, "pod")
+        )
+    }))
 }

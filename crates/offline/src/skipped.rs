@@ -84,6 +84,12 @@ impl Skipped {
         self.by_kind.values().sum()
     }
 
+    /// The kinds of the new objects that were warned of, since they may make pods.
+    pub fn possible_workloads(&self) -> Vec<String> {
+        let kustomization = self.has_kustomization.then(|| "Kustomization".to_owned());
+        self.with_pods.iter().chain(&self.unknown).cloned().chain(kustomization).collect()
+    }
+
     pub fn remarks(&self) -> Remarks {
         let Self { by_kind, non_objects, unknown, with_pods, has_kustomization } = self;
         let kinds = by_kind.iter().map(|(kind, count)| format!("{count} {kind}"));

@@ -45,3 +45,10 @@ pub fn grouped<K: Hash + Eq + Clone, T>(items: impl IntoIterator<Item = (K, T)>)
     groups.sort_by_key(|(_, items)| Reverse(items.len()));
     groups
 }
+
+/// A `FailedScheduling` text without what the PostFilter plugins add, which is most of its length.
+pub fn without_post_filter_text(message: &str) -> &str {
+    let post_filter_texts = [" no new claims to deallocate", " still not schedulable", " preemption: "];
+    let end = post_filter_texts.iter().filter_map(|text| message.find(text)).min();
+    &message[..end.unwrap_or(message.len())]
+}

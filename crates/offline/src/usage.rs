@@ -1,7 +1,7 @@
 //! How full a node is.
 
 use stowage_framework::host::NodeState;
-use stowage_model::{Amount, Name, Node, Pod, Resources};
+use stowage_model::{Amount, Name, Node, Resources};
 
 /// What a node offers, and what its pods request.
 #[derive(Clone)]
@@ -16,7 +16,7 @@ pub struct Usage {
 }
 
 impl Usage {
-    pub fn empty(node: &Node) -> Self {
+    fn empty(node: &Node) -> Self {
         let zone = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
         Self {
             name: node.name.clone(),
@@ -30,10 +30,5 @@ impl Usage {
 
     pub fn of(state: &NodeState) -> Self {
         Self { requested: state.load().requested.clone(), pods: state.load().pods, ..Self::empty(state.node()) }
-    }
-
-    pub fn add(&mut self, pod: &Pod) {
-        self.requested += &pod.spec().requests;
-        self.pods += 1;
     }
 }

@@ -3,30 +3,24 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use ahash::{AHashMap, AHashSet};
+use ahash::AHashSet;
 use stowage_apiserver::{Sandbox, Server, StoredObject};
 use stowage_engine::{Event, Settings, Time};
-use stowage_model::{Api, Effect, Meta, Name, Node, Pod, Uid};
+use stowage_model::{Api, Effect, Meta, Name, Node, Pod};
 
 use crate::admission::Admission;
-use crate::controllers::{self, Changed, DaemonSet, Parents, Reconciled, target_node};
+use crate::controllers::{self, Changed, DaemonSet, Parents, Reconciled};
 use crate::copies::{Copier, NodeCopy};
+use crate::disruption::budgets::Budget;
+use crate::disruption::owners::Owners;
 use crate::error::Place;
 use crate::input_pod::InputPod;
+use crate::news::News;
+use crate::pod_traits::{PodTraits, Traits};
 use crate::records::{Record, Records, Uids};
-use crate::remake::{is_daemon, unbound};
+use crate::rollout::{self, Rollout};
 use crate::text::{count, some_of};
-use crate::usage::Usage;
-use crate::{Error, Input, NodeChoice, Remarks, binder, claims, gaps, kinds, stored};
-
-/// Changes to try on the cluster.
-#[derive(Clone, Debug, Default)]
-pub struct WhatIf {
-    /// Remove the nodes that any of these picks, and place their pods again.
-    pub without_nodes: Vec<NodeChoice>,
-    /// Add as few copies of the node of this name as let everything fit.
-    pub add_nodes: Option<String>,
-}
+use crate::{Error, Input, Remarks, WhatIf, binder, claims, gaps, kinds, stored};
 
 /// All that the cluster holds before any pending pod is placed.
 #[derive(Default)]
@@ -41,18 +35,41 @@ pub(crate) struct World {
     /// Those that have finished, or are being deleted and have no node.
     pub ended: Vec<Arc<Pod>>,
     pub parents: Parents,
-    /// The nodes that `--without-nodes` took away, as full as they were.
-    pub removed: Vec<Usage>,
-    /// The removed node of each pod that has lost its own.
-    pub displaced: AHashMap<Uid, Name>,
+    /// The changed workloads whose old pods are among the bound and the pending, and whose new ones are not.
+    pub rollouts: Vec<Rollout>,
+    pub traits: PodTraits,
+    /// These two are read only for a what-if that needs them.
+    pub owners: Owners,
+    pub budgets: Vec<Budget>,
+    pub news: News,
+    /// That of a name in the question.
+    pub namespace: Name,
     pub remarks: Remarks,
+}
+
+/// What becomes of the pods of a workload whose template has changed.
+#[derive(Clone, Copy, PartialEq)]
+enum OldPods {
+    Roll,
+    Drop,
 }
 
 impl World {
     /// Plays the API server's admission and the workload controllers on `input`. With `--add-nodes`, it also returns
     /// what makes the copies.
     pub fn new(input: Input<'_>, what_if: &WhatIf) -> Result<(Self, Option<Copier>), Error> {
+        Self::build(input, what_if, OldPods::Roll)
+    }
+
+    /// The same with nothing to roll out: every changed workload's old pods are gone, and its new ones are pending.
+    pub fn without_old_pods(input: Input<'_>) -> Result<Self, Error> {
+        Ok(Self::build(input, &WhatIf::default(), OldPods::Drop)?.0)
+    }
+
+    fn build(input: Input<'_>, what_if: &WhatIf, old_pods: OldPods) -> Result<(Self, Option<Copier>), Error> {
         let mut remarks = input.skipped.remarks();
+        let possible_workloads = input.skipped.possible_workloads();
+        let namespace = input.namespace().into();
         let Input {
             progress,
             decoder,
@@ -65,36 +82,57 @@ impl World {
             uids,
             unavailable,
             warnings,
+            traits,
+            has_manifests,
             ..
         } = input;
         remarks.warnings.extend(warnings);
         let mut admission = Admission::new(decoder, uids, &records)?;
+        admission.traits = traits;
         unadmitted.admit(&mut admission, &mut pods)?;
-        for replaced in keep_latest(&mut pods, &mut admission.uids).iter().filter(|pod| pod.node.is_some()) {
+        for replaced in keep_latest(&mut pods, &mut admission).iter().filter(|pod| pod.node.is_some()) {
             claims::release(replaced, &mut records)?;
         }
-        let original = what_if.add_nodes.as_ref().map(|name| Copier::original(name, &nodes, &pods)).transpose()?;
+        what_if.check(&nodes)?;
+        let originals = Copier::originals(&what_if.add_nodes, &nodes, &pods, &records)?;
 
-        let (removed, nodes) = choose(nodes, &what_if.without_nodes)?;
-        let done = controllers::reconcile(&mut records, &nodes, &pods, &mut admission, progress)?;
+        let mut done = controllers::reconcile(&mut records, &nodes, &pods, &mut admission, progress)?;
         remarks.warnings.extend(gaps::unknown_schedulers(&profiles, pods.iter().chain(&done.made).map(|it| &*it.pod)));
-        let mut world = Self { nodes, unavailable, remarks, ..Self::default() };
-        let daemons = world.take_pods(pods, done, &removed, &mut records)?;
+        let mut world = Self { nodes, unavailable, remarks, namespace, ..Self::default() };
+        world.news = News::new(&records, &pods, &done.made);
+        world.news.any |= has_manifests;
+        world.news.possible_workloads = possible_workloads;
+        world.traits = std::mem::take(&mut admission.traits);
+        world.read_for_disruption(what_if, &records)?;
+        if old_pods == OldPods::Roll {
+            world.rollouts = rollout::take_from(&mut done, &pods, &mut world.remarks)?;
+        }
+        let daemons = world.take_pods(pods, done, &mut records)?;
         world.settle_claims(&mut admission, &mut records)?;
         world.add_namespaces(&mut records, &mut admission.uids);
         world.warn_of_gaps();
         world.remarks.warnings.extend(gaps::missing_volumes(&records, &admission.decoder.interner)?);
         world.remarks.warnings.extend(admission.unknown_fields.warnings());
 
-        let attached = original.as_ref().map(|original| original.attached(&records)).transpose()?;
         for record in records.into_all() {
             progress.tick(world.objects.len() + 1, format_args!("Decoding objects: {}", world.objects.len()));
             world.objects.extend(stored::decode(record, &kinds, &admission.decoder)?);
         }
-        let copier = original
-            .zip(attached)
-            .map(|(original, attached)| Copier::new(original, attached, daemons, &world.nodes, admission, kinds));
+        let copier = (!originals.is_empty()).then(|| Copier::new(originals, daemons, &world.nodes, admission, kinds));
         Ok((world, copier))
+    }
+
+    fn read_for_disruption(&mut self, what_if: &WhatIf, records: &Records) -> Result<(), Error> {
+        if what_if.moves_pods() {
+            self.owners = Owners::read(records)?;
+        }
+        if !what_if.drain.nodes.is_empty() {
+            if let Some((_, cause)) = self.unavailable.iter().find(|(api, _)| kinds::same(api, &kinds::BUDGETS)) {
+                return Err(Error::Question(format!("--drain depends on PodDisruptionBudgets: {cause}")));
+            }
+            self.budgets = Budget::read_all(records)?;
+        }
+        Ok(())
     }
 
     /// Sorts the input's pods and the new ones into bound, pending and gone, and returns the DaemonSets.
@@ -102,35 +140,25 @@ impl World {
         &mut self,
         pods: Vec<InputPod>,
         done: Reconciled,
-        removed: &[Node],
         records: &mut Records,
     ) -> Result<Vec<DaemonSet>, Error> {
         let Reconciled { made, outdated, changed, fixed, daemons, parents, idle, warnings } = done;
         self.remarks.warnings.extend(warnings);
         self.parents = parents;
-        self.removed = removed.iter().map(Usage::empty).collect();
-        let removed: AHashMap<&Name, usize> = removed.iter().enumerate().map(|(at, node)| (&node.name, at)).collect();
         let unchecked = made.iter().filter(|entry| entry.pod.node.is_some()).count();
         let first_made = pods.len();
         let mut pending = Vec::new();
         for (at, InputPod { pod, order, mirror }) in pods.into_iter().chain(made).enumerate() {
-            let stays_with_node = mirror || is_daemon(&pod);
-            let node = if stays_with_node { target_node(&pod) } else { pod.node.as_ref() };
+            // A pod that was made just now has a node only if its template names one.
+            let template_names_node = if at >= first_made { pod.node.is_some() } else { fixed.contains(&at) };
+            if mirror || template_names_node {
+                self.traits
+                    .set(&pod.uid, Traits { is_mirror: mirror, template_names_node, ..self.traits.of(&pod.uid) });
+            }
             if pod.is_finished() || (pod.terminating && pod.node.is_none()) {
                 self.ended.push(pod);
             } else if outdated.contains(&at) {
                 claims::release(&pod, records)?;
-            } else if let Some((node, lost)) = node.and_then(|node| removed.get_key_value(node)) {
-                if pod.node.is_some() {
-                    self.removed[*lost].add(&pod);
-                }
-                claims::release(&pod, records)?;
-                if !stays_with_node && !pod.terminating {
-                    self.displaced.insert(pod.uid.clone(), Name::clone(node));
-                    // A pod that was made just now has a node only if its template names one.
-                    let template_names_node = at >= first_made || fixed.contains(&at);
-                    pending.push((order, Arc::new(unbound(&pod, template_names_node))));
-                }
             } else if pod.node.is_some() {
                 self.bound.push(pod);
             } else {
@@ -147,7 +175,10 @@ impl World {
             let replaced = pods(changed.iter().map(|workload| workload.pods.len()).sum());
             let name =
                 |Changed { record, .. }: &Changed| format!("{} {} ({})", record.api.kind, record.meta, record.place);
-            format!("{replaced} replaced, as the template changed to that of {}", some_of(changed.iter().map(name), 5))
+            format!(
+                "{replaced} to be replaced, as the template changed to that of {}",
+                some_of(changed.iter().map(name), 5)
+            )
         });
         remarks.note(!self.ended.is_empty(), || format!("skipped, as finished or deleted: {}", pods(self.ended.len())));
         remarks.warn(unchecked > 0, || {
@@ -186,12 +217,12 @@ impl World {
     /// A cluster that holds all but the pending pods, with `copies` added, and a scheduler that has listed it.
     ///
     /// The scheduler takes every pod, whichever scheduler the pod names.
-    pub fn sandbox(&self, copies: &[NodeCopy], settings: &Settings) -> Result<Sandbox, Error> {
+    pub fn sandbox(&self, copies: &[Arc<NodeCopy>], settings: &Settings) -> Result<Sandbox, Error> {
         self.sandbox_at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), copies, settings)
     }
 
     /// The same, with its clock at `now`.
-    pub fn sandbox_at(&self, now: Time, copies: &[NodeCopy], settings: &Settings) -> Result<Sandbox, Error> {
+    pub fn sandbox_at(&self, now: Time, copies: &[Arc<NodeCopy>], settings: &Settings) -> Result<Sandbox, Error> {
         let mut server = Server::new(settings, now);
         for node in self.nodes.iter().chain(copies.iter().map(|copy| &copy.node)) {
             server.store.load_node(node.clone());
@@ -215,7 +246,8 @@ impl World {
     fn add_namespaces(&self, records: &mut Records, uids: &mut Uids) {
         let mut seen = AHashSet::new();
         let place = Place { source: "the input".into(), line: 0 };
-        for name in self.bound.iter().chain(&self.pending).map(|pod| pod.namespace()) {
+        let rolled = self.rollouts.iter().flat_map(|rollout| &rollout.new);
+        for name in self.bound.iter().chain(&self.pending).chain(rolled).map(|pod| pod.namespace()) {
             if seen.insert(name) && records.get(&kinds::NAMESPACES, "", name).is_none() {
                 let meta = Meta { name: name.clone(), uid: uids.next(), ..Meta::default() };
                 records.put(Record::made(&kinds::NAMESPACES, meta, &serde_json::json!({}), &place));
@@ -226,13 +258,11 @@ impl World {
     fn warn_of_gaps(&mut self) {
         let remarks = &mut self.remarks;
         let has_pods = !self.pending.is_empty() || !self.bound.is_empty();
-        let has_nodes = !self.nodes.is_empty() || !self.removed.is_empty();
+        let has_nodes = !self.nodes.is_empty();
         remarks.warn(has_pods && !has_nodes, || {
             "the input has pods but no nodes: add `kubectl get nodes -o json` to it, or use --cluster".into()
         });
-        remarks.warn(!has_pods && self.removed.is_empty(), || {
-            "the input has no pods, and no workload that makes any".into()
-        });
+        remarks.warn(!has_pods, || "the input has no pods, and no workload that makes any".into());
         let has_odd_taint = |node: &&Node| node.taints.iter().any(|taint| taint.effect == Effect::Other);
         let odd: Vec<_> = self.nodes.iter().filter(has_odd_taint).map(|node| &node.name).collect();
         remarks.warn(!odd.is_empty(), || {
@@ -249,7 +279,7 @@ impl World {
 }
 
 /// Leaves the last pod of each name, in input order and each with a UID of its own, and returns the others.
-fn keep_latest(pods: &mut Vec<InputPod>, uids: &mut Uids) -> Vec<Arc<Pod>> {
+fn keep_latest(pods: &mut Vec<InputPod>, admission: &mut Admission) -> Vec<Arc<Pod>> {
     pods.sort_by_key(|entry| entry.order);
     let mut names = AHashSet::with_capacity(pods.len());
     let mut is_latest: Vec<bool> =
@@ -261,15 +291,8 @@ fn keep_latest(pods: &mut Vec<InputPod>, uids: &mut Uids) -> Vec<Arc<Pod>> {
     let repeats: Vec<usize> = (0..pods.len()).filter(|at| !seen.insert(&pods[*at].pod.uid)).collect();
     let replaced = replaced.into_iter().filter(|pod| !seen.contains(&pod.uid)).collect();
     for at in repeats {
-        Arc::make_mut(&mut pods[at].pod).uid = uids.next();
+        let pod = &mut pods[at].pod;
+        *pod = Arc::new(admission.replica(pod, pod.name.clone()));
     }
     replaced
-}
-
-/// The nodes that `choices` pick, and the rest.
-fn choose(nodes: Vec<Node>, choices: &[NodeChoice]) -> Result<(Vec<Node>, Vec<Node>), Error> {
-    if let Some(idle) = choices.iter().find(|choice| !nodes.iter().any(|node| choice.picks(node))) {
-        return Err(Error::Question(format!("--without-nodes {}: no node has these labels or this name", idle.text)));
-    }
-    Ok(nodes.into_iter().partition(|node| choices.iter().any(|choice| choice.picks(node))))
 }

@@ -82,6 +82,12 @@ impl Store {
         self.nodes.insert(node);
     }
 
+    /// Replaces a node with one that is already decoded.
+    pub fn update_node(&mut self, node: Node) {
+        self.nodes.insert(node.clone());
+        self.events.push_back((&Api::NODES, Event::Node(Box::new(node))));
+    }
+
     /// Adds an object that is already decoded, and tells no watch or controller.
     pub fn load_object(&mut self, object: Arc<StoredObject>) {
         let (api, meta) = (object.api(), object.meta());
@@ -270,7 +276,8 @@ impl Store {
         self.identity_of(api, target).filter(|meta| target.uid.is_empty() || meta.uid == target.uid)
     }
 
-    pub(crate) fn node(&self, name: &str) -> Option<&Node> {
+    /// The node of this name.
+    pub fn node(&self, name: &str) -> Option<&Node> {
         self.nodes.get(name)
     }
 
@@ -291,7 +298,7 @@ impl Store {
             Transition::Bind(..) => self.changes.push_back(Change::Bound(Arc::clone(&pod))),
             Transition::Preempt(_) => self.changes.push_back(Change::Preempted(Arc::clone(&pod))),
             Transition::Succeed => self.changes.push_back(Change::Finished(Arc::clone(&pod))),
-            Transition::Report(..) | Transition::Start(_) => {}
+            Transition::Report(..) | Transition::Start(_) | Transition::Terminate(_) => {}
         }
         self.events.push_back((&Api::PODS, Event::Pod(pod)));
     }

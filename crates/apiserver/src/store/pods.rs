@@ -19,6 +19,8 @@ pub(crate) enum Transition<'a> {
     Report(Option<&'a Condition>, Option<&'a Name>),
     /// It is deleted by preemption, with a grace period that ends at this time.
     Preempt(Time),
+    /// It is deleted for another reason, and its grace period begins.
+    Terminate(Time),
     Start(Time),
     Succeed,
 }
@@ -143,6 +145,10 @@ impl Transition<'_> {
                 pod.terminating = true;
                 pod.preempted = true;
             }
+            Self::Terminate(time) => {
+                pod.grace_ends = Some(time.as_secs().cast_signed());
+                pod.terminating = true;
+            }
             Self::Start(time) => {
                 pod.phase = Phase::Running;
                 pod.started = Some(time.as_secs().cast_signed());
@@ -176,6 +182,7 @@ impl Transition<'_> {
                     json!({"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"});
                 set_condition(pod, condition);
             }
+            Self::Terminate(time) => pod["metadata"]["deletionTimestamp"] = timestamp(time),
             Self::Start(time) => {
                 pod["status"]["phase"] = "Running".into();
                 pod["status"]["startTime"] = timestamp(time);

@@ -15,7 +15,8 @@ pub fn apply(pod: &mut Value) {
                 && edit::text(&toleration["effect"]).is_none_or(|own| own == "NoExecute")
         };
         if !edit::items(&spec["tolerations"]).iter().any(covers) {
-            edit::push(spec, &["tolerations"], json!({"key": key, "operator": "Exists", "effect": "NoExecute"}));
+            let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
+            edit::push(spec, &["tolerations"], toleration);
         }
     }
     for rules in ["podAffinity", "podAntiAffinity"] {

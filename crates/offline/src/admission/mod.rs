@@ -16,6 +16,7 @@ use stowage_model::storage::Claim;
 use stowage_model::{Api, Decoder, Meta, Name, Pod, Quantity, Spec, Template};
 
 use crate::error::{Cause, Place};
+use crate::pod_traits::PodTraits;
 use crate::records::{Record, Records, Uids};
 use crate::{Error, edit, kinds};
 
@@ -26,6 +27,7 @@ pub struct Admission {
     /// The claims and other objects made so far.
     pub made: Vec<Record>,
     pub unknown_fields: UnknownFields,
+    pub traits: PodTraits,
     limit_ranges: LimitRanges,
     default_class: Option<Name>,
     /// The PriorityClasses by name. The global default is also kept under the empty name.
@@ -66,6 +68,7 @@ impl Admission {
             uids,
             made: Vec::new(),
             unknown_fields: UnknownFields::default(),
+            traits: PodTraits::default(),
             limit_ranges: LimitRanges::new(records)?,
             default_class: claims::default_class(records)?,
             priorities,
@@ -113,8 +116,10 @@ impl Admission {
         self.decode(&object, missing_template)
     }
 
-    fn decode(&self, object: &Value, fault: Option<String>) -> Result<Pod, Cause> {
-        let pod = self.decoder.pod(&edit::json(object))?;
+    fn decode(&mut self, object: &Value, fault: Option<String>) -> Result<Pod, Cause> {
+        let json = edit::json(object);
+        let pod = self.decoder.pod(&json)?;
+        self.traits.read(&pod, &json);
         Ok(match fault {
             Some(fault) => with_spec(pod, |spec| spec.fault = Some(fault.into())),
             None => pod,
@@ -129,7 +134,9 @@ impl Admission {
 
     /// Another pod like `first`, which shares its decoded template.
     pub fn replica(&mut self, first: &Pod, name: Name) -> Pod {
-        Pod { uid: self.uids.next(), name, ..first.clone() }
+        let uid = self.uids.next();
+        self.traits.set(&uid, self.traits.of(&first.uid));
+        Pod { uid, name, ..first.clone() }
     }
 
     /// Gives a new PersistentVolumeClaim the default class, and returns why the API server would refuse it, if so.

@@ -2,37 +2,15 @@
 
 use std::sync::Arc;
 
-use stowage_model::{Api, Pod};
+use stowage_model::Pod;
 
 use crate::text::{grouped, some_of};
 use crate::world::World;
 use crate::{Error, kinds};
 
-/// kubectl's short names, and the operators' own.
-const SHORT_NAMES: [(&str, &str); 9] = [
-    ("po", "Pod"),
-    ("deploy", "Deployment"),
-    ("rs", "ReplicaSet"),
-    ("rc", "ReplicationController"),
-    ("sts", "StatefulSet"),
-    ("ds", "DaemonSet"),
-    ("cj", "CronJob"),
-    ("ro", "Rollout"),
-    ("lws", "LeaderWorkerSet"),
-];
-
-/// The kind that `word` stands for in `WORD/NAME`, as in `deploy`, `deployments` or `deployment.apps`.
-fn kind_named(word: &str) -> Option<&'static str> {
-    let word = word.split('.').next().unwrap_or_default().to_lowercase();
-    let is_named = |api: &&Api| {
-        api.kind.eq_ignore_ascii_case(&word) || api.plural == word || SHORT_NAMES.contains(&(&word, api.kind))
-    };
-    [&Api::PODS].into_iter().chain(kinds::WORKLOADS).chain(kinds::OPERATED).find(is_named).map(|api| api.kind)
-}
-
 /// Whether `subject` may be a workload, as `deploy/web` is.
 pub fn is_workload(subject: &str) -> bool {
-    subject.split_once('/').and_then(|(word, _)| kind_named(word)).is_some_and(|kind| kind != "Pod")
+    subject.split_once('/').and_then(|(word, _)| kinds::named(word)).is_some_and(|kind| kind != "Pod")
 }
 
 /// The pods of `subject`, which is `NAME`, `NAMESPACE/NAME` or `KIND/NAME`: one pod, or else a workload's pending
@@ -40,7 +18,7 @@ pub fn is_workload(subject: &str) -> bool {
 pub fn find(world: &World, namespace: &str, subject: &str) -> Result<Vec<Arc<Pod>>, Error> {
     let Some((first, name)) = subject.split_once('/') else { return pod(world, namespace, subject) };
     // A namespace may be called as a kind is. A pod that is there wins.
-    pod(world, first, name).or_else(|error| match kind_named(first) {
+    pod(world, first, name).or_else(|error| match kinds::named(first) {
         Some("Pod") => pod(world, namespace, name),
         Some(kind) => pods_of(world, namespace, kind, name),
         None => Err(error),

@@ -10,7 +10,7 @@ use stowage_engine::Settings;
 
 use crate::simulation::warn_of_extenders;
 use crate::world::World;
-use crate::{Error, Input, Remarks, WhatIf};
+use crate::{Error, Input, Remarks};
 use history::PodHistory;
 use script::{Script, WorkloadTimes};
 
@@ -26,7 +26,7 @@ impl Replay {
     pub fn new(input: Input<'_>, settings: &Settings) -> Result<Self, Error> {
         let progress = input.progress;
         let workloads = WorkloadTimes::read(&input.records)?;
-        let (mut world, _) = World::new(input, &WhatIf::default())?;
+        let mut world = World::without_old_pods(input)?;
         warn_of_extenders(world.pending.iter(), settings, &mut world.remarks);
         let script = Script::take_from(&mut world, &workloads)?;
         let pods = player::play(&world, script, settings, progress)?;

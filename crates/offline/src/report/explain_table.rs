@@ -7,9 +7,10 @@ use std::io::{self, Write};
 use stowage_engine::{ClassExplanation, Explanation, NodeExplanation};
 
 use super::explain_json::{scores, total};
-use super::summary::{what_is_wrong, without_post_filter_text};
+use super::summary::what_is_wrong;
 use super::terminal::{line, table};
 use crate::judgement::NEAREST;
+use crate::text::without_post_filter_text;
 use crate::text::{count, grouped, some_of};
 use crate::{Judgement, Judgements};
 

@@ -10,7 +10,10 @@ use stowage_model::{Name, Pod};
 
 use super::summary::{self, WorkloadName};
 use crate::Simulation;
-use crate::run::Decision;
+use crate::disruption::drain::Drained;
+use crate::headroom::Headroom;
+use crate::rollout::Rolled;
+use crate::run::{Decision, Run};
 use crate::simulation::depends_on;
 
 struct Shown<T>(T);
@@ -46,10 +49,12 @@ impl Simulation {
         let Self { world, run, .. } = self;
         let mut victims = AHashMap::<_, Vec<_>>::new();
         for eviction in &run.evictions {
-            victims.entry(&eviction.preemptor.uid).or_default().push(Shown(&*eviction.victim));
+            // By name, since a what-if may have moved the preemptor again.
+            let preemptor = (eviction.preemptor.namespace(), &eviction.preemptor.name);
+            victims.entry(preemptor).or_default().push(Shown(&*eviction.victim));
         }
         out.write_all(b"{\"pods\":[")?;
-        for (at, Decision { pod, node, message, .. }) in run.decisions.iter().enumerate() {
+        for (at, Decision { pod, node, message, from }) in run.decisions.iter().enumerate() {
             out.write_all(if at == 0 { b"\n" } else { b",\n" })?;
             let placement = Placement {
                 pod: Shown(pod),
@@ -57,8 +62,8 @@ impl Simulation {
                 message: message.as_deref(),
                 workload: pod.template.owner.as_ref().map(|_| Shown(WorkloadName::of(pod, &world.parents))),
                 gang: run.engine.gang_of(pod).map(|gang| gang.name),
-                from: world.displaced.get(&pod.uid),
-                victims: victims.remove(&pod.uid).unwrap_or_default(),
+                from: from.as_ref(),
+                victims: victims.remove(&(pod.namespace(), &pod.name)).unwrap_or_default(),
                 depends_on_extender: depends_on(&self.extenders, pod),
             };
             serde_json::to_writer(&mut *out, &placement)?;
@@ -66,8 +71,13 @@ impl Simulation {
         let gangs = summary::gangs(self)
             .into_iter()
             .map(|(gang, outcome)| json!({"gang": gang, "placed": outcome.placed, "pending": outcome.pending}));
+        let rollouts = run.rollouts.iter().map(|Rolled { workload, wanted, updated, remedy, .. }| {
+            json!({"workload": workload, "wanted": wanted, "updated": updated, "remedy": remedy})
+        });
         let rest = [
             ("gangs", gangs.collect()),
+            ("rollouts", rollouts.collect()),
+            ("objections", json!(self.objections())),
             ("warnings", json!(world.remarks.warnings)),
             ("notes", json!(world.remarks.notes)),
             ("summary", self.summary_json()),
@@ -84,11 +94,22 @@ impl Simulation {
             "evicted": self.run.evictions.len(),
             "schedulingSeconds": self.run.took.as_secs_f64(),
         });
-        if !self.world.removed.is_empty() {
-            summary["removedNodes"] = self.world.removed.len().into();
+        let Run { removed_nodes, unreachable_nodes, drained, headroom, .. } = &self.run;
+        for (key, nodes) in [("removedNodes", *removed_nodes), ("unreachableNodes", *unreachable_nodes)] {
+            if nodes > 0 {
+                summary[key] = nodes.into();
+            }
+        }
+        if let Some(Drained { nodes, emptied }) = drained {
+            summary["nodesToDrain"] = (*nodes).into();
+            summary["drainedNodes"] = (*emptied).into();
         }
         if let Some(added) = &self.added {
-            summary["addedNodes"] = added.copies.into();
+            summary["addedNodes"] = added.copies.len().into();
+            summary["addedNodesLike"] = added.like.iter().map(|(node, copies)| (node.as_str(), *copies)).collect();
+        }
+        if let Some(Headroom { workload, replicas, limit }) = headroom {
+            summary["headroom"] = json!({"workload": workload, "replicas": replicas, "limit": limit});
         }
         summary
     }

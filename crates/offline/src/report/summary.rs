@@ -8,9 +8,12 @@ use stowage_engine::{NodeExplanation, Rejection};
 use stowage_model::{Amount, Name, Pod, Resource, Resources};
 
 use crate::controllers::Parents;
+use crate::disruption::drain::Drained;
+use crate::headroom::Headroom;
 use crate::judgement::misses;
+use crate::more_nodes::Added;
 use crate::run::Decision;
-use crate::text::{count, grouped};
+use crate::text::{count, grouped, some_of, without_post_filter_text};
 use crate::usage::Usage;
 use crate::{Simulation, limits};
 
@@ -88,13 +91,6 @@ pub fn causes(Simulation { run, .. }: &mut Simulation) -> Vec<PendingGroup> {
     groups.into_iter().enumerate().map(cause).collect()
 }
 
-/// A `FailedScheduling` text without what the PostFilter plugins add, which is most of its length.
-pub fn without_post_filter_text(message: &str) -> &str {
-    let post_filter_texts = [" no new claims to deallocate", " still not schedulable", " preemption: "];
-    let end = post_filter_texts.iter().filter_map(|text| message.find(text)).min();
-    &message[..end.unwrap_or(message.len())]
-}
-
 fn objections(node: &NodeExplanation) -> impl Iterator<Item = &Rejection> {
     node.rejections.iter().chain(&node.further_rejections)
 }
@@ -117,8 +113,8 @@ pub struct Total {
 }
 
 /// Every node as it was, removed ones included, and as it is now.
-pub fn before_and_after(Simulation { world, run, .. }: &Simulation) -> [Vec<Usage>; 2] {
-    [run.before.iter().chain(&world.removed).cloned().collect(), run.engine.nodes().map(Usage::of).collect()]
+pub fn before_and_after(Simulation { run, .. }: &Simulation) -> [Vec<Usage>; 2] {
+    [run.before.clone(), run.engine.nodes().map(Usage::of).collect()]
 }
 
 /// Cpu, memory, and the first few others that any pod on `nodes` asks for.
@@ -148,30 +144,54 @@ pub fn percent(part: Amount, whole: Amount) -> Option<Amount> {
     part.saturating_mul(100).checked_div(whole)
 }
 
-/// The answer in a sentence or two.
+/// The answer in a few sentences.
 pub fn verdict(simulation: &Simulation) -> String {
-    let Simulation { world, run, added, .. } = simulation;
+    let Simulation { run, added, .. } = simulation;
     let pending = simulation.pending();
     let mut text = format!("{} placed, {pending} pending", count(run.decisions.len() - pending, "pod"));
     if !run.evictions.is_empty() {
         text += &format!(", {} evicted", run.evictions.len());
     }
     text.push('.');
-    if !world.removed.is_empty() {
-        let (nodes, pods) = (count(world.removed.len(), "node"), count(world.displaced.len(), "pod"));
-        text += &format!(" Removing {nodes} left {pods} to place again.");
+    let hanging: Vec<_> = run.rollouts.iter().filter(|it| it.hangs()).map(|it| &it.workload).collect();
+    if !hanging.is_empty() {
+        text += &format!(" The rollout hangs for {}.", some_of(hanging.iter(), 3));
+    } else if !run.rollouts.is_empty() {
+        text += &format!(" {} went through.", count(run.rollouts.len(), "rollout"));
+    }
+    let moved = count(run.moved().count(), "pod");
+    if run.removed_nodes > 0 {
+        text += &format!(" Removing {} left {moved} to place again.", count(run.removed_nodes, "node"));
+    }
+    if run.unreachable_nodes > 0 {
+        text += &format!(" The outage of {} hit {moved}.", count(run.unreachable_nodes, "node"));
+    }
+    if let Some(Drained { nodes, emptied }) = run.drained {
+        let verb = if emptied < nodes { "is blocked, and emptied only" } else { "emptied" };
+        text += &format!(" The drain {verb} {emptied} of {}.", count(nodes, "node"));
     }
     if let Some(added) = added {
-        let nodes = format!("{} like {}", count(added.copies, "more node"), added.original);
-        text += &match (added.suffice, added.copies) {
-            (true, 0) => " No new node is needed.".into(),
-            (true, _) => format!(" It takes {nodes}."),
-            (false, _) if added.is_cut_short => {
-                format!(" That is with {nodes}; no more than {} are tried.", limits::ADDED_NODES)
-            }
-            (false, 0) => format!(" More nodes like {} would not help.", added.original),
-            (false, _) => format!(" That is with {nodes}; further ones would not help."),
-        };
+        text += &added_nodes(added);
+    }
+    if let Some(Headroom { workload, replicas, limit }) = &run.headroom {
+        text += &format!(" {workload} has room for {}", count(*replicas, "more replica"));
+        text += &limit.as_ref().map_or("; no more are tried.".into(), |limit| format!(", and then: {limit}"));
     }
     text
+}
+
+fn added_nodes(added: &Added) -> String {
+    let used = added.like.iter().filter(|(_, copies)| *copies > 0);
+    let nodes = Vec::from_iter(used.map(|(node, copies)| format!("{} like {node}", count(*copies, "more node"))));
+    let nodes = nodes.join(", ");
+    match (added.suffice, added.copies.len()) {
+        (true, 0) => " No new node is needed.".into(),
+        (true, _) => format!(" It takes {nodes}."),
+        (false, 0) if added.is_cut_short => format!(" Up to {} more nodes would not help.", limits::ADDED_NODES),
+        (false, 0) => format!(" More nodes like {} would not help.", some_of(added.like.iter().map(|it| &it.0), 5)),
+        (false, _) if added.is_cut_short => {
+            format!(" That is with {nodes}; no more than {} are tried.", limits::ADDED_NODES)
+        }
+        (false, _) => format!(" That is with {nodes}; further ones would not help."),
+    }
 }

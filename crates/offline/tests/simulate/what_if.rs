@@ -1,18 +1,22 @@
-//! Removing and adding nodes.
+//! Removing and adding nodes, and adding replicas.
 
 use crate::claims::{device_node, wants_device};
 use crate::*;
 
-fn without(selector: &str) -> WhatIf {
-    WhatIf { without_nodes: vec![selector.parse().unwrap()], add_nodes: None }
+pub fn without(selector: &str) -> WhatIf {
+    WhatIf { without_nodes: vec![selector.parse().unwrap()], ..WhatIf::default() }
 }
 
-fn adding(node: &str) -> WhatIf {
-    WhatIf { add_nodes: Some(node.into()), ..WhatIf::default() }
+pub fn adding(node: &str) -> WhatIf {
+    WhatIf { add_nodes: vec![node.into()], ..WhatIf::default() }
 }
 
-fn answer(documents: &[String], what_if: &WhatIf) -> Answer {
+pub fn answer(documents: &[String], what_if: &WhatIf) -> Answer {
     Answer::of(&try_simulation(documents, what_if).unwrap())
+}
+
+fn headroom(workload: &str) -> WhatIf {
+    WhatIf { headroom: Some(workload.into()), ..WhatIf::default() }
 }
 
 fn on(node: &str) -> String {
@@ -125,7 +129,7 @@ fn nodes_are_added_rather_than_pods_evicted() {
 
 #[test]
 fn a_choice_of_no_node_is_refused() {
-    for what_if in [without("zone=z"), adding("z")] {
+    for what_if in [without("zone=z"), adding("z"), disruptions::outage("z"), disruptions::drain("z"), headroom("z")] {
         assert!(matches!(try_simulation(&[node("a", 1)], &what_if), Err(Error::Question(_))));
     }
 }
@@ -140,4 +144,62 @@ fn the_seed_alone_breaks_ties() {
     };
     assert_eq!(place(1), place(1));
     assert!((2..9).any(|seed| place(seed) != place(1)));
+}
+
+#[test]
+fn several_nodes_are_copied_evenly_and_only_where_that_helps() {
+    let added = |pod_spec: &str| {
+        let cluster =
+            [node("a", 1), node("b", 1), node("c", 1), workload("Deployment", "web", "replicas: 8,", pod_spec)];
+        let what_if = WhatIf { add_nodes: ["a", "b", "c", "a"].map(Into::into).into(), ..WhatIf::default() };
+        answer(&cluster, &what_if).0["summary"]["addedNodesLike"].take()
+    };
+    assert_eq!(added(&needs("1")), json!({"a": 2, "b": 2, "c": 1}));
+    let zoned = format!("nodeSelector: {{topology.kubernetes.io/zone: b}}, {}", needs("1"));
+    assert_eq!(added(&zoned), json!({"a": 0, "b": 7, "c": 0}));
+}
+
+#[test]
+fn a_copy_goes_down_with_its_zone() {
+    let cluster =
+        [vec![node("a", 1), node("b", 0)], rollouts::running("Deployment", "web", "", &needs("1"), &["a"])].concat();
+    let pending =
+        |down| answer(&cluster, &WhatIf { outage: disruptions::outage(down).outage, ..adding("a") }).counts()[1];
+    assert_eq!(["a", "topology.kubernetes.io/zone=a"].map(pending), [0, 1]);
+}
+
+#[test]
+fn headroom_is_the_replicas_that_fit_without_evicting_and_leaves_no_trace() {
+    let urgent = format!("priority: 9, {}", needs("1"));
+    let cluster =
+        [node("a", 8), node("b", 4), pod("low", &on("a")), workload("Deployment", "web", "replicas: 2,", &urgent)];
+    let mut simulation = try_simulation(&cluster, &headroom("deploy/web")).unwrap();
+    let table = written(|out| simulation.write_table(out));
+    let verdict =
+        "Deployment default/web has room for 9 more replicas, and then: 0/2 nodes are available: 2 Insufficient cpu.";
+    assert!(table.contains(verdict), "{table}");
+    let plain = written(|out| try_simulation(&cluster, &WhatIf::default()).unwrap().write_table(out));
+    assert!(table.starts_with(plain.trim_end()), "{table}");
+}
+
+#[test]
+fn each_further_replica_needs_claims_of_its_own() {
+    let trainers =
+        [&device_node("a")[..], &device_node("b"), &[workload("Job", "train", "", &wants_device())]].concat();
+    assert_eq!(answer(&trainers, &headroom("train")).0["summary"]["headroom"]["replicas"], 1);
+
+    let terms = "accessModes: [ReadWriteOnce], storageClassName: local";
+    let volume =
+        |name| object("v1", "PersistentVolume", name, &format!("spec: {{{terms}, capacity: {{storage: 1Gi}}}}"));
+    let class = "provisioner: kubernetes.io/no-provisioner, volumeBindingMode: WaitForFirstConsumer";
+    let claims = format!(
+        "volumeClaimTemplates: [{{metadata: {{name: data}}, spec: {{{terms}, resources: {{requests: {{storage: 1Gi}}}}}}}}],"
+    );
+    let rest = [
+        node("a", 8),
+        object("storage.k8s.io/v1", "StorageClass", "local", class),
+        workload("StatefulSet", "db", &claims, &needs("1")),
+    ];
+    let cluster = [["v1", "v2", "v3"].map(volume), rest].concat();
+    assert_eq!(answer(&cluster, &headroom("sts/db")).0["summary"]["headroom"]["replicas"], 2);
 }

@@ -42,17 +42,20 @@ fn a_manifest_over_a_dump_keeps_the_pods_and_tops_them_up() {
 #[test]
 fn a_changed_template_replaces_the_pods() {
     let answer = over(dump(), workload("Deployment", "web", "", &needs("2")));
-    assert_eq!(answer.places(), "web-0:a web-1:-");
-    answer.says("2 pods replaced");
+    assert_eq!(answer.places(), "web-0:-");
+    answer.says("2 pods to be replaced");
     let relabelled = format!("hostname: other, {}", needs("1"));
-    assert_eq!(over(dump(), workload("Deployment", "web", "replicas: 3,", &relabelled)).counts(), [3, 0]);
+    assert_eq!(
+        over(dump(), workload("Deployment", "web", "replicas: 3, strategy: {type: Recreate},", &relabelled)).counts(),
+        [3, 0]
+    );
     assert_eq!(over(dump(), workload("Deployment", "web", "paused: true,", &needs("2"))).places(), "");
 }
 
 #[test]
 fn an_edited_export_is_a_change_though_it_has_its_uid() {
     let export = |cpu| workload("Deployment", "web, uid: uid-web", "replicas: 2,", &needs(cpu));
-    assert_eq!(["1", "2"].map(|cpu| over(dump(), export(cpu)).places()), ["", "web-0:a web-1:-"]);
+    assert_eq!(["1", "2"].map(|cpu| over(dump(), export(cpu)).places()), ["", "web-0:-"]);
     let manifest_first = [vec![workload("Deployment", "web", "", &needs("2"))], dump()].concat();
     assert_eq!(simulate(&manifest_first).places(), "");
 }
@@ -72,7 +75,7 @@ fn a_dump_of_pods_alone_is_not_doubled_either() {
     assert_eq!(over(pods(), workload("Deployment", "web", "replicas: 3,", &needs("1"))).places(), "web-0:a");
     let larger = workload("Deployment", "web", "replicas: 2,", &needs("2"));
     for times in [1, 2] {
-        assert_eq!(simulate(&[pods(), vec![larger.clone(); times]].concat()).places(), "web-0:a web-1:-");
+        assert_eq!(simulate(&[pods(), vec![larger.clone(); times]].concat()).places(), "web-0:-");
     }
 }
 
