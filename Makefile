@@ -29,7 +29,7 @@ lint-config:
 
 # Refreshes the chart's copies of the manifests. Helm reads nothing outside a chart, and some installers drop links.
 chart:
-	cp config/deploy/cluster-role.yaml config/crds/pod-group.yaml config/monitoring/alerts.yaml \
+	cp config/deploy/cluster-role.yaml config/crds/*.yaml config/monitoring/alerts.yaml \
 	  config/monitoring/dashboard.json config/chart/files/
 
 # Packages the crates, and builds each from its package alone.

@@ -33,6 +33,9 @@ rules:
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch, update]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups/status], verbs: [update]}
   - {apiGroups: [scheduling.k8s.io], resources: [podgroups], verbs: [list, watch]}
+  # Queues.
+  - {apiGroups: [stowage.scheduler], resources: [queues], verbs: [get, list, watch]}
+  - {apiGroups: [stowage.scheduler], resources: [queues/status], verbs: [update]}
   # Checking who may read /metrics.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

@@ -15,6 +15,7 @@ use stowage_e2e::{
 const OURS: &str = "kube-system/stowage";
 const DEFINITION: &str = "CustomResourceDefinition";
 const POD_GROUPS: &str = "podgroups.scheduling.x-k8s.io";
+const QUEUES: &str = "queues.stowage.scheduler";
 
 fn kustomize(cluster: &Cluster, folder: &str) -> Vec<Value> {
     documents(&cluster.run(Command::new(program("kubectl")).arg("kustomize").arg(repository(folder))))
@@ -180,7 +181,9 @@ fn helm_brings_the_pod_group_definition_and_leaves_a_foreign_one_alone() {
     assert!(helm(&cluster, &["get", "manifest", "stowage", "--namespace=kube-system"]).contains(POD_GROUPS));
 
     helm(&cluster, &["uninstall", "stowage", "--namespace=kube-system"]);
-    assert!(cluster.get(DEFINITION, POD_GROUPS)["metadata"]["deletionTimestamp"].is_null());
+    for definition in [POD_GROUPS, QUEUES] {
+        assert!(cluster.get(DEFINITION, definition)["metadata"]["deletionTimestamp"].is_null());
+    }
 }
 
 #[test]
@@ -193,6 +196,7 @@ fn kubectl_brings_the_pod_group_definition_unless_it_is_deselected() {
     kubectl(&["apply", "-k", "config/deploy", "-l", "app.kubernetes.io/component!=shared-definition"]);
     assert_eq!(cluster.get(DEFINITION, POD_GROUPS)["spec"], foreign["spec"]);
     assert!(cluster.find("Deployment", OURS).is_some());
+    assert!(cluster.find(DEFINITION, QUEUES).is_some());
 
     cluster.delete(DEFINITION, POD_GROUPS);
     until("the foreign definition to go", || cluster.find(DEFINITION, POD_GROUPS).is_none());

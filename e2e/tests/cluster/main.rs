@@ -11,6 +11,7 @@ mod offline;
 mod parity;
 mod plugins;
 mod profiles;
+mod queue_definition;
 mod scheduling;
 mod serving;
 mod storage;

@@ -42,6 +42,8 @@ const OPTIONAL: &[(&str, Rule)] = &[
     ("gangs", ("scheduling.volcano.sh", &["podgroups"], &["get", "list", "watch", "update"])),
     ("gangs", ("scheduling.volcano.sh", &["podgroups/status"], &["update"])),
     ("gangs", ("scheduling.k8s.io", &["podgroups"], WATCH)),
+    ("queues", ("stowage.scheduler", &["queues"], &["get", "list", "watch"])),
+    ("queues", ("stowage.scheduler", &["queues/status"], &["update"])),
     ("/metrics over HTTPS", ("authentication.k8s.io", &["tokenreviews"], &["create"])),
     ("/metrics over HTTPS", ("authorization.k8s.io", &["subjectaccessreviews"], &["create"])),
 ];
