@@ -3,7 +3,7 @@ CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := --release --workspace --locked
 
-.PHONY: test soak lint lint-config chart package examples demo bench compare
+.PHONY: test soak lint lint-config page screenshot chart package examples demo bench compare
 
 # Runs every test. The first run installs a control plane into the user's cache folder.
 test:
@@ -26,6 +26,20 @@ lint-config:
 	shellcheck .ci/run benches/dump.sh examples/plugins/build-outside
 	actionlint
 	sed '1,/^spec:/d' config/monitoring/alerts.yaml | promtool check rules /dev/stdin
+
+# Lints the script of simulate's page, and tests the page in a browser. It needs Node.js and Chromium.
+page: e2e/page/node_modules
+	e2e/page/node_modules/.bin/biome ci --error-on-warnings
+	$(CARGO) build --workspace --bin stowage --locked
+	STOWAGE_BIN=$(TARGET)/debug/stowage node --test e2e/page/page.test.js
+
+# Takes the manual's picture of that page again.
+screenshot: e2e/page/node_modules
+	$(CARGO) build --workspace --bin stowage --locked
+	STOWAGE_BIN=$(TARGET)/debug/stowage node e2e/page/screenshot.js docs/simulate.png
+
+e2e/page/node_modules: e2e/page/package-lock.json
+	npm ci --prefix e2e/page --ignore-scripts --no-audit --no-fund
 
 # Refreshes the chart's copies of the manifests. Helm reads nothing outside a chart, and some installers drop links.
 chart:

@@ -22,6 +22,9 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
       - uses: Swatinem/rust-cache@v2
       - run: bash .ci/run
+        env:
+          # Ubuntu's own Chromium is a snap, which cannot read the tests' files.
+          CHROMIUM: /usr/bin/google-chrome
 
   image:
     runs-on: ubuntu-24.04

@@ -31,7 +31,8 @@ pub use node::{Image, Node};
 pub use node_selector::{NodeAffinity, NodePreference, NodeSelector, NodeTerm};
 pub use object::{AnyObject, Api, Kind, Meta, Object, Tag};
 pub use pod::{
-    ClaimRef, Condition, DeviceClaimRef, ExtendedRequests, HostPort, Owner, Phase, Pod, Reason, Spec, Template,
+    ClaimRef, Condition, DeviceClaimRef, ExtendedRequests, HostPort, Owner, Phase, Pod, QuotaUse, Reason, Spec,
+    Template,
 };
 pub use quantity::{Quantity, QuantityError, readable};
 pub use queue::{Queue, QueueSpec, QueueStatus, Quota};

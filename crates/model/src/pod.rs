@@ -129,8 +129,23 @@ pub struct Template {
     pub device_claims: Box<[DeviceClaimRef]>,
     /// `status.extendedResourceClaimStatus.resourceClaimName`.
     pub extended_resource_claim: Option<Name>,
+    /// Only if the decoder keeps it, since no scheduler needs it.
+    pub quota_use: Option<Shared<QuotaUse>>,
     /// The rest.
     pub spec: Shared<Spec>,
+}
+
+/// What a ResourceQuota reads of a pod, besides its requests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct QuotaUse {
+    /// Its limits of cpu, memory and ephemeral storage.
+    pub limits: Resources,
+    /// Those of its requests and limits of cpu and memory that a container leaves out, such as `limits.cpu`.
+    pub unspecified: Box<[&'static str]>,
+    /// `priorityClassName`.
+    pub priority_class: Option<Name>,
+    /// It neither requests nor limits cpu or memory.
+    pub is_best_effort: bool,
 }
 
 /// The object that controls another.

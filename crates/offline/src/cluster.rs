@@ -11,6 +11,7 @@ use stowage_apiserver::{Observer, Sandbox, Store};
 use stowage_engine::Command;
 use stowage_model::{Name, Node, Pod, Uid};
 
+use crate::admission::Quotas;
 use crate::controllers::target_node;
 use crate::pod_traits::{PodTraits, Traits};
 use crate::records::Uids;
@@ -82,12 +83,15 @@ pub struct Cluster<'a> {
     leaving: Vec<Uid>,
     /// No operator's controller is simulated, so a pod that waits only for one counts as placed on this node.
     reserved: AHashMap<Uid, Name>,
+    quotas: Quotas,
+    /// The pods that a quota refused. Meanwhile the server has each with that as its fault.
+    over_quota: Vec<Arc<Pod>>,
     /// Whether a controller has done anything in this round.
     has_changed: bool,
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(sandbox: Sandbox, traits: PodTraits, progress: &'a Progress) -> Self {
+    pub fn new(sandbox: Sandbox, traits: PodTraits, quotas: Quotas, progress: &'a Progress) -> Self {
         Self {
             sandbox,
             traits,
@@ -102,6 +106,8 @@ impl<'a> Cluster<'a> {
             origins: AHashMap::new(),
             leaving: Vec::new(),
             reserved: AHashMap::new(),
+            quotas,
+            over_quota: Vec::new(),
             has_changed: false,
         }
     }
@@ -158,12 +164,36 @@ impl<'a> Cluster<'a> {
     pub fn create(&mut self, pods: &[Arc<Pod>]) -> Result<(), Error> {
         if !pods.is_empty() {
             self.sandbox.sync()?;
-            self.sandbox.submit(pods);
+            let mut admitted = pods.to_vec();
+            for pod in &mut admitted {
+                if let Err(refused) = self.quotas.admit(pod) {
+                    self.over_quota.push(std::mem::replace(pod, refused));
+                }
+            }
+            self.sandbox.submit(&admitted);
             self.listed.extend_from_slice(pods);
             self.log.pods += pods.len();
             self.has_changed = true;
         }
         Ok(())
+    }
+
+    /// Creates the refused pods for which a quota has room now, as their controllers would on their next try. Returns
+    /// whether there were any.
+    fn retry_over_quota(&mut self) -> Result<bool, Error> {
+        let store = &mut self.sandbox.server.store;
+        // A quota stops counting a terminating pod when its grace period ends, even if its node never answers.
+        let is_past_grace = |pod: &Arc<Pod>| pod.terminating && pod.node.iter().any(|it| self.unreachable.contains(it));
+        if self.over_quota.is_empty() || !self.quotas.release(|uid| store.pod(uid).is_none_or(is_past_grace)) {
+            return Ok(false);
+        }
+        self.over_quota.retain(|pod| store.pod(&pod.uid).is_some_and(|stored| !stored.terminating));
+        let admitted: Vec<_> = self.over_quota.extract_if(.., |pod| self.quotas.admit(pod).is_ok()).collect();
+        admitted.iter().for_each(|pod| store.delete_pod(&pod.uid));
+        self.sandbox.sync()?;
+        self.sandbox.submit(&admitted);
+        self.has_changed |= !admitted.is_empty();
+        Ok(!admitted.is_empty())
     }
 
     /// A pod called `name` that is like `pod`, with new claims in the place of those that were `pod`'s alone. It is yet
@@ -246,6 +276,7 @@ impl<'a> Cluster<'a> {
         for uid in self.leaving.drain(..) {
             self.sandbox.server.store.delete_pod(&uid);
         }
+        self.retry_over_quota()?;
         Ok(self.sandbox.run_until(self.sandbox.server.now() + ROUND, &mut self.log)?)
     }
 
@@ -257,7 +288,7 @@ impl<'a> Cluster<'a> {
                 self.schedule()?;
             }
             self.sandbox.settle(&mut self.log)?;
-            if !self.let_awaited_pods_go() {
+            if !self.let_awaited_pods_go() && !self.retry_over_quota()? {
                 break;
             }
         }

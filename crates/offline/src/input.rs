@@ -69,7 +69,7 @@ impl<'a> Input<'a> {
         }
         Self {
             progress,
-            decoder: settings.decoder(),
+            decoder: Decoder { quota_use: true, ..settings.decoder() },
             kinds,
             profiles: settings.profiles.iter().map(|profile| profile.name().clone()).collect(),
             nodes: Vec::new(),

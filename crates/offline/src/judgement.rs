@@ -12,6 +12,7 @@ pub(crate) use edit::{Edit, exactly, field_of};
 pub(crate) use obstacles::Obstacles;
 use stowage_engine::{Engine, Explanation, NodeExplanation, Settings};
 use stowage_model::{Amount, Name, Pod};
+pub(crate) use subject::alike;
 pub(crate) use suggestions::Suggestion;
 
 use crate::simulation::{depends_on, warn_of_extenders};
@@ -57,11 +58,11 @@ impl Judgement {
     /// For a workload it takes a pending pod that gets no node, if there is one. Other pending pods stay unplaced.
     pub fn new(input: Input<'_>, settings: &Settings, subject: &str) -> Result<Self, Error> {
         let (namespace, progress) = (input.namespace().to_owned(), input.progress);
-        let mut world = World::without_old_pods(input)?;
+        let mut world = world_of(input)?;
         let pods = subject::find(&world, &namespace, subject)?;
         let mut remarks = std::mem::take(&mut world.remarks);
         let mut court = Court::new(&world, settings, progress)?;
-        let mut groups = subject::alike(&pods);
+        let mut groups = alike(&pods);
         let has_no_node = |group: &Vec<Arc<Pod>>| court.engine.explain_edited(&group[0], &[]).node.is_none();
         let chosen = match groups.len() {
             1 => 0,
@@ -93,14 +94,14 @@ impl Judgements {
         let parse = |text| selector::parse(text).map_err(|cause| Error::Question(format!("-l: {cause}")));
         let selector = choice.selector.as_deref().map(parse).transpose()?.unwrap_or_default();
         let (namespace, progress) = (input.namespace().to_owned(), input.progress);
-        let mut world = World::without_old_pods(input)?;
+        let mut world = world_of(input)?;
         let mut remarks = std::mem::take(&mut world.remarks);
         let is_picked = |pod: &&Arc<Pod>| {
             (choice.all_namespaces || *pod.namespace() == namespace) && selector.matches(&pod.template.labels)
         };
         let pods: Vec<_> = world.pending.iter().filter(is_picked).cloned().collect();
         warn_of_extenders(pods.iter(), settings, &mut remarks);
-        let mut groups = subject::alike(&pods);
+        let mut groups = alike(&pods);
         let left_out: usize = groups.drain(groups.len().min(limits::JUDGED_PODS)..).map(|group| group.len()).sum();
         remarks.warn(left_out > 0, || format!("left out {}: narrow with -n or -l", count(left_out, "pending pod")));
         remarks.note(pods.is_empty() && !choice.all_namespaces, || {
@@ -114,6 +115,17 @@ impl Judgements {
     pub fn remarks(&self) -> &Remarks {
         &self.remarks
     }
+}
+
+/// The world of `input`, in which the new pods that a ResourceQuota refuses have that as their fault.
+fn world_of(input: Input<'_>) -> Result<World, Error> {
+    let mut world = World::without_old_pods(input)?;
+    for pod in &mut world.pending {
+        if let Err(refused) = world.quotas.admit(pod) {
+            *pod = refused;
+        }
+    }
+    Ok(world)
 }
 
 /// An engine that knows the world's pods, and has placed none.

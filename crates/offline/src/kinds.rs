@@ -8,6 +8,7 @@ use stowage_model::{Api, DisruptionBudget, Object};
 pub const NAMESPACES: Api = Namespace::API;
 pub const BUDGETS: Api = DisruptionBudget::API;
 pub const LIMIT_RANGES: Api = Api::v1("", "LimitRange", "limitranges").namespaced();
+pub const QUOTAS: Api = Api::v1("", "ResourceQuota", "resourcequotas").namespaced();
 pub const PRIORITY_CLASSES: Api = Api::v1("scheduling.k8s.io", "PriorityClass", "priorityclasses");
 pub const RUNTIME_CLASSES: Api = Api::v1("node.k8s.io", "RuntimeClass", "runtimeclasses");
 
@@ -64,10 +65,11 @@ pub const SCALABLE: [&Api; 6] =
     [&DEPLOYMENTS, &STATEFUL_SETS, &ROLLOUTS, &REPLICA_SETS, &CONTROLLERS, &LEADER_WORKER_SETS];
 
 /// The kinds that admission reads or makes, which shape new pods and claims, and hold up evictions.
-pub const SUPPORTING: [&Api; 10] = [
+pub const SUPPORTING: [&Api; 11] = [
     &BUDGETS,
     &NAMESPACES,
     &LIMIT_RANGES,
+    &QUOTAS,
     &PRIORITY_CLASSES,
     &RUNTIME_CLASSES,
     &CLAIMS,

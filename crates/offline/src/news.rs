@@ -3,6 +3,7 @@
 use ahash::AHashSet;
 use stowage_model::{Pod, Uid};
 
+use crate::admission::Quotas;
 use crate::input_pod::InputPod;
 use crate::kinds;
 use crate::records::{Record, Records, Uids};
@@ -19,7 +20,7 @@ pub struct News {
 
 impl News {
     /// `made` are the pods that the workloads in `records` lacked besides `pods`.
-    pub fn new(records: &Records, pods: &[InputPod], made: &[InputPod]) -> Self {
+    pub fn new(records: &Records, pods: &[InputPod], made: &[InputPod], quotas: &Quotas) -> Self {
         let workloads = kinds::WORKLOADS.iter().chain(&kinds::OPERATED).flat_map(|api| records.all(api));
         let (edited, stored): (Vec<&Record>, Vec<_>) = workloads.partition(|record| record.may_be_edited());
         let any = !edited.is_empty() || pods.iter().any(|entry| Uids::is_made_here(&entry.pod.uid));
@@ -32,7 +33,8 @@ impl News {
         let cron_jobs: AHashSet<_> = stored.iter().filter(|it| it.api.kind == "CronJob").map(|it| it.order).collect();
         let stored: AHashSet<_> = stored.iter().map(|record| record.order).collect();
         let is_lacking_anyway = |InputPod { pod, order, .. }: &&InputPod| {
-            let is_held_up = || pod.spec().fault.is_some() || owner(pod).is_some_and(|it| held_up.contains(&it));
+            let is_refused = || pod.spec().fault.is_some() || quotas.refusal(pod).is_some();
+            let is_held_up = || is_refused() || owner(pod).is_some_and(|it| held_up.contains(&it));
             stored.contains(order) && (cron_jobs.contains(order) || is_held_up())
         };
         let lacking_anyway = made.iter().filter(is_lacking_anyway).map(|entry| entry.pod.uid.clone()).collect();

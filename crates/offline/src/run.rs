@@ -63,7 +63,7 @@ impl Run {
         progress.show(format_args!("Loading {} nodes", world.nodes.len() + copies.len()));
         let sandbox = world.sandbox(copies, settings)?;
         let before = sandbox.engine.nodes().take(world.nodes.len()).map(Usage::of).collect();
-        let mut cluster = Cluster::new(sandbox, world.traits.clone(), progress);
+        let mut cluster = Cluster::new(sandbox, world.traits.clone(), world.quotas.clone(), progress);
         for pod in copies.iter().flat_map(|copy| &copy.mirror_pods) {
             cluster.traits.set(&pod.uid, Traits { is_mirror: true, ..Traits::default() });
         }

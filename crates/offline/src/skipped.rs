@@ -13,7 +13,7 @@ use crate::text::some_of;
 use crate::{Error, Remarks, edit};
 
 /// The kinds of the groups that pods and workloads are in. Any other kind in those groups is a misspelling.
-const BUILT_IN: [&str; 17] = [
+const BUILT_IN: [&str; 16] = [
     "APIResourceList",
     "Binding",
     "ComponentStatus",
@@ -25,7 +25,6 @@ const BUILT_IN: [&str; 17] = [
     "List",
     "Namespace",
     "PodTemplate",
-    "ResourceQuota",
     "Secret",
     "Service",
     "ServiceAccount",
@@ -102,7 +101,6 @@ impl Skipped {
         remarks.warn(!with_pods.is_empty(), || {
             format!("any pods of {} are left out, as their controller is not known", some_of(with_pods.iter(), 5))
         });
-        remarks.warn(by_kind.contains_key("ResourceQuota"), || "ResourceQuotas are not checked".into());
         remarks.warn(*has_kustomization, || {
             "a kustomization was not applied: pass the output of `kubectl kustomize` instead of its folder".into()
         });

@@ -8,7 +8,7 @@ use stowage_apiserver::{Sandbox, Server, StoredObject};
 use stowage_engine::{Event, Settings, Time};
 use stowage_model::{Api, Effect, Meta, Name, Node, Pod};
 
-use crate::admission::Admission;
+use crate::admission::{Admission, Quotas};
 use crate::controllers::{self, Changed, DaemonSet, Parents, Reconciled};
 use crate::copies::{Copier, NodeCopy};
 use crate::disruption::budgets::Budget;
@@ -38,6 +38,8 @@ pub(crate) struct World {
     /// The changed workloads whose old pods are among the bound and the pending, and whose new ones are not.
     pub rollouts: Vec<Rollout>,
     pub traits: PodTraits,
+    /// Charged with the pods that exist already, and not with those that are yet to be created.
+    pub quotas: Quotas,
     /// These two are read only for a what-if that needs them.
     pub owners: Owners,
     pub budgets: Vec<Budget>,
@@ -93,13 +95,16 @@ impl World {
         for replaced in keep_latest(&mut pods, &mut admission).iter().filter(|pod| pod.node.is_some()) {
             claims::release(replaced, &mut records)?;
         }
+        let existing = pods.iter().map(|it| &it.pod).filter(|pod| pod.node.is_some() || !Uids::is_made_here(&pod.uid));
+        let quotas = Quotas::new(&records, existing, &admission.decoder.interner)?;
+        remarks.warnings.extend(quotas.warnings());
         what_if.check(&nodes)?;
         let originals = Copier::originals(&what_if.add_nodes, &nodes, &pods, &records)?;
 
         let mut done = controllers::reconcile(&mut records, &nodes, &pods, &mut admission, progress)?;
         remarks.warnings.extend(gaps::unknown_schedulers(&profiles, pods.iter().chain(&done.made).map(|it| &*it.pod)));
-        let mut world = Self { nodes, unavailable, remarks, namespace, ..Self::default() };
-        world.news = News::new(&records, &pods, &done.made);
+        let mut world = Self { nodes, unavailable, remarks, namespace, quotas, ..Self::default() };
+        world.news = News::new(&records, &pods, &done.made, &world.quotas);
         world.news.any |= has_manifests;
         world.news.possible_workloads = possible_workloads;
         world.traits = std::mem::take(&mut admission.traits);
@@ -148,6 +153,7 @@ impl World {
         let unchecked = made.iter().filter(|entry| entry.pod.node.is_some()).count();
         let first_made = pods.len();
         let mut pending = Vec::new();
+        let mut dropped = AHashSet::new();
         for (at, InputPod { pod, order, mirror }) in pods.into_iter().chain(made).enumerate() {
             // A pod that was made just now has a node only if its template names one.
             let template_names_node = if at >= first_made { pod.node.is_some() } else { fixed.contains(&at) };
@@ -159,12 +165,14 @@ impl World {
                 self.ended.push(pod);
             } else if outdated.contains(&at) {
                 claims::release(&pod, records)?;
+                dropped.insert(pod.uid.clone());
             } else if pod.node.is_some() {
                 self.bound.push(pod);
             } else {
                 pending.push((order, pod));
             }
         }
+        self.quotas.release(|uid| dropped.contains(uid));
         pending.sort_by_key(|(order, _)| *order);
         self.pending = pending.into_iter().map(|(_, pod)| pod).collect();
 
@@ -197,7 +205,10 @@ impl World {
         }
         let mut refusals = Vec::new();
         for mut claim in records.take(&kinds::CLAIMS) {
-            let refusal = if claim.stored { None } else { admission.claim(&mut claim)? };
+            let mut refusal = if claim.stored { None } else { admission.claim(&mut claim)? };
+            if refusal.is_none() {
+                refusal = self.quotas.admit_claim(&claim, &admission.decoder.interner)?;
+            }
             match refusal {
                 Some(refusal) => refusals.push(refusal),
                 None => records.put(claim),

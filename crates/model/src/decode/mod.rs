@@ -32,6 +32,7 @@ mod node;
 mod placement;
 mod pod;
 mod pod_wire;
+mod quota;
 mod requests;
 mod salvage;
 mod scan;
@@ -82,6 +83,8 @@ pub struct Decoder {
     pub annotations: bool,
     /// Keep these annotations of pods in any case.
     pub pod_annotations: Vec<&'static str>,
+    /// Keep what ResourceQuotas read of pods, for simulations.
+    pub quota_use: bool,
     /// Keep the JSON of unbound pods, for extenders.
     pub pod_json: bool,
     /// Keep the JSON of nodes, for extenders that have no cache of their own.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pod_wire::{Container, DeviceClaim, Port, Status, Volume, WirePod, WireSpec};
-use super::{DecodeError, Decoder, Text, from_json, keep, placement, requests};
+use super::{DecodeError, Decoder, Text, from_json, keep, placement, quota, requests};
 use crate::storage::{InTree, InlineVolume};
 use crate::{ClaimRef, Condition, DeviceClaimRef, HostPort, Name, Phase, Pod, Reason, Spec, Template};
 
@@ -36,6 +36,7 @@ impl Decoder {
             claims: wire.spec.volumes.iter().filter_map(|volume| claim(volume, &metadata.name)).collect(),
             device_claims: wire.spec.resource_claims.iter().filter_map(|it| device_claim(it, status)).collect(),
             extended_resource_claim: status.extended_resource_claim_status.as_ref().and_then(claim_name),
+            quota_use: self.quota_use.then(|| interner.share(quota::quota_use(&wire.spec, interner))),
             spec: interner.share(spec),
         };
         let disruption = status.condition("DisruptionTarget");

@@ -22,6 +22,7 @@ wire! {
         pub node_name: Text<'a>,
         pub scheduler_name: Text<'a>,
         pub priority: Option<i32>,
+        pub priority_class_name: Text<'a>,
         pub preemption_policy: Text<'a>,
         pub restart_policy: Text<'a>,
         pub active_deadline_seconds: Option<i64>,
@@ -29,7 +30,7 @@ wire! {
         pub scheduling_gates: List<Gate<'a>>,
         pub containers: List<Container<'a>>,
         pub init_containers: List<Container<'a>>,
-        pub resources: Option<Requirements<'a>>,
+        pub resources: Option<Amounts<'a>>,
         pub overhead: ResourceList<'a>,
         pub node_selector: Map<'a>,
         pub affinity: Option<Box<Affinity<'a>>>,
@@ -51,12 +52,14 @@ wire! {
         pub name: Text<'a>,
         pub image: Text<'a>,
         #[serde(deserialize_with = "limits_as_requests")]
-        pub resources: Requirements<'a>,
+        pub resources: Amounts<'a>,
         pub ports: List<Port<'a>>,
         pub restart_policy: Text<'a>,
         pub restart_policy_rules: List<RestartRule<'a>>,
         pub volume_mounts: List<Mount>,
     }
+
+    pub(super) struct Amounts<'a> { pub requests: ResourceList<'a>, pub limits: ResourceList<'a> }
 
     pub(super) struct Requirements<'a> { pub requests: ResourceList<'a> }
 
@@ -176,11 +179,10 @@ pub(super) enum Policy {
 }
 
 /// A limit without a request is the request. Stored pods have that applied already; manifests do not.
-fn limits_as_requests<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Requirements<'de>, D::Error> {
-    wire! { struct Wire<'a> { requests: ResourceList<'a>, limits: ResourceList<'a> } }
-    let Wire { mut requests, limits } = or_default(deserializer)?;
-    requests.complete(limits);
-    Ok(Requirements { requests })
+fn limits_as_requests<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Amounts<'de>, D::Error> {
+    let mut amounts: Amounts<'de> = or_default(deserializer)?;
+    amounts.requests.complete(&amounts.limits);
+    Ok(amounts)
 }
 
 impl Container<'_> {

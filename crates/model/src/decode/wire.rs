@@ -125,10 +125,13 @@ impl<V> Map<'_, V> {
     }
 
     /// Takes the entries of `defaults` whose keys it lacks.
-    pub(super) fn complete(&mut self, mut defaults: Self) {
-        defaults.0.retain(|(key, _)| self.get(key).is_none());
-        if !defaults.is_empty() {
-            self.0.append(&mut defaults.0);
+    pub(super) fn complete(&mut self, defaults: &Self)
+    where
+        V: Clone,
+    {
+        let lacking: Vec<_> = defaults.0.iter().filter(|(key, _)| self.get(key).is_none()).cloned().collect();
+        if !lacking.is_empty() {
+            self.0.extend(lacking);
             self.0.sort_by(|a, b| (*a.0).cmp(&b.0));
         }
     }

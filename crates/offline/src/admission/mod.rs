@@ -5,10 +5,12 @@ mod containers;
 mod defaults;
 mod fields;
 mod limit_range;
+mod quotas;
 
 use ahash::AHashMap;
 use fields::UnknownFields;
 use limit_range::LimitRanges;
+pub use quotas::Quotas;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stowage_model::decode::{List, Map, Size, Text, from_json};

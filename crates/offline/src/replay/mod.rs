@@ -27,6 +27,7 @@ impl Replay {
         let progress = input.progress;
         let workloads = WorkloadTimes::read(&input.records)?;
         let mut world = World::without_old_pods(input)?;
+        world.remarks.warn(!world.quotas.is_empty(), || "a replay does not hold pods to ResourceQuotas".into());
         warn_of_extenders(world.pending.iter(), settings, &mut world.remarks);
         let script = Script::take_from(&mut world, &workloads)?;
         let pods = player::play(&world, script, settings, progress)?;

@@ -4,6 +4,7 @@ mod explain_json;
 mod explain_table;
 mod html;
 mod json;
+mod page_pods;
 mod simulate_table;
 mod summary;
 mod terminal;

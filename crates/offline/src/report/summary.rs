@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
-use stowage_engine::{NodeExplanation, Rejection};
+use stowage_engine::{Engine, NodeExplanation, Rejection};
 use stowage_model::{Amount, Name, Pod, Resource, Resources};
 
 use crate::controllers::Parents;
 use crate::disruption::drain::Drained;
 use crate::headroom::Headroom;
-use crate::judgement::misses;
+use crate::judgement::{Obstacles, misses};
 use crate::more_nodes::Added;
 use crate::run::Decision;
 use crate::text::{count, grouped, some_of, without_post_filter_text};
@@ -76,19 +76,26 @@ pub struct PendingGroup {
 }
 
 /// The pending pods by message, with the largest group first.
-pub fn causes(Simulation { run, .. }: &mut Simulation) -> Vec<PendingGroup> {
+pub fn causes(Simulation { world, run, .. }: &mut Simulation) -> Vec<PendingGroup> {
     let pending =
         run.decisions.iter().filter_map(|decision| Some((decision.message.as_ref()?, Arc::clone(&decision.pod))));
     let groups = grouped(pending.map(|(message, pod)| (without_post_filter_text(message), pod)));
+    let obstacles = Obstacles::new(&world.objects);
     let cause = |(rank, (message, pods)): (usize, (&str, Vec<Arc<Pod>>))| {
-        let nearest = (rank < EXPLAINED_CAUSES && message.starts_with("0/")).then(|| {
-            let explanation = run.engine.explain(&pods[0]);
-            let node = &explanation.nodes[*misses(&pods[0], &explanation, &run.engine).first()?];
-            objections(node).any(|it| !it.detail.is_empty()).then(|| format!("{}: {}", node.name, what_is_wrong(node)))
-        });
+        let is_explained = rank < EXPLAINED_CAUSES && message.starts_with("0/");
+        let nearest = is_explained.then(|| nearest_miss(&pods[0], &obstacles, &mut run.engine));
         PendingGroup { message: message.into(), pods, nearest: nearest.flatten() }
     };
     groups.into_iter().enumerate().map(cause).collect()
+}
+
+/// The node that `pod` comes nearest to fitting and what is wrong there, if that says more than its message does.
+pub fn nearest_miss(pod: &Arc<Pod>, obstacles: &Obstacles<'_>, engine: &mut Engine) -> Option<String> {
+    let mut explanation = engine.explain_edited(pod, &[]);
+    let nearest = *misses(pod, &explanation, engine).first()?;
+    obstacles.name(pod, &mut explanation.nodes, &[nearest], engine);
+    let node = &explanation.nodes[nearest];
+    objections(node).any(|it| !it.detail.is_empty()).then(|| format!("{}: {}", node.name, what_is_wrong(node)))
 }
 
 fn objections(node: &NodeExplanation) -> impl Iterator<Item = &Rejection> {

@@ -121,7 +121,10 @@ fn whatever_could_make_the_answer_wrong_is_warned_of() {
         (vec![object("kustomize.config.k8s.io/v1beta1", "Kustomization", "k", "")], "kubectl kustomize"),
         (vec![autoscaler("h", "Deployment/absent", 2)], "no Deployment absent is in the input to scale to 2"),
         (vec![workload("CronJob", "c", "paralelism: 9,", &needs("1"))], "spec.jobTemplate.spec.paralelism is not"),
-        (vec![object("v1", "ResourceQuota", "q", "")], "ResourceQuotas are not checked"),
+        (
+            vec![object("v1", "ResourceQuota", "q", "spec: {hard: {count/resourceclaims.resource.k8s.io: 1}}")],
+            "is not checked",
+        ),
     ];
     for (documents, words) in cases {
         let warnings = simulate(&documents).0["warnings"].to_string();

@@ -100,5 +100,5 @@ fn names_stay_text() {
     assert_eq!((page.matches("</script>").count(), page.matches("<img").count()), (2, 0));
     let data = page.split_once("application/json\">").unwrap().1.split_once("</script>").unwrap().0;
     let data: Value = serde_json::from_str(data).unwrap();
-    assert_eq!(data["causes"][0]["pods"][0], "default/</script><img src=x>\u{1b}[2J\u{202e}");
+    assert_eq!(data["pods"][0][0], "default/</script><img src=x>\u{1b}[2J\u{202e}");
 }
