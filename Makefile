@@ -44,7 +44,7 @@ e2e/page/node_modules: e2e/page/package-lock.json
 # Refreshes the chart's copies of the manifests. Helm reads nothing outside a chart, and some installers drop links.
 chart:
 	cp config/deploy/cluster-role.yaml config/crds/*.yaml config/monitoring/alerts.yaml \
-	  config/monitoring/dashboard.json config/chart/files/
+	  config/monitoring/dashboard.json config/referee/policy.yaml config/chart/files/
 
 # Packages the crates, and builds each from its package alone.
 package:

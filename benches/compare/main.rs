@@ -5,6 +5,7 @@
 mod checks;
 mod observer;
 mod race;
+mod referee;
 mod report;
 mod workloads;
 
@@ -51,7 +52,12 @@ fn main() {
     }
     let workloads = if workloads.is_empty() { Workload::value_variants() } else { &workloads };
     let mut report = report::Report::default();
+    let mut referee_table = None;
     for &workload in workloads {
+        if workload == Workload::Referee {
+            referee_table = Some(referee::table(&referee::run(false, size), &referee::run(true, size)));
+            continue;
+        }
         let run = |contestant| {
             let figures = race::run(contestant, workload, size);
             eprintln!("{workload:?}, {contestant:?}: {figures:.3?}");
@@ -62,7 +68,10 @@ fn main() {
             report.add(workload, &run(Contestant::KubeScheduler), &ours);
         }
     }
-    if !alone {
+    if !alone && workloads != [Workload::Referee] {
         println!("{} nodes\n{report}", size.nodes);
+    }
+    if let Some(table) = referee_table {
+        println!("\n{} nodes\n{table}", size.nodes);
     }
 }

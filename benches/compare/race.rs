@@ -48,7 +48,7 @@ pub struct Percentiles {
 }
 
 impl Percentiles {
-    fn of(waits: impl Iterator<Item = Duration>) -> Self {
+    pub fn of(waits: impl Iterator<Item = Duration>) -> Self {
         let mut waits = Vec::from_iter(waits);
         waits.sort_unstable();
         let percentile = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1].as_secs_f64() * 1e3;
@@ -114,7 +114,7 @@ fn idle(cluster: &Cluster, contestant: Contestant, size: Size) -> Figures {
     figures
 }
 
-fn paced<T>(a_second: u32, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+pub fn paced<T>(a_second: u32, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
     let start = Instant::now();
     (0..).zip(items).map(move |(n, item)| {
         sleep((Duration::from_secs(n) / a_second).saturating_sub(start.elapsed()));
@@ -155,38 +155,42 @@ impl Meter {
         let meter = Self::start(cluster, contestant);
         cluster.create(fixtures::pod("first", 100));
         cluster.bound("first");
-        let scheduler_before = meter.settle();
+        let scheduler_before = settle(meter.scheduler.id());
         Self { scheduler_before, server_before: cpu_seconds(meter.server), ..meter }
-    }
-
-    /// Waits out work that was put off, such as events, and returns the scheduler's CPU so far.
-    fn settle(&self) -> f64 {
-        let mut used = cpu_seconds(self.scheduler.id());
-        for _ in 0..LONGEST_SETTLING {
-            sleep(Duration::from_secs(1));
-            let before = std::mem::replace(&mut used, cpu_seconds(self.scheduler.id()));
-            if used - before < QUIET {
-                break;
-            }
-        }
-        used
     }
 
     fn finish(&mut self, units: usize) -> Figures {
         let each_ms = |seconds: f64| seconds * 1e3 / units as f64;
-        let cpu_ms = each_ms(self.settle() - self.scheduler_before);
+        let cpu_ms = each_ms(settle(self.scheduler.id()) - self.scheduler_before);
         self.scheduler.assert_alive();
         Figures {
             cpu_ms,
             server_cpu_ms: each_ms(cpu_seconds(self.server) - self.server_before),
-            peak_mib: numbers_after(self.scheduler.id(), "status", "VmHWM:")[0] / 1024.0,
+            peak_mib: peak_mib(self.scheduler.id()),
             ..Figures::default()
         }
     }
 }
 
+/// Waits out work that was put off, such as events, and returns the scheduler's CPU so far.
+pub fn settle(scheduler: u32) -> f64 {
+    let mut used = cpu_seconds(scheduler);
+    for _ in 0..LONGEST_SETTLING {
+        sleep(Duration::from_secs(1));
+        let before = std::mem::replace(&mut used, cpu_seconds(scheduler));
+        if used - before < QUIET {
+            break;
+        }
+    }
+    used
+}
+
+pub fn peak_mib(process: u32) -> f64 {
+    numbers_after(process, "status", "VmHWM:")[0] / 1024.0
+}
+
 /// User and system time, which `/proc` gives in hundredths of a second.
-fn cpu_seconds(process: u32) -> f64 {
+pub fn cpu_seconds(process: u32) -> f64 {
     numbers_after(process, "stat", ")")[10..12].iter().sum::<f64>() / 100.0
 }
 

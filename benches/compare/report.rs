@@ -34,7 +34,7 @@ impl Report {
 }
 
 /// To three significant digits, or whole.
-fn rounded(value: f64) -> String {
+pub fn rounded(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
     format!("{value:.decimals$}")
 }

@@ -35,6 +35,8 @@ pub enum Workload {
     Idle,
     /// Ten new replicas a second
     Trickle,
+    /// Replicas while another scheduler binds, with stowage's referee and without
+    Referee,
 }
 
 impl Workload {
@@ -51,7 +53,7 @@ impl Workload {
     /// Fills an empty cluster, and returns the pods to schedule, which are not yet created.
     pub fn prepare(self, api: &Api, Size { nodes, pods, seconds }: Size) -> Vec<Value> {
         let (make, pods): (workloads::Workload, _) = match self {
-            Self::Replicas => (workloads::basic, pods),
+            Self::Replicas | Self::Referee => (workloads::basic, pods),
             Self::Spread => (workloads::spread, pods),
             Self::Affinity => (workloads::affinity, pods),
             Self::ZonalDisks => (workloads::stateful, pods),

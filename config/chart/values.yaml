@@ -16,6 +16,13 @@ extraArgs: []
 # The Lease in kube-system. Releases that serve the same scheduler name must share it.
 leaseName: stowage
 
+referee:
+  # The webhook that keeps other schedulers out of the room that stowage has given away. See docs/referee.md.
+  enabled: true
+
+# The port for probes, metrics and the webhook. The control plane of a private cluster often reaches only 443 and 10250.
+securePort: 10259
+
 replicas: 2
 resources:
   requests: {cpu: 100m, memory: 128Mi}

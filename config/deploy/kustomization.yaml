@@ -10,6 +10,9 @@ resources:
   - account.yaml
   - cluster-role.yaml
   - deployment.yaml
+components:
+  # Remove this to leave the referee out.
+  - ../referee
 images:
   - name: stowage
     newTag: 0.1.0

@@ -53,6 +53,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: stowage and another scheduler gave away the same room on a node.
+        - alert: StowageRefereeWithdrawn
+          expr: max(stowage_referee_withdrawn{job="stowage"}) > 0
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: The referee is not at work, so another scheduler may give away the same room as stowage.
         - alert: StowageCacheRepaired
           expr: >-
             sum(increase(stowage_audit_repairs_total{job="stowage"}[1h]))

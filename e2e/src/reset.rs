@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use crate::api::unless;
 use crate::{Api, Object, until};
 
-/// What a scheduler can see, and the owners of it, owners first.
-const KINDS: &str = "Deployment ReplicaSet StatefulSet DaemonSet Job ReplicationController Service \
+/// What stands in a scheduler's way, what it can see, and the owners of that, owners first.
+const KINDS: &str = "ValidatingWebhookConfiguration ValidatingAdmissionPolicyBinding \
+    Deployment ReplicaSet StatefulSet DaemonSet Job ReplicationController Service \
     PodDisruptionBudget PodGroup Pod ResourceClaimTemplate ResourceClaim ResourceSlice DeviceClass VolumeAttachment \
     PersistentVolumeClaim PersistentVolume StorageClass CSIStorageCapacity CSINode CSIDriver RuntimeClass \
     PriorityClass Node Lease CustomResourceDefinition";

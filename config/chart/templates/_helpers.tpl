@@ -17,6 +17,15 @@ namespace: {{ .Release.Namespace | quote }}
 {{ include "stowage.metadata" . }}
 {{- end }}
 
+{{- define "stowage.refereeName" -}}
+{{ .Release.Name }}-referee
+{{- end }}
+
+{{- define "stowage.refereeMetadata" -}}
+name: {{ include "stowage.refereeName" . | quote }}
+labels: {{- include "stowage.labels" . | nindent 2 }}
+{{- end }}
+
 {{- define "stowage.config" -}}
 {{ if kindIs "string" .Values.config }}{{ .Values.config }}{{ else }}{{ toYaml .Values.config }}{{ end }}
 {{- end }}

@@ -44,15 +44,27 @@ spec:
             - --leader-elect=true
             - --leader-elect-resource-namespace=kube-system
             - --leader-elect-resource-name={{ .Values.leaseName }}
+            {{- if ne (int .Values.securePort) 10259 }}
+            - --secure-port={{ .Values.securePort }}
+            {{- end }}
+            {{- if .Values.referee.enabled }}
+            - --webhook-configuration={{ .Release.Name }}
+            - --webhook-service={{ .Release.Namespace }}/{{ include "stowage.refereeName" . }}
+            - --advertise-address=$(POD_IP)
+            {{- end }}
             {{- if .Values.config }}
             - --config=/etc/stowage/config.yaml
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          {{- if .Values.referee.enabled }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          {{- end }}
           ports:
             - name: https
-              containerPort: 10259
+              containerPort: {{ .Values.securePort }}
           livenessProbe:
             httpGet: {path: /livez, port: https, scheme: HTTPS}
             timeoutSeconds: 5

@@ -5,6 +5,12 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::CertifiedKey;
 use tokio_rustls::rustls::{Error, InconsistentKeys};
 
+/// The cryptography of our servers.
+pub(crate) fn crypto_provider() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring has no post-quantum exchange, but it is what kube's client links")]
+    tokio_rustls::rustls::crypto::ring::default_provider()
+}
+
 /// Pairs a certificate of our own with its key.
 ///
 /// rustls would refuse one that it cannot parse, such as the X.509 v1 certificates that `openssl x509 -req` makes. It

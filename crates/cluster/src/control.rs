@@ -1,5 +1,7 @@
-//! What must go on however busy the engine is: signals, the lease, probes and metrics. It has a thread of its own.
+//! What must go on however busy the engine is: signals, the lease, probes, metrics and the webhook's connections.
+//! It has a thread of its own.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,12 +16,15 @@ use crate::inbox::Role;
 use crate::lease::{Candidate, Election};
 use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::Metrics;
+use crate::referee::Keeper;
 use crate::serve::{Health, Server, Serving};
 use crate::supervisor::Supervisor;
 use crate::{kube_scheduler, permissions};
 
 /// The longest that a stop waits for the lease to be given up.
 const RELEASE: Duration = Duration::from_secs(2);
+/// The same for the webhook to be withdrawn.
+const WITHDRAWAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Control {
     pub(crate) client: Client,
@@ -29,6 +34,7 @@ pub(crate) struct Control {
     pub(crate) lease_deadline: Arc<LeaseDeadline>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Arc<Health>,
+    pub(crate) referee: Option<Keeper>,
     /// Dropping it ends the driver at once.
     pub(crate) role: watch::Sender<Role>,
 }
@@ -50,6 +56,14 @@ impl Control {
             name = supervisor.panic() => Err(Error::Panic(name)),
             never = stop => match never {},
         };
+        // Once the lease is given up, the webhook's configuration is the next leader's.
+        if let Some(referee) = &self.referee
+            && result.is_ok()
+            && self.lease_deadline.allows_writes()
+            && !matches!(timeout(WITHDRAWAL, referee.withdraw()).await, Ok(Ok(())))
+        {
+            tracing::warn!("cannot withdraw the webhook; it fails open until the next leader replaces it");
+        }
         if let (Some(candidate), Ok(settled)) = (&mut candidate, &result) {
             give_up(candidate, *settled).await;
         }
@@ -57,7 +71,7 @@ impl Control {
         result.map(drop)
     }
 
-    fn stop_on_signal(&self) -> Result<impl Future<Output = std::convert::Infallible>, Error> {
+    fn stop_on_signal(&self) -> Result<impl Future<Output = Infallible>, Error> {
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         Ok(async move {
             tokio::select! {
@@ -86,20 +100,35 @@ impl Control {
         }
         let (Some(candidate), Some(Election { lease, .. })) = (candidate, &self.election) else {
             self.assign(Role::Leader);
-            return std::future::pending().await;
+            match self.keep_referee(Keeper::lead).await {}
         };
         self.metrics.set_leader(&lease.name, false);
-        candidate.acquire(|| self.assign(Role::Standby)).await;
+        tokio::select! {
+            () = candidate.acquire(|| self.assign(Role::Standby)) => {}
+            never = self.keep_referee(Keeper::follow) => match never {},
+        }
         tracing::info!("leading, as {}, on the lease {lease}", self.identity);
         self.metrics.set_leader(&lease.name, true);
         self.assign(Role::Leader);
-        let cause = candidate.hold().await;
-        Error::LeaseLost { lease: lease.to_string(), cause }
+        tokio::select! {
+            cause = candidate.hold() => Error::LeaseLost { lease: lease.to_string(), cause },
+            never = self.keep_referee(Keeper::lead) => match never {},
+        }
+    }
+
+    /// Does `duty` for ever, or nothing if there is no referee.
+    async fn keep_referee(&self, duty: impl AsyncFnOnce(&Keeper) -> Infallible) -> Infallible {
+        match &self.referee {
+            Some(referee) => duty(referee).await,
+            None => std::future::pending().await,
+        }
     }
 
     async fn prepare(&self, serving: Serving, supervisor: &Supervisor) -> Result<(), Error> {
         let (client, lease) = (&self.client, self.election.as_ref().map(|election| &election.lease));
-        if let Some(server) = Server::bind(serving, client.clone(), self.metrics.clone(), self.health.clone()).await? {
+        let webhook = self.referee.as_ref().map(|referee| referee.webhook().clone());
+        let server = Server::bind(serving, client.clone(), self.metrics.clone(), self.health.clone(), webhook).await?;
+        if let Some(server) = server {
             supervisor.spawn("server", server.run());
         }
         supervisor.spawn("version check", check_version(self.client.clone()));

@@ -9,7 +9,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use stowage_engine::{AttemptResult, Engine, Settings, Time};
+use futures::future::OptionFuture;
+use stowage_engine::{AttemptResult, Engine, Event, Settings, Time};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
@@ -19,6 +20,7 @@ use crate::client::WRITE_TIMEOUT;
 use crate::inbox::{self, Input, Role};
 use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::{Attempt, Metrics};
+use crate::referee::Desk;
 use crate::serve::Health;
 use crate::supervisor::Supervisor;
 use crate::watch::WatchContext;
@@ -63,6 +65,8 @@ pub(crate) struct Dependencies {
     pub(crate) lease_deadline: Arc<LeaseDeadline>,
     pub(crate) metrics: Arc<Metrics>,
     pub(crate) health: Arc<Health>,
+    /// Absent if there is no referee.
+    pub(crate) desk: Option<Desk>,
 }
 
 pub(crate) struct Driver {
@@ -116,7 +120,8 @@ impl Driver {
                 tokio::select! {
                     biased;
                     _ = inbox.recv_many(&mut inputs, inbox::CAPACITY) => {}
-                    () = &mut alarm => {}
+                    Some(()) = OptionFuture::from(self.dependencies.desk.as_mut().map(Desk::wait)) => {}
+                () = &mut alarm => {}
                 }
             }
             let wake_at = self.turn(inputs.drain(..));
@@ -155,16 +160,18 @@ impl Driver {
         let now = Instant::now();
         let time = self.clock.time(now);
         let mut scraped = false;
+        self.answer_reviews();
         for input in inputs {
             match input {
                 Input::Event(_) | Input::VersionWentBack if self.old_writes_end_at.is_some() => {}
                 Input::Event(event) if self.versions.went_back(&event) => self.replace_engine(),
-                Input::Event(event) => self.engine.handle(event, time),
+                Input::Event(event) => self.handle(event, time),
                 Input::VersionWentBack => self.replace_engine(),
                 Input::Watch(number, status) => self.watches.set_status(number, status),
                 Input::Role(role) => self.take_role(role),
                 Input::Scrape => scraped = true,
             }
+            self.answer_reviews();
         }
         for unavailable in self.watches.give_up_on_overdue(now) {
             self.engine.handle(unavailable, time);
@@ -188,6 +195,22 @@ impl Driver {
         timers.into_iter().flatten().fold(self.audit_at, Instant::min)
     }
 
+    fn handle(&mut self, event: Event, time: Time) {
+        // Only a leader is asked, and it lists every pod again when it takes over.
+        if let Some(desk) = self.dependencies.desk.as_ref().filter(|_| self.has_led) {
+            desk.observe(&event, &self.settings);
+        }
+        self.engine.handle(event, time);
+    }
+
+    /// Another scheduler's binding waits for this, so it comes between any two events, and any two attempts.
+    /// Returns whether there was any review.
+    fn answer_reviews(&mut self) -> bool {
+        let Some(desk) = self.dependencies.desk.as_mut().filter(|desk| desk.has_work()) else { return false };
+        desk.answer(&mut self.engine, self.watches.is_synced(), self.clock.time(Instant::now()));
+        true
+    }
+
     /// Makes attempts for a while, and returns when to go on.
     fn decide(&mut self) -> Option<Instant> {
         let mut now = Instant::now();
@@ -206,6 +229,9 @@ impl Driver {
             }
             if attempt.result != AttemptResult::Deferred {
                 self.dependencies.metrics.decided(took);
+            }
+            if self.answer_reviews() {
+                now = Instant::now();
             }
             if now >= end {
                 return Some(now);

@@ -4,6 +4,7 @@
 
 mod engine;
 mod process;
+mod referee;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,6 +20,8 @@ use prometheus_client::registry::{Metric, Registry};
 use smol_str::SmolStr;
 
 use self::engine::EngineCounts;
+use self::referee::RefereeSeries;
+pub(crate) use self::referee::ReviewResult;
 
 /// Attempts beyond this share one series, as they do in kube-scheduler.
 const MOST_ATTEMPTS: u32 = 15;
@@ -81,6 +84,7 @@ struct ProfileSeries {
 pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) engine: Arc<EngineCounts>,
+    pub(crate) referee: RefereeSeries,
     profiles: Vec<ProfileSeries>,
     algorithm: Histogram,
     pod_latency: Family<Labels<1>, Histogram>,
@@ -152,6 +156,7 @@ impl Metrics {
                 "Rights that the account lacks",
                 Family::default(),
             ),
+            referee: RefereeSeries::new(r),
             engine,
             registry,
         })

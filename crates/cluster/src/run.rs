@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use stowage_engine::Settings;
-use stowage_model::Decoder;
+use stowage_model::devices::ResourceClaim;
+use stowage_model::{Decoder, Kind};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{oneshot, watch};
 
@@ -21,6 +22,7 @@ use crate::inbox::{Inbox, Input, Role};
 use crate::lease::{self, Election};
 use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::Metrics;
+use crate::referee::{Desk, Keeper, RefereeOptions, Webhook};
 use crate::serve::{Health, Serving};
 use crate::supervisor::Supervisor;
 use crate::watch::WatchContext;
@@ -44,11 +46,13 @@ pub struct Options {
     pub election: Option<Election>,
     /// Where the probes and metrics are.
     pub serving: Serving,
+    /// The webhook on other schedulers' bindings. It needs [`Serving::Secure`].
+    pub referee: Option<RefereeOptions>,
 }
 
 /// Schedules until SIGTERM or SIGINT, and fails if the lease is lost. It blocks the calling thread.
 pub fn run(options: Options) -> Result<(), Error> {
-    let Options { settings, decoder, extenders, kubeconfig, server, rate_limit, election, serving } = options;
+    let Options { settings, decoder, extenders, kubeconfig, server, rate_limit, election, serving, referee } = options;
     let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
     let profiles: Vec<String> = settings.profiles.iter().map(|profile| profile.name().to_string()).collect();
     let metrics = Metrics::new(&profiles);
@@ -66,6 +70,23 @@ pub fn run(options: Options) -> Result<(), Error> {
         groupings: stowage_engine::Groupings::new(&settings.profiles),
         metrics: metrics.clone(),
     });
+    let control_client = client.with_own_connections();
+    let (desk, referee) = match referee {
+        Some(options) => {
+            let (desk, desk_client) = Desk::new();
+            let webhook = Webhook::new(&options.address, desk_client, control_client.clone(), decoder.clone())?;
+            let reviews_claims = settings.kinds().contains(&Kind::of::<ResourceClaim>());
+            let keeper = Keeper::new(options, webhook, reviews_claims, control_client.clone(), &lease_deadline);
+            (Some(desk), Some(keeper))
+        }
+        None => {
+            tracing::warn!(
+                "no referee: on nodes that it shares, another scheduler may give away the same room as stowage; \
+                 --webhook-service or --webhook-url prevents that"
+            );
+            (None, None)
+        }
+    };
     let write_client = || client.clone().with_rate_limit(rate_limit).with_lease_deadline(&lease_deadline);
     let dependencies = Dependencies {
         write: Arc::new(WriteContext {
@@ -77,19 +98,29 @@ pub fn run(options: Options) -> Result<(), Error> {
             inbox: inbox.clone(),
             metrics: metrics.clone(),
             identity: identity.clone(),
+            term: referee.as_ref().map(|referee| referee.webhook().term.clone()),
         }),
         watch: Arc::new(WatchContext { client: client.clone(), discovery, decoder, inbox: inbox.clone() }),
         supervisor: supervisor.clone(),
         lease_deadline: lease_deadline.clone(),
         metrics: metrics.clone(),
         health: health.clone(),
+        desk,
     };
 
     let (role, roles) = watch::channel(Role::Starting);
     let (settle, settled) = oneshot::channel();
-    let client = client.with_own_connections();
-    let control =
-        Control { client, profiles, election, identity, lease_deadline, metrics: metrics.clone(), health, role };
+    let control = Control {
+        client: control_client,
+        profiles,
+        election,
+        identity,
+        lease_deadline,
+        metrics: metrics.clone(),
+        health,
+        referee,
+        role,
+    };
     let control_runtime = Builder::new_current_thread().enable_all().build()?;
     let control = std::thread::Builder::new().name("control".to_owned()).spawn(move || {
         let result = control_runtime.block_on(control.run(serving, settled));

@@ -1,42 +1,53 @@
-//! Serves the probes and the metrics, over plain HTTP or, as kube-scheduler does, over HTTPS.
+//! Serves the probes and the metrics, over plain HTTP or, as kube-scheduler does, over HTTPS; and there the webhook too.
 
 mod access;
 mod health;
+mod hello;
 mod tls;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus_client::encoding::prometheus_text;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::StartHandshake;
+use tokio_rustls::rustls::ServerConfig;
 
 pub use self::access::AccessOptions;
 use self::access::DelegatedAuth;
 pub(crate) use self::health::Health;
+use self::hello::Hello;
 use self::tls::Tls;
 pub use self::tls::{KeyPair, TlsOptions};
 use crate::client::Client;
 use crate::error::{Error, ServeError};
 use crate::metrics::Metrics;
+use crate::referee::Webhook;
 
 /// A newcomer beyond this closes the oldest connection, so that idle clients cannot lock a probe out.
 const MOST_CONNECTIONS: usize = 128;
+/// The same with a webhook, to which the API server opens a connection for each review that is under way.
+const MOST_CONNECTIONS_WITH_WEBHOOK: usize = 512;
 /// The longest wait for a handshake or a request's head.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server closes an idle connection after 90 s. If we closed first, a review could be lost in between.
+const WEBHOOK_IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 /// The largest request head.
 const LARGEST_HEAD: usize = 64 * 1024;
 
@@ -62,6 +73,13 @@ pub struct SecureOptions {
     pub access: AccessOptions,
 }
 
+/// An open connection.
+struct Connection {
+    task: AbortHandle,
+    /// It has shown the webhook's secret, so other connections are closed before it.
+    is_trusted: Arc<AtomicBool>,
+}
+
 /// A bound listener.
 pub(crate) struct Server {
     listener: TcpListener,
@@ -76,25 +94,28 @@ impl Server {
         client: Client,
         metrics: Arc<Metrics>,
         health: Arc<Health>,
+        webhook: Option<Arc<Webhook>>,
     ) -> Result<Option<Self>, Error> {
         let (address, tls, auth) = match serving {
             Serving::Off => return Ok(None),
             Serving::Plain(address) => (address, None, None),
             Serving::Secure(options) => {
-                (options.address, Some(Tls::new(options.tls)?), Some(DelegatedAuth::new(options.access, client)?))
+                let tls = Tls::new(options.tls, webhook.as_ref().map(|webhook| webhook.certificate.clone()))?;
+                (options.address, Some(tls), Some(DelegatedAuth::new(options.access, client)?))
             }
         };
         let listen_error = |error| ServeError::Listen(address, error);
         let listener = TcpListener::bind(candidates(address).as_slice()).await.map_err(listen_error)?;
         let scheme = if tls.is_some() { "https" } else { "http" };
         tracing::info!("serving probes and metrics on {scheme}://{}", listener.local_addr().map_err(listen_error)?);
-        Ok(Some(Self { listener, tls, routes: Arc::new(Routes { metrics, health, auth }) }))
+        Ok(Some(Self { listener, tls, routes: Arc::new(Routes { metrics, health, auth, webhook }) }))
     }
 
     /// Serves until dropped, which also closes every connection.
     pub(crate) async fn run(mut self) {
         let mut connections = JoinSet::new();
-        let mut oldest_first: VecDeque<AbortHandle> = VecDeque::new();
+        let mut oldest_first: VecDeque<Connection> = VecDeque::new();
+        let most = if self.routes.webhook.is_some() { MOST_CONNECTIONS_WITH_WEBHOOK } else { MOST_CONNECTIONS };
         loop {
             let stream = match self.listener.accept().await {
                 Ok((stream, _)) => stream,
@@ -105,14 +126,17 @@ impl Server {
                 }
             };
             while connections.try_join_next().is_some() {}
-            oldest_first.retain(|connection| !connection.is_finished());
-            if oldest_first.len() == MOST_CONNECTIONS
-                && let Some(oldest) = oldest_first.pop_front()
-            {
-                oldest.abort();
+            oldest_first.retain(|connection| !connection.task.is_finished());
+            if oldest_first.len() == most {
+                let stranger = oldest_first.iter().position(|connection| !connection.is_trusted.load(Relaxed));
+                if let Some(oldest) = oldest_first.remove(stranger.unwrap_or(0)) {
+                    oldest.task.abort();
+                }
             }
-            let acceptor = self.tls.as_mut().map(Tls::acceptor);
-            oldest_first.push_back(connections.spawn(self.routes.clone().connection(stream, acceptor)));
+            let is_trusted = Arc::<AtomicBool>::default();
+            let tls = self.tls.as_mut().map(Tls::config);
+            let task = connections.spawn(self.routes.clone().connection(stream, tls, is_trusted.clone()));
+            oldest_first.push_back(Connection { task, is_trusted });
         }
     }
 }
@@ -130,30 +154,67 @@ struct Routes {
     metrics: Arc<Metrics>,
     health: Arc<Health>,
     auth: Option<DelegatedAuth>,
+    webhook: Option<Arc<Webhook>>,
 }
 
 impl Routes {
-    async fn connection(self: Arc<Self>, stream: TcpStream, acceptor: Option<TlsAcceptor>) {
-        let Some(acceptor) = acceptor else { return self.speak_http(stream).await };
-        match timeout(TIMEOUT, acceptor.accept(stream)).await {
-            Ok(Ok(stream)) => self.speak_http(stream).await,
-            Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
-            Err(_) => tracing::debug!("a TLS handshake timed out"),
+    async fn connection(
+        self: Arc<Self>,
+        stream: TcpStream,
+        tls: Option<Arc<ServerConfig>>,
+        is_trusted: Arc<AtomicBool>,
+    ) {
+        let served = match tls {
+            Some(tls) => self.speak_tls(stream, tls, &is_trusted).await,
+            None => self.speak_http(stream, TIMEOUT, &is_trusted).await,
+        };
+        if let Err(error) = served {
+            tracing::debug!(%error, "a connection ended");
         }
     }
 
-    async fn speak_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let service = service_fn(|request: Request<_>| async move {
-            let (status, body) = self.answer(&request.into_parts().0).await;
-            let mut response = Response::new(Full::new(Bytes::from(body)));
-            *response.status_mut() = status;
-            response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus_text::CONTENT_TYPE));
-            Ok::<_, Infallible>(response)
-        });
+    async fn speak_tls(
+        &self,
+        mut stream: TcpStream,
+        tls: Arc<ServerConfig>,
+        is_trusted: &AtomicBool,
+    ) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let hello = timeout(TIMEOUT, Hello::read(&mut stream)).await??;
+        let server_name = hello.accepted.client_hello().server_name().map(str::to_owned);
+        let webhook = self.webhook.as_ref().filter(|webhook| webhook.certificate.is_for(server_name.as_deref()));
+        // A client that names no server may be a probe, which this replica must answer itself.
+        if let Some(webhook) = webhook.filter(|_| server_name.is_some())
+            && let Some(leader) = webhook.leader()
+        {
+            let mut onward = hello.repeat_to(leader).await.inspect_err(|_| webhook.miss_leader())?;
+            return copy_bidirectional(&mut stream, &mut onward).await.map(drop);
+        }
+        let stream = timeout(TIMEOUT, StartHandshake::from_parts(hello.accepted, stream).into_stream(tls)).await??;
+        self.speak_http(stream, if webhook.is_some() { WEBHOOK_IDLE_TIMEOUT } else { TIMEOUT }, is_trusted).await
+    }
+
+    async fn speak_http(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin,
+        idle_timeout: Duration,
+        is_trusted: &AtomicBool,
+    ) -> io::Result<()> {
+        let service = service_fn(|request| async move { Ok::<_, Infallible>(self.respond(request, is_trusted).await) });
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(TIMEOUT).max_buf_size(LARGEST_HEAD);
-        if let Err(error) = http.serve_connection(TokioIo::new(stream), service).await {
-            tracing::debug!(%error, "a connection ended");
+        http.timer(TokioTimer::new()).header_read_timeout(idle_timeout).max_buf_size(LARGEST_HEAD);
+        http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
+    }
+
+    async fn respond(&self, request: Request<Incoming>, is_trusted: &AtomicBool) -> Response<Full<Bytes>> {
+        let (head, body) = request.into_parts();
+        let Some(webhook) = self.webhook.as_ref().filter(|_| head.method == Method::POST) else {
+            return response(self.answer(&head).await, prometheus_text::CONTENT_TYPE);
+        };
+        is_trusted.fetch_or(webhook.is_at(head.uri.path()), Relaxed);
+        match webhook.answer(head.uri.path(), body).await {
+            Ok(json) => response((StatusCode::OK, json), "application/json"),
+            Err(status) => response(refusal(status), "text/plain"),
         }
     }
 
@@ -182,6 +243,13 @@ impl Routes {
     }
 }
 
+fn response((status, body): (StatusCode, String), content_type: &'static str) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(Bytes::from(body)));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
 fn refusal(status: StatusCode) -> (StatusCode, String) {
     (status, format!("{status}\n"))
 }
@@ -195,7 +263,7 @@ mod tests {
     async fn start(health: Arc<Health>) -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let routes = Arc::new(Routes { metrics: Metrics::new(&["stowage"]), health, auth: None });
+        let routes = Arc::new(Routes { metrics: Metrics::new(&["stowage"]), health, auth: None, webhook: None });
         tokio::spawn(Server { listener, tls: None, routes }.run());
         address
     }

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use stowage_framework::host::Stage;
 use stowage_framework::{Refusal, Slot};
-use stowage_model::{Condition, Pod, Reason};
+use stowage_model::{AnyObject, Condition, Pod, Reason};
 
 use crate::cache::SchedulerCache;
 use crate::decide::{CycleContext, Decider, Judge, unavailable};
@@ -61,18 +62,40 @@ impl Evaluator {
                 plan
             }
         };
+        self.ready_counts(&plan);
+        plan
+    }
+
+    /// Makes the counts of `plan` ready for use, as the cache now is.
+    pub fn ready_counts(&mut self, plan: &Plan) {
         if self.decider.is_cached() {
             self.cache.ready_counts(&plan.counts);
         } else {
             self.cache.recount_pods(&plan.counts);
         }
-        plan
     }
 
     /// A new plan, whose counts are not ready.
     pub fn derive(&mut self, pod: &Pod, profile: usize, on_refusal: OnRefusal) -> Rc<Plan> {
+        self.derive_from(pod, profile, on_refusal, |_| true)
+    }
+
+    /// The same, of only the filters that guard room. No other plugin hears of the pod.
+    pub fn derive_for_room(&mut self, info: &PodInfo) -> Rc<Plan> {
+        // No decision may follow, which is when columns are usually swept.
+        self.decider.columns_mut().sweep_if_crowded();
+        self.derive_from(&info.pod, info.profile, OnRefusal::GoOn, Stage::guards_room)
+    }
+
+    fn derive_from(
+        &mut self,
+        pod: &Pod,
+        profile: usize,
+        on_refusal: OnRefusal,
+        is_wanted: impl Fn(&Stage) -> bool,
+    ) -> Rc<Plan> {
         let profile = (profile, &self.settings.profiles[profile]);
-        let plan = Plan::derive(pod, profile, on_refusal, &mut self.cache, self.decider.columns_mut());
+        let plan = Plan::derive(pod, profile, on_refusal, is_wanted, &mut self.cache, self.decider.columns_mut());
         self.plugin_panics += u64::from(plan.panicked);
         plan
     }
@@ -118,6 +141,14 @@ impl Evaluator {
         self.decider.count_placement();
         self.cache.assume(Arc::clone(pod), slot);
         self.cache.change_objects(|store| overlays.iter().for_each(|it| store.assume(it.id, &it.object)));
+    }
+
+    /// Lays an object that someone else is writing over the watched one, and returns the overlay's id.
+    pub fn lay_over(&mut self, object: &Arc<dyn AnyObject>) -> u64 {
+        let id = self.overlays_made;
+        self.overlays_made += 1;
+        self.cache.change_objects(|store| store.assume(id, object));
+        id
     }
 
     /// Takes back overlays whose writes will not be made.

@@ -7,6 +7,8 @@
 //! 2. [`Engine::step`], until it returns `None` or more events are waiting. A standby leaves this out.
 //! 3. [`Engine::commands`], to carry them out.
 //! 4. [`Engine::next_deadline`], to know how long it may sleep.
+//!
+//! Between any two of these it may call [`Engine::review`], for a write that another scheduler is about to make.
 
 mod binding;
 mod cache;
@@ -33,6 +35,7 @@ mod pending;
 mod pod_info;
 mod protocol;
 mod queue;
+mod referee;
 mod reservation;
 mod settings;
 mod stats;
@@ -50,8 +53,8 @@ pub use explanation::{
 pub use membership::Groupings;
 pub use overview::WaitingUnit;
 pub use protocol::{
-    BindOutcome, Binder, Command, Event, FilterReply, ObjectEvent, Question, Report, RequestError, Ticket, Time,
-    WriteOutcome,
+    BindOutcome, Binder, Command, Event, FilterReply, ObjectEvent, Question, Report, RequestError, Review, Ruling,
+    Ticket, Time, WriteOutcome,
 };
 pub use settings::{Extender, Settings};
 pub use stats::{Attempt, AttemptResult, Stats, Totals};

@@ -89,6 +89,29 @@ pub struct FilterReply {
     pub rejected: Vec<(Name, String)>,
 }
 
+/// A write that someone else is making, and that the API server has yet to store.
+#[derive(Clone, Debug)]
+pub enum Review {
+    /// A binding.
+    Binding {
+        /// The pod.
+        pod: Arc<Pod>,
+        /// The node that it is to go to.
+        node: Name,
+    },
+    /// An update of an object, such as a claim's allocation: the object as it would be, at the version that it is now.
+    Write(Arc<dyn AnyObject>),
+}
+
+/// The answer to a [`Review`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    /// The write may be stored.
+    Allowed,
+    /// It takes room that we have given away. The message names the pod that came first.
+    Refused(String),
+}
+
 /// Something to do in the cluster.
 #[derive(Debug)]
 pub enum Command {

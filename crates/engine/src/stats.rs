@@ -30,6 +30,8 @@ pub struct Stats {
     pub assumed_pods: usize,
     /// Assumed pods with a binding that may still land.
     pub unknown_bindings: usize,
+    /// Other schedulers' writes that the referee has let through, and holds room for.
+    pub approvals: usize,
     /// Pods with a nominated node.
     pub nominations: usize,
     /// Objects kept for plugins.

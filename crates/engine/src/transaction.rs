@@ -73,6 +73,16 @@ impl<'a> Transaction<'a> {
         self.evaluator.derive(pod, profile, OnRefusal::Stop)
     }
 
+    /// See [`Evaluator::derive_for_room`].
+    pub fn derive_for_room(&mut self, info: &PodInfo) -> Rc<Plan> {
+        self.evaluator.derive_for_room(info)
+    }
+
+    /// See [`Evaluator::ready_counts`].
+    pub fn ready_counts(&mut self, plan: &Plan) {
+        self.evaluator.ready_counts(plan);
+    }
+
     /// See [`Evaluator::decide`]. Proposals see the allowances that have been drawn.
     pub fn decide<T>(
         &mut self,

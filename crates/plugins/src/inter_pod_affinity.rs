@@ -85,6 +85,9 @@ struct Rules {
 impl CountFilter for Required {
     type Input = Rules;
 
+    /// That covers anti-affinity alone, since unmet affinity rules a node out.
+    const GUARDS_ROOM: bool = true;
+
     fn prepare(&self, cx: &Context<'_>) -> Prepared<(Rules, Vec<Count>)> {
         let own = |role| cx.spec().pod_affinity.iter().filter(move |rule| rule.role == role).map(|rule| &rule.term);
         let (mut counts, mut keys, mut may_lead) = (Vec::new(), SmallVec::new(), false);

@@ -15,6 +15,8 @@ impl Filter for FreePorts {
     type Input = Box<[HostPort]>;
     type Reads = facet::Ports;
 
+    const GUARDS_ROOM: bool = true;
+
     fn prepare(&self, cx: &Context<'_>) -> Prepared<Self::Input> {
         Ok(Some(&cx.spec().host_ports).filter(|ports| !ports.is_empty()).cloned())
     }

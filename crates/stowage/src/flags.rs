@@ -3,6 +3,7 @@
 //! Values follow Go's flags: a switch takes its value only after `=`, an empty path is no path, and the last one wins.
 
 mod ignored;
+mod referee;
 mod serving;
 
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use stowage_framework::Registry;
 use stowage_model::decode::GoDuration;
 
 use self::ignored::Ignored;
+use self::referee::RefereeFlags;
 use self::serving::ServingFlags;
 use crate::config::{Config, LeaderElection};
 
@@ -49,6 +51,8 @@ pub(crate) struct Flags {
     election: ElectionFlags,
     #[command(flatten)]
     pub(crate) serving: ServingFlags,
+    #[command(flatten)]
+    pub(crate) referee: RefereeFlags,
     #[command(flatten)]
     pub(crate) ignored: Ignored,
 }

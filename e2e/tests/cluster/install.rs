@@ -17,8 +17,15 @@ const DEFINITION: &str = "CustomResourceDefinition";
 const POD_GROUPS: &str = "podgroups.scheduling.x-k8s.io";
 const QUEUES: &str = "queues.stowage.scheduler";
 
-fn kustomize(cluster: &Cluster, folder: &str) -> Vec<Value> {
-    documents(&cluster.run(Command::new(program("kubectl")).arg("kustomize").arg(repository(folder))))
+pub fn kustomize(cluster: &Cluster, folder: &str) -> Vec<Value> {
+    let mut objects =
+        documents(&cluster.run(Command::new(program("kubectl")).arg("kustomize").arg(repository(folder))));
+    // kustomize does not know that these kinds are cluster-wide. The API server drops the namespace that it gives them.
+    for object in objects.iter_mut().filter(|it| it["kind"].as_str().unwrap().starts_with("ValidatingAdmissionPolicy"))
+    {
+        object["metadata"].as_object_mut().unwrap().remove("namespace");
+    }
+    objects
 }
 
 fn helm(cluster: &Cluster, arguments: &[&str]) -> String {
@@ -26,7 +33,7 @@ fn helm(cluster: &Cluster, arguments: &[&str]) -> String {
 }
 
 /// Renders the chart as an installer that drops symbolic links would, from a copy that has none.
-fn chart(cluster: &Cluster, arguments: &[&str]) -> Vec<Value> {
+pub fn chart(cluster: &Cluster, arguments: &[&str]) -> Vec<Value> {
     let copy = tempfile::tempdir().unwrap();
     copy_without_links(&repository("config/chart"), copy.path());
     let template = ["template", "stowage", copy.path().to_str().unwrap(), "--namespace=kube-system"];
@@ -71,7 +78,7 @@ fn assert_renders(cluster: &Cluster, arguments: &[&str], expected: &BTreeMap<Str
 }
 
 /// Applies `objects` under the restricted Pod Security level, and waits until both replicas are admitted.
-fn install(cluster: &Cluster, objects: Vec<Value>) {
+pub fn install(cluster: &Cluster, objects: Vec<Value>) {
     let enforce = |level: Value| {
         let labels = json!({"pod-security.kubernetes.io/enforce": level});
         cluster.patch("Namespace", "kube-system", json!({"metadata": {"labels": labels}}));
@@ -91,14 +98,27 @@ fn run_installed(cluster: &Cluster) -> Stowage {
     run_installed_in(cluster, "kube-system")
 }
 
-/// Runs the installed Deployment's own arguments, as its own account.
 fn run_installed_in(cluster: &Cluster, namespace: &str) -> Stowage {
+    let port = free_port();
+    run_replica(cluster, namespace, port, port)
+}
+
+/// Runs the installed Deployment's own arguments, as its own account, on `port`. There is no kube-proxy, so the
+/// referee's Service is made to lead to `service_port` on loopback.
+pub fn run_replica(cluster: &Cluster, namespace: &str, port: u16, service_port: u16) -> Stowage {
+    let loopback = json!({"spec": {"type": "ExternalName", "externalName": "localhost"}});
+    cluster.patch("Service", &format!("{namespace}/stowage-referee"), loopback);
     let deployment = cluster.get("Deployment", &format!("{namespace}/stowage"));
     let spec = &deployment["spec"]["template"]["spec"];
     let token = cluster.token(&format!("{namespace}/{}", spec["serviceAccountName"].as_str().unwrap()));
-    let port = free_port();
     let mut command = Command::new(stowage_binary());
-    command.args(spec["containers"][0]["args"].as_array().unwrap().iter().filter_map(Value::as_str));
+    for argument in spec["containers"][0]["args"].as_array().unwrap().iter().filter_map(Value::as_str) {
+        if argument.starts_with("--webhook-service=") {
+            command.arg(format!("{argument}:{service_port}"));
+        } else {
+            command.arg(argument.replace("$(POD_IP)", "127.0.0.1"));
+        }
+    }
     command.arg("--kubeconfig").arg(cluster.kubeconfig_for(&cluster.url(), &token));
     command.args(["--bind-address=127.0.0.1", &format!("--secure-port={port}")]);
     let endpoint = Endpoint::new(&format!("https://127.0.0.1:{port}"), Some(cluster.admin_token()));
@@ -125,7 +145,7 @@ fn assert_schedules(cluster: &Cluster) {
 /// Installs the kustomization without any right to `resource`, and returns the whole role.
 fn install_without(cluster: &Cluster, resource: &str) -> Value {
     let mut objects = kustomize(cluster, "config/deploy");
-    let role = objects.iter_mut().find(|object| object["kind"] == "ClusterRole").unwrap();
+    let role = objects.iter_mut().find(|object| object["kind"] == "ClusterRole" && object.name() == "stowage").unwrap();
     let whole = role.clone();
     for rule in role["rules"].as_array_mut().unwrap() {
         rule["resources"].as_array_mut().unwrap().retain(|found| found != resource);
@@ -233,7 +253,8 @@ fn outside_kube_system_the_pods_are_admitted_and_the_lease_has_priority() {
 
     helm(&cluster, &["install", "stowage", "config/chart", "--namespace=scheduling"]);
     until("both replicas to be admitted", || home.list("Pod").len() == 2);
-    let _stowage = run_installed_in(&cluster, "scheduling");
+    let stowage = run_installed_in(&cluster, "scheduling");
+    stowage.logs("refereeing other schedulers' bindings");
     until("a request about the lease at the level for leader election", || {
         let series = r#"dispatched_requests_total{flow_schema="stowage",priority_level="leader-election"}"#;
         cluster.endpoint().get("/metrics").unwrap().contains(series)
@@ -256,7 +277,7 @@ fn the_chart_mounts_a_given_configuration() {
 fn the_role_grants_nothing_that_stowage_does_not_ask_for() {
     let cluster = Cluster::shared();
     let mut objects = kustomize(&cluster, "config/deploy");
-    let role = objects.iter_mut().find(|object| object["kind"] == "ClusterRole").unwrap();
+    let role = objects.iter_mut().find(|object| object["kind"] == "ClusterRole" && object.name() == "stowage").unwrap();
     let rules = std::mem::replace(&mut role["rules"], json!([]));
     install(&cluster, objects);
     let stowage = run_installed(&cluster);

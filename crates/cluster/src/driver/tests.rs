@@ -30,6 +30,7 @@ impl Harness {
             lease_deadline: LeaseDeadline::new(false),
             metrics: Metrics::new(&["stowage"]),
             health: health.clone(),
+            desk: None,
         };
         let profile = stowage_plugins::default_profile("stowage", &stowage_plugins::registry(), &json!({})).unwrap();
         let driver = tokio::task::spawn_local(Driver::new(Settings::new(vec![profile]), dependencies).run(inputs));

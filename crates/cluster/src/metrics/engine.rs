@@ -69,6 +69,7 @@ fn encode_counters(Stats { totals, .. }: &Stats, encoder: &mut DescriptorEncoder
 fn encode_gauges(stats: &Stats, encoder: &mut DescriptorEncoder) -> fmt::Result {
     for (name, value, help) in [
         ("stowage_unknown_bindings", stats.unknown_bindings, "Pods that hold room for a binding that may yet land."),
+        ("stowage_approvals", stats.approvals, "Other schedulers' writes for which the referee holds room."),
         ("stowage_parked_classes", stats.parked_classes, "Classes of refused or held pods."),
         ("stowage_nominations", stats.nominations, "Pods with a nominated node."),
         ("stowage_objects", stats.objects, "Objects kept for plugins."),

@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::sign::SingleCertAndKey;
+use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
+use tokio_rustls::rustls::sign::CertifiedKey;
 use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, SupportedCipherSuite, version};
 
-use crate::certificate::certified_key;
+use crate::certificate::{certified_key, crypto_provider};
 use crate::error::ServeError;
+use crate::referee::ServingCertificate;
 
 const RELOAD_AFTER: Duration = Duration::from_secs(60);
 
@@ -37,41 +38,59 @@ pub struct TlsOptions {
 
 pub(super) struct Tls {
     options: TlsOptions,
+    referee: Option<Arc<ServingCertificate>>,
     config: Arc<ServerConfig>,
     loaded: Instant,
 }
 
 impl Tls {
-    pub(super) fn new(options: TlsOptions) -> Result<Self, ServeError> {
-        Ok(Self { config: configure(&options)?, options, loaded: Instant::now() })
+    pub(super) fn new(options: TlsOptions, referee: Option<Arc<ServingCertificate>>) -> Result<Self, ServeError> {
+        Ok(Self { config: configure(&options, referee.clone())?, options, referee, loaded: Instant::now() })
     }
 
-    pub(super) fn acceptor(&mut self) -> TlsAcceptor {
+    pub(super) fn config(&mut self) -> Arc<ServerConfig> {
         if self.options.key_pair.is_some() && self.loaded.elapsed() > RELOAD_AFTER {
             self.reload();
         }
-        self.config.clone().into()
+        self.config.clone()
     }
 
     fn reload(&mut self) {
         self.loaded = Instant::now();
-        match configure(&self.options) {
+        match configure(&self.options, self.referee.clone()) {
             Ok(config) => self.config = config,
             Err(error) => tracing::warn!(%error, "keeping the earlier certificate"),
         }
     }
 }
 
-fn configure(options: &TlsOptions) -> Result<Arc<ServerConfig>, ServeError> {
+/// Shows the referee's certificate to a client that asks for its name, and the usual one to any other.
+#[derive(Debug)]
+struct Certificates {
+    usual: Arc<CertifiedKey>,
+    referee: Option<Arc<ServingCertificate>>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        match &self.referee {
+            Some(referee) if referee.is_for(hello.server_name()) => referee.at(SystemTime::now()),
+            _ => Some(self.usual.clone()),
+        }
+    }
+}
+
+fn configure(options: &TlsOptions, referee: Option<Arc<ServingCertificate>>) -> Result<Arc<ServerConfig>, ServeError> {
     let (chain, key) = options.key_pair.as_ref().map_or_else(self_signed, read)?;
-    #[allow(deprecated, reason = "ring has no post-quantum exchange, but it is what kube's client links")]
-    let mut provider = tokio_rustls::rustls::crypto::ring::default_provider();
+    let mut provider = crypto_provider();
     provider.cipher_suites.retain(|suite| is_offered(suite, &options.cipher_suites));
     let versions = if options.only_tls13 { &[&version::TLS13] } else { ALL_VERSIONS };
     let pair = certified_key(chain, key, &provider).map_err(|error| ServeError::Tls(error.into()))?;
     let builder = ServerConfig::builder_with_provider(provider.into()).with_protocol_versions(versions);
     let builder = builder.map_err(|error| ServeError::Tls(error.into()))?;
-    Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)))))
+    Ok(Arc::new(
+        builder.with_no_client_auth().with_cert_resolver(Arc::new(Certificates { usual: pair.into(), referee })),
+    ))
 }
 
 /// As in Go, the list does not govern TLS 1.3, and the ChaCha20 suites may be named without their hash.
@@ -117,13 +136,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pair = write_pair(folder.path());
         let options = TlsOptions { key_pair: Some(pair.clone()), ..TlsOptions::default() };
-        let mut tls = Tls::new(options.clone()).unwrap();
+        let mut tls = Tls::new(options.clone(), None).unwrap();
         let first = tls.config.clone();
 
         fs::write(&pair.certificate, "not PEM").unwrap();
         tls.reload();
         assert!(Arc::ptr_eq(&first, &tls.config));
-        assert!(Tls::new(options).err().unwrap().to_string().contains("tls.crt"));
+        assert!(Tls::new(options, None).err().unwrap().to_string().contains("tls.crt"));
 
         write_pair(folder.path());
         tls.reload();
@@ -133,7 +152,7 @@ mod tests {
     #[test]
     fn the_list_of_suites_narrows_tls12_alone() {
         let cipher_suites = vec!["TLS_ECDHE_RSA_WITH_CHACHA20_POLY1305".to_owned()];
-        let config = configure(&TlsOptions { cipher_suites, ..TlsOptions::default() }).unwrap();
+        let config = configure(&TlsOptions { cipher_suites, ..TlsOptions::default() }, None).unwrap();
         let (new, old): (Vec<&SupportedCipherSuite>, _) =
             config.crypto_provider().cipher_suites.iter().partition(|suite| suite.tls13().is_some());
         assert_eq!((new.len(), old.len()), (3, 1));

@@ -31,9 +31,8 @@ impl Bind {
     async fn send(&self, context: &WriteContext) -> Result<(), CallError> {
         match &self.binder {
             Binder::Api(binding) => {
-                let call =
-                    Call::send(Method::POST, paths::pod(&self.pod)? + "/binding", body(&self.pod, &self.node, binding));
-                context.client.perform(call).await
+                let path = context.past_referee(paths::pod(&self.pod)? + "/binding");
+                context.client.perform(Call::send(Method::POST, path, body(&self.pod, &self.node, binding))).await
             }
             // Boxed, so that the usual binding does not carry its size.
             Binder::Extender(number) => Box::pin(context.extenders.bind(*number, &self.pod, &self.node)).await,

@@ -24,6 +24,8 @@ pub(crate) struct WriteContext {
     pub(crate) metrics: Arc<Metrics>,
     /// This replica's name in events.
     pub(crate) identity: String,
+    /// If there is a referee, the `fieldManager` by which our own writes skip it.
+    pub(crate) term: Option<String>,
 }
 
 impl WriteContext {
@@ -43,7 +45,16 @@ impl WriteContext {
             inbox,
             metrics,
             identity: "test".to_owned(),
+            term: None,
         })
+    }
+
+    /// `path`, for a write that the referee would otherwise review.
+    pub(super) fn past_referee(&self, mut path: String) -> String {
+        if let Some(term) = &self.term {
+            path.extend(["?fieldManager=", term]);
+        }
+        path
     }
 
     /// Reads a pod and sends it to the engine. Returns it, unless it is gone or replaced by another of the same name.

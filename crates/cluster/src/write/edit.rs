@@ -8,7 +8,8 @@ use http::Method;
 use serde_json::Value;
 use stowage_engine::{Event, Ticket, WriteOutcome};
 use stowage_framework::{Action, Edit, Write};
-use stowage_model::{Api, Version};
+use stowage_model::devices::ResourceClaim;
+use stowage_model::{Api, Object, Version};
 use tokio::time::{Instant, sleep};
 
 use super::context::WriteContext;
@@ -158,7 +159,11 @@ impl WriteAttempts<'_> {
             return Ok(json);
         }
         let put = |path| Call::send(Method::PUT, path, after.to_string());
-        match self.send(put(format!("{path}{subresource}")), Some(identity.version)).await {
+        let mut target = format!("{path}{subresource}");
+        if *self.write.api == ResourceClaim::API && !subresource.is_empty() {
+            target = self.context.past_referee(target);
+        }
+        match self.send(put(target), Some(identity.version)).await {
             // A custom resource need not have a status subresource. Its status is then written with the rest of it.
             Err(failure) if failure.code() == Some(404) && !subresource.is_empty() && self.write.api.optional => {
                 Ok(self.send(put(path), Some(identity.version)).await?)

@@ -7,6 +7,7 @@ mod members;
 mod news;
 mod nominations;
 mod record;
+mod stand_ins;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -68,6 +69,7 @@ pub struct SchedulerCache {
     deadlines: VecDeque<(Time, Uid)>,
     /// Our victims, which the watch may not show as terminating yet.
     being_evicted: HashSet<Uid>,
+    stand_ins: HashSet<Uid>,
     audit: audit::Audit,
     groupings: Groupings,
     gang_changes: Vec<GangChange>,
@@ -118,6 +120,7 @@ impl SchedulerCache {
             pods_by_priority: BTreeMap::new(),
             deadlines: VecDeque::new(),
             being_evicted: HashSet::default(),
+            stand_ins: HashSet::default(),
             audit: audit::Audit::default(),
             groupings: Groupings::default(),
             gang_changes: Vec::new(),
@@ -255,7 +258,8 @@ impl SchedulerCache {
 
     /// Every pod that it knows anything of, some more than once.
     pub(crate) fn known_uids(&self) -> impl Iterator<Item = &Uid> {
-        self.placed.keys().chain(self.nominations.uids()).chain(self.store.gangs().uids())
+        let placed = self.placed.keys().filter(|uid| !self.is_stand_in(uid));
+        placed.chain(self.nominations.uids()).chain(self.store.gangs().uids())
     }
 
     /// The pods on a node, with those that we are evicting shown as the watch soon will.

@@ -117,6 +117,12 @@ impl Figures {
         self.layout.partition.domain(slot).map(|domain| self.by_domain.get(&domain).copied().unwrap_or(0))
     }
 
+    /// Whether two nodes are in the same domain.
+    pub fn share_domain(&self, a: Slot, b: Slot) -> bool {
+        let partition = &self.layout.partition;
+        partition.domain(a).is_some_and(|domain| partition.domain(b) == Some(domain))
+    }
+
     pub fn totals(&self) -> Totals {
         Totals { domains: self.layout.domains, pods: self.pods, least: self.least_but(&[]).unwrap_or(0) }
     }

@@ -90,6 +90,7 @@ impl<'a> CycleContext<'a> {
         self.plan.enter_stage(running);
         consent == Some(Consent::Allow)
             && !self.pod.spec().never_preempts
+            && !self.cache.is_stand_in(&victim.uid)
             && !self.cache.store().gangs().are_peers(&self.pod.uid, &victim.uid)
             && !self.spared.is_some_and(|is_spared| is_spared(victim))
     }

@@ -29,19 +29,26 @@ impl Engine {
         match event {
             Event::Pod(pod) => self.observe(pod, Source::Watch),
             Event::PodRead(pod) => self.observe(pod, Source::Read),
-            Event::PodDeleted(uid) => self.remove_pod(&uid),
+            Event::PodDeleted(uid) => {
+                self.referee.pod_is_settled(&uid, &mut self.evaluator);
+                self.remove_pod(&uid);
+            }
             Event::Pods(pods) => self.replace_pods(pods),
             Event::Node(node) => cache.set_node(*node),
             Event::NodeDeleted(name) => cache.remove_node(&name),
             Event::Nodes(nodes) => self.replace_nodes(nodes),
             Event::Object(object) => self.put_object(object),
-            Event::ObjectDeleted(kind, meta) => cache.change_objects(|store| store.remove(kind, &meta)),
+            Event::ObjectDeleted(kind, meta) => {
+                cache.change_objects(|store| store.remove(kind, &meta));
+                self.referee.objects_changed(Some(&meta), &mut self.evaluator);
+            }
             Event::Objects(kind, objects) => self.replace_objects(kind, objects),
             Event::Unavailable(kind, cause) => cache.change_objects(|store| store.set_unavailable(kind, Some(cause))),
             Event::Bound(ticket, outcome) => bindings.answered(ticket, outcome, &mut handle),
             Event::Written(ticket, outcome) => {
                 bindings.written(ticket, &outcome, &mut handle);
                 self.gang_statuses.written(ticket, &outcome, now);
+                self.with_referee(now, |referee, handle| referee.written(ticket, &outcome, handle));
             }
             Event::Evicted(ticket, result) => evictions.answered(ticket, result, &mut handle),
             Event::Filtered(ticket, reply) => {
@@ -61,7 +68,8 @@ impl Engine {
     fn put_object(&mut self, object: Arc<dyn AnyObject>) {
         let is_new = !self.evaluator.cache().store().has_one_like(&*object);
         self.gang_statuses.object_changed(&*object, is_new, &self.evaluator, self.now);
-        self.evaluator.cache_mut().change_objects(|store| store.put(object));
+        self.evaluator.cache_mut().change_objects(|store| store.put(Arc::clone(&object)));
+        self.referee.objects_changed(Some(object.identity()), &mut self.evaluator);
     }
 
     fn replace_objects(&mut self, kind: Kind, objects: Vec<Arc<dyn AnyObject>>) {
@@ -70,6 +78,7 @@ impl Engine {
             store.set_unavailable(kind, None);
             store.replace(kind, objects);
         });
+        self.referee.objects_changed(None, &mut self.evaluator);
     }
 
     fn replace_nodes(&mut self, nodes: Vec<Node>) {
@@ -94,6 +103,9 @@ impl Engine {
     }
 
     fn observe(&mut self, pod: Arc<Pod>, source: Source) {
+        if pod.node.is_none() {
+            self.referee.pod_is_unbound(&pod);
+        }
         let id = self.pods.id(&pod.uid);
         let known_version = match id {
             Some(id) => Some(self.pods.pod(id).version),
@@ -102,6 +114,9 @@ impl Engine {
         // A read may have been overtaken by the pod's deletion.
         if known_version.map_or(source == Source::Read, |known| pod.version < known) {
             return;
+        }
+        if pod.node.is_some() || pod.is_finished() {
+            self.referee.pod_is_settled(&pod.uid, &mut self.evaluator);
         }
         match (&pod.node, id) {
             _ if pod.is_finished() => {
@@ -132,7 +147,7 @@ impl Engine {
         }
     }
 
-    /// The API has no precondition on a node, so all that can be done about a race for its room is to tell.
+    /// Tells of a race for room that the referee did not see, or could not judge.
     fn detect_collision(&mut self, theirs: &Pod, node: &Name) {
         let cache = self.evaluator.cache();
         let Some(state) = cache.live_slot(node).map(|slot| cache.state(slot)) else { return };

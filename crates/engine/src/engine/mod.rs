@@ -19,8 +19,9 @@ use crate::handle::Handle;
 use crate::outbox::Outbox;
 use crate::overview::{self, WaitingUnit};
 use crate::pending::PendingPods;
-use crate::protocol::{Command, Time};
+use crate::protocol::{Command, Review, Ruling, Time};
 use crate::queue::Unit;
+use crate::referee::Referee;
 use crate::settings::Settings;
 use crate::stats::{Attempt, Stats};
 use crate::{explain, waking};
@@ -39,6 +40,7 @@ pub struct Engine {
     outbox: Outbox,
     bindings: BindingCycles,
     evictions: Evictions,
+    referee: Referee,
     gang_statuses: GangStatuses,
     /// Empty between calls, and kept for its capacity.
     gang_changes: Vec<GangChange>,
@@ -58,6 +60,7 @@ impl Engine {
             outbox: Outbox::default(),
             bindings: BindingCycles::new(settings.binding_slots),
             evictions: Evictions::default(),
+            referee: Referee::default(),
             evaluator: Evaluator::new(settings),
             gang_statuses: GangStatuses::default(),
             gang_changes: Vec::new(),
@@ -86,6 +89,7 @@ impl Engine {
             handle.pods.tick(now);
             bindings.tick(&mut handle);
             evictions.tick(&mut handle);
+            self.with_referee(now, Referee::tick);
             self.gang_statuses.tick(now, self.evaluator.cache(), &mut self.outbox);
         }
         self.advance_bindings();
@@ -107,6 +111,21 @@ impl Engine {
         self.round_left > 0
     }
 
+    /// Judges a write that another scheduler is making. If it is allowed, its room is held from this call on.
+    pub fn review(&mut self, review: &Review, now: Time) -> Ruling {
+        self.with_referee(now, |referee, handle| referee.review(review, handle))
+    }
+
+    /// The same for a dry run, which holds no room.
+    pub fn judge(&mut self, review: &Review, now: Time) -> Ruling {
+        self.with_referee(now, |referee, handle| referee.judge(review, handle))
+    }
+
+    /// Holds the room of a write that goes ahead unjudged.
+    pub fn let_through(&mut self, review: &Review, now: Time) {
+        self.with_referee(now, |referee, handle| referee.let_through(review, handle));
+    }
+
     /// Takes the commands issued so far, in order.
     pub fn commands(&mut self) -> impl Iterator<Item = Command> + use<'_> {
         self.outbox.drain()
@@ -118,6 +137,7 @@ impl Engine {
             self.pods.queue().next_deadline(),
             self.bindings.next_deadline(),
             self.evictions.next_deadline(),
+            self.referee.next_deadline(),
             self.gang_statuses.next_deadline(),
             self.evaluator.cache().next_expiry(),
         ];
@@ -160,6 +180,7 @@ impl Engine {
         self.pods.add_stats(&mut stats);
         self.bindings.add_stats(&mut stats);
         self.evictions.add_stats(&mut stats);
+        self.referee.add_stats(&mut stats);
         stats.index_entries += self.gang_statuses.entries();
         stats
     }
@@ -191,6 +212,13 @@ impl Engine {
     /// their number.
     pub fn waiting_units(&self) -> Vec<WaitingUnit> {
         overview::waiting_units(&self.pods, self.evaluator.cache(), self.now)
+    }
+
+    fn with_referee<T>(&mut self, now: Time, work: impl FnOnce(&mut Referee, &mut Handle<'_>) -> T) -> T {
+        let Self { evaluator, pods, extenders, outbox, referee, .. } = self;
+        let result = work(referee, &mut Handle { now, evaluator, pods, extenders, outbox });
+        self.pass_on_changes();
+        result
     }
 
     /// Lends out the parts.

@@ -64,16 +64,21 @@ impl EquivalenceCache {
     pub fn turn(&mut self, budget: usize) {
         self.ledger.decisions += 1;
         self.ledger.budget = budget;
+        self.sweep_if_crowded();
+        let bytes = self.ledger.bytes.get();
+        if bytes > budget || (bytes > budget / 8 * 7 && self.ledger.decisions >= self.full_until) {
+            self.make_room();
+        }
+    }
+
+    /// Keeps the tables within their bounds.
+    pub fn sweep_if_crowded(&mut self) {
         if self.filters.is_crowded()
             || self.count_filters.is_crowded()
             || self.scores.is_crowded()
             || self.sums.is_crowded()
         {
             self.sweep(|column| column.usage().bytes.get() > 0);
-        }
-        let bytes = self.ledger.bytes.get();
-        if bytes > budget || (bytes > budget / 8 * 7 && self.ledger.decisions >= self.full_until) {
-            self.make_room();
         }
     }
 

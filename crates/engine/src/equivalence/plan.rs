@@ -100,10 +100,12 @@ pub(crate) enum OnRefusal {
 }
 
 impl Plan {
+    /// Asks the stages of the profile that are wanted.
     pub fn derive(
         pod: &Pod,
         (index, profile): (usize, &Profile),
         on_refusal: OnRefusal,
+        is_wanted: impl Fn(&Stage) -> bool,
         cache: &mut SchedulerCache,
         columns: &mut EquivalenceCache,
     ) -> Rc<Self> {
@@ -122,7 +124,7 @@ impl Plan {
 
         let mut filter_reads = 0;
         let prepared = guard(|| {
-            for (stage, enabled) in profile.stages().iter().enumerate() {
+            for (stage, enabled) in profile.stages().iter().enumerate().filter(|(_, it)| is_wanted(&it.stage)) {
                 plan.running.set(Some(stage));
                 let prepared = plan.prepare(stage, enabled, &cx, count_index, columns);
                 if on_refusal == OnRefusal::Stop {

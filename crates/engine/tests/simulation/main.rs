@@ -9,6 +9,7 @@ mod describe;
 mod generate;
 mod network;
 mod scenarios;
+mod second_scheduler;
 mod server;
 mod users;
 mod world;
@@ -48,7 +49,8 @@ fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
     let events = ["bound", "late binding", "eviction", "gang", "column hit", "restart", "calm", "advice"];
     let pending = ["pending pod", "pending mixed gang"];
     let rules = ["volume", "device", "spread", "pod affinity", "node affinity", "attach limit"];
-    let wanted = events.into_iter().chain(rules).chain(pending);
+    let referee = ["approved binding", "approved allocation", "lost approval", "refused binding", "refused allocation"];
+    let wanted = events.into_iter().chain(rules).chain(pending).chain(referee);
     let missed: Vec<_> = wanted.filter(|what| coverage.get(what).is_none_or(|count| *count == 0)).collect();
     assert!(end - first < 100 || missed.is_empty(), "the seeds never reached {missed:?}");
 }

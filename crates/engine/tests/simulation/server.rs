@@ -68,6 +68,11 @@ impl LaggingServer {
         self.all("Pod").filter(move |pod| node_of(pod).is_some() && !has_finished(pod))
     }
 
+    /// Whether the watch of `kind` has nothing left to deliver.
+    pub fn is_caught_up(&self, kind: &str) -> bool {
+        self.watches.get(kind).is_none_or(VecDeque::is_empty)
+    }
+
     /// A consistent list of `kind`.
     pub fn list(&self, kind: &str) -> Vec<Event> {
         self.server.store.list(self.api(kind))

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use stowage_engine::{AttemptResult, Engine, Event, Extender, Settings, Stats, Ticket, Time};
+use stowage_engine::{AttemptResult, Engine, Event, Extender, Review, Ruling, Settings, Stats, Ticket, Time};
 use stowage_framework::Profile;
 use stowage_model::Pod;
 
@@ -15,6 +15,7 @@ use crate::decisions::{Delivered, Placement, View, placements};
 use crate::describe::{describe, describe_event};
 use crate::generate::{GANG_SIZE, GROUP, REQUIRED, chance, pick};
 use crate::network::{Coverage, Network};
+use crate::second_scheduler::SecondScheduler;
 use crate::server::{LaggingServer, items, name, node_of};
 use crate::users::Users;
 
@@ -36,6 +37,7 @@ pub struct World {
     delivered: Delivered,
     server: LaggingServer,
     users: Users,
+    second: Option<SecondScheduler>,
     network: Network,
     hostile: bool,
     now: Time,
@@ -65,6 +67,7 @@ impl World {
         let (hostile, now, verbose) =
             (dice.bool(), Duration::from_secs(1 << 30), std::env::var_os("VERBOSE").is_some());
         server.advance_to(now);
+        let second = (seed % 2 == 1).then(|| SecondScheduler::new(dice.fork(), &settings));
         Self {
             dice,
             settings,
@@ -74,6 +77,7 @@ impl World {
             delivered: Delivered::default(),
             server,
             users,
+            second,
             network,
             hostile,
             now,
@@ -85,6 +89,7 @@ impl World {
         self.restart();
         for _ in 0..60 {
             self.take_a_turn();
+            self.give_the_second_scheduler_a_turn();
             self.run_engines();
             checks::no_device_is_given_twice(&self.server);
         }
@@ -113,6 +118,7 @@ impl World {
                 }
             }
             56 => {
+                self.finish_second_schedulers_writes(Time::MAX);
                 self.network.cut(&mut self.server);
                 self.network.saw("restart", 1);
                 self.restart();
@@ -134,7 +140,33 @@ impl World {
         }
     }
 
+    fn give_the_second_scheduler_a_turn(&mut self) {
+        self.finish_second_schedulers_writes(self.now);
+        let Some(second) = self.second.as_mut().filter(|_| self.dice.bool()) else { return };
+        let Some((proposal, review)) = second.propose(&mut self.server) else { return };
+        let is_caught_up = self.server.kinds().iter().all(|kind| self.server.is_caught_up(kind));
+        let is_exact = !self.hostile && is_caught_up && self.cached.stats().assumed_pods == 0;
+        let ruling = self.cached.review(&review, self.now);
+        assert_eq!(ruling, self.plain.review(&review, self.now), "the cached referee differs from the plain one");
+        let is_binding = matches!(review, Review::Binding { .. });
+        if self.verbose {
+            println!("review {proposal}: {ruling:?}");
+        }
+        let refused = if is_binding { "refused binding" } else { "refused allocation" };
+        self.network.saw(refused, usize::from(ruling != Ruling::Allowed));
+        // Its view knows nothing of hostile changes.
+        self.network.judged &= !self.hostile;
+        second.hear(proposal, ruling, is_exact, &self.server, self.now);
+    }
+
+    fn finish_second_schedulers_writes(&mut self, time: Time) {
+        if let Some(second) = &mut self.second {
+            second.finish_writes(time, &mut self.server, &mut self.network);
+        }
+    }
+
     fn wait(&mut self, time: Duration) {
+        self.finish_second_schedulers_writes(self.now + time);
         self.now += time;
         self.server.advance_to(self.now);
     }
@@ -263,8 +295,8 @@ impl World {
     /// If no pod waits for a timer: the accounts equal a recount, and no pod that could be helped is left pending.
     fn check_at_rest(&mut self, timers_have_run: bool) -> bool {
         self.check_totals();
-        let Stats { assumed_pods, backoff, .. } = self.cached.stats();
-        if assumed_pods > 0 || (backoff > 0 && !timers_have_run) {
+        let Stats { assumed_pods, approvals, backoff, .. } = self.cached.stats();
+        if assumed_pods + approvals > 0 || (backoff > 0 && !timers_have_run) {
             return false;
         }
         self.network.judged |= !self.network.has_strays();

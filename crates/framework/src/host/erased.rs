@@ -50,6 +50,17 @@ pub enum Stage {
     Bind(Arc<dyn Bind>),
 }
 
+impl Stage {
+    /// Whether it is a filter that [guards room](Filter::GUARDS_ROOM).
+    pub fn guards_room(&self) -> bool {
+        match self {
+            Self::Filter(filter) => filter.guards_room(),
+            Self::CountFilter(filter) => filter.guards_room(),
+            _ => false,
+        }
+    }
+}
+
 /// A stage with one input. Rules are equal if they have the same stage and equal inputs.
 pub trait Rule: Any + Debug {
     /// Feeds the stage's identity and the input to `hasher`.
@@ -99,6 +110,8 @@ pub enum Pass {
 
 /// A [`Filter`] of any type.
 pub trait AnyFilter: Send + Sync {
+    /// See [`Filter::GUARDS_ROOM`].
+    fn guards_room(&self) -> bool;
     /// See [`Filter::prepare`].
     fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>>;
 }
@@ -118,6 +131,10 @@ pub trait FilterRule: Rule {
 }
 
 impl<F: Filter> AnyFilter for Arc<F> {
+    fn guards_room(&self) -> bool {
+        F::GUARDS_ROOM
+    }
+
     fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>> {
         Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: Arc::clone(self), input }) as _))
     }
@@ -215,6 +232,8 @@ impl<S: Score> ScoreRule for Applied<S, S::Input> {
 
 /// A [`CountFilter`] of any type.
 pub trait AnyCountFilter: Send + Sync {
+    /// See [`CountFilter::GUARDS_ROOM`].
+    fn guards_room(&self) -> bool;
     /// See [`CountFilter::prepare`].
     fn rule(&self, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)>;
 }
@@ -228,6 +247,10 @@ pub trait CountFilterRule: Rule {
 }
 
 impl<F: CountFilter> AnyCountFilter for Arc<F> {
+    fn guards_room(&self) -> bool {
+        F::GUARDS_ROOM
+    }
+
     fn rule(&self, cx: &Context<'_>) -> Prepared<(Box<dyn CountFilterRule>, Vec<Count>)> {
         Ok(self.prepare(cx)?.map(|(input, counts)| (Box::new(Applied { stage: Arc::clone(self), input }) as _, counts)))
     }

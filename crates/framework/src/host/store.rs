@@ -95,6 +95,17 @@ impl Store {
         self.shelf(object.kind()).get(&object.identity().namespace, &object.identity().name).is_some()
     }
 
+    /// For an `overlay` that has the version on which its write is based: whether the watch has moved on from that
+    /// version, or the object is gone.
+    pub fn is_past(&self, overlay: &dyn AnyObject) -> bool {
+        let (shelf, meta) = (self.shelf(overlay.kind()), overlay.identity());
+        match shelf.by_namespace.get(&meta.namespace).and_then(|names| names.get(&meta.name)) {
+            Some(Entry { watched: Some(watched), .. }) => watched.identity().version > meta.version,
+            Some(_) => shelf.reached >= meta.version,
+            None => true,
+        }
+    }
+
     /// How many objects it holds.
     pub fn len(&self) -> usize {
         self.shelves.iter().map(|shelf| shelf.len).sum()

@@ -13,6 +13,10 @@ pub trait Filter: Send + Sync + 'static {
     /// attempt, and pods that do not fit are tried again on a timer.
     const CACHED: bool = true;
 
+    /// Set this to true for a rule about room that pods use up, and that every scheduler keeps in the same way. The
+    /// referee then refuses another scheduler's binding that passes it without our pods, and not with them.
+    const GUARDS_ROOM: bool = false;
+
     /// Derives the input.
     fn prepare(&self, cx: &Context<'_>) -> Prepared<Self::Input>;
 
@@ -38,6 +42,9 @@ pub trait Filter: Send + Sync + 'static {
 pub trait CountFilter: Send + Sync + 'static {
     /// What it takes from the pod, besides the counts.
     type Input: Input;
+
+    /// See [`Filter::GUARDS_ROOM`]. Of a count's objections the referee heeds only those made with [`Verdict::reject`].
+    const GUARDS_ROOM: bool = false;
 
     /// Derives the input and declares the counts.
     fn prepare(&self, cx: &Context<'_>) -> Prepared<(Self::Input, Vec<Count>)>;

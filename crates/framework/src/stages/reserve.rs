@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use stowage_model::{AnyObject, Name, Node, Pod};
+use stowage_model::{AnyObject, Name, Node, Pod, Uid};
 
 use crate::{Objects, Prepared, Write};
 
@@ -11,6 +11,17 @@ use crate::{Objects, Prepared, Write};
 pub trait Reserve: Send + Sync + 'static {
     /// Runs once the pod has passed every filter on `node`. `objects` shows earlier reservations.
     fn reserve(&self, pod: &Pod, node: &Node, objects: Objects<'_>, now: SystemTime) -> Prepared<Reservation>;
+
+    /// For the referee: why another scheduler may not store `proposed`, if that takes what was reserved for one of our
+    /// pods. `our_pod` looks a pod up by its UID, and finds none that is another scheduler's.
+    fn objection_to(
+        &self,
+        _proposed: &dyn AnyObject,
+        _objects: Objects<'_>,
+        _our_pod: &dyn Fn(&Uid) -> Option<Arc<Pod>>,
+    ) -> Option<String> {
+        None
+    }
 }
 
 /// What must happen between choosing a node and binding the pod, which holds its room meanwhile.

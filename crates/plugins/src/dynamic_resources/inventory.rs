@@ -6,7 +6,7 @@ use ahash::HashSet;
 use smallvec::SmallVec;
 use stowage_framework::Objects;
 use stowage_model::devices::{
-    CounterSet, Description, Device, DeviceTaintRule, Grant, PoolId, Reach, ResourceClaim, ResourceSlice,
+    Capacity, CounterSet, Description, Device, DeviceTaintRule, Grant, PoolId, Reach, ResourceClaim, ResourceSlice,
 };
 use stowage_model::{Name, Quantity, Shared};
 
@@ -107,7 +107,8 @@ impl<'a> Inventory<'a> {
     }
 
     fn add(&mut self, id: &'a PoolId, slices: &Slices<'a>, site: Site<'a>) {
-        let mut pool = match Pool::new(id, slices, site.objects) {
+        let claims = site.objects.tagged::<ResourceClaim>(PoolId::INDEX, &id.driver, &id.name);
+        let mut pool = match Pool::new(id, slices, claims) {
             Ok(pool) => pool,
             Err(cause) => return self.invalid = self.invalid.or(Some((id, cause))),
         };
@@ -129,7 +130,7 @@ impl<'a> Inventory<'a> {
 }
 
 /// A pool's slices of its highest generation, by name.
-fn current_slices<'a>(id: &PoolId, objects: Objects<'a>) -> Slices<'a> {
+pub(super) fn current_slices<'a>(id: &PoolId, objects: Objects<'a>) -> Slices<'a> {
     let mut slices: Slices<'_> = objects.tagged(PoolId::INDEX, &id.driver, &id.name).collect();
     let newest = slices.iter().map(|slice| slice.generation).max();
     slices.retain(|slice| Some(slice.generation) == newest);
@@ -147,11 +148,15 @@ fn repeats_a_device(slices: &Slices<'_>) -> bool {
 }
 
 impl<'a> Pool<'a> {
-    fn new(id: &'a PoolId, slices: &Slices<'a>, objects: Objects<'a>) -> Result<Self, &'static str> {
+    /// The pool, less what `claims` hold of it.
+    pub(super) fn new(
+        id: &'a PoolId,
+        slices: &Slices<'a>,
+        claims: impl Iterator<Item = &'a ResourceClaim>,
+    ) -> Result<Self, &'static str> {
         if repeats_a_device(slices) {
             return Err("two devices have one name");
         }
-        let claims = objects.tagged::<ResourceClaim>(PoolId::INDEX, &id.driver, &id.name);
         let grants = claims.filter_map(|claim| claim.allocation.as_ref()).flat_map(|allocation| &allocation.grants);
         let mut pool = Self {
             id,
@@ -185,6 +190,29 @@ impl<'a> Pool<'a> {
     pub(super) fn grants_of(&self, device: &Device) -> &[&'a Grant] {
         let from = &self.grants[self.grants.partition_point(|grant| grant.device < device.name)..];
         &from[..from.iter().take_while(|grant| grant.device == device.name).count()]
+    }
+
+    /// Whether no claim holds `device`, or those that do have only shares of it.
+    pub(super) fn is_open(&self, device: &Device) -> bool {
+        self.grants_of(device).iter().all(|grant| device.description.shareable && grant.share.is_some())
+    }
+
+    /// How much claims hold of one capacity of `device`.
+    pub(super) fn granted(&self, device: &Device, capacity: &Capacity) -> Quantity {
+        let consumed = self.grants_of(device).iter().flat_map(|grant| &grant.consumed);
+        consumed.filter(|(name, _)| name.means(&capacity.name, &device.description.driver)).map(|it| it.1).sum()
+    }
+
+    /// Adds a grant of `device` that someone else has chosen. Returns whether there was room for it.
+    pub(super) fn take(&mut self, device: &Device, grant: &'a Grant) -> bool {
+        let is_first = self.grants_of(device).is_empty();
+        let was_free = if is_first { self.can_draw(device) } else { self.is_open(device) };
+        if is_first {
+            self.draw(device, 1);
+        }
+        self.grants.insert(self.grants.partition_point(|other| other.device < device.name), grant);
+        let has_room = |capacity: &Capacity| self.granted(device, capacity) <= capacity.value;
+        was_free && device.description.capacities.iter().all(has_room)
     }
 
     /// Whether the counters have enough left for `device`.

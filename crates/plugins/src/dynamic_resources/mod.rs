@@ -8,6 +8,7 @@ mod demand;
 mod extended;
 mod inventory;
 mod lookahead;
+mod referee;
 mod reserve;
 mod search;
 mod selector;

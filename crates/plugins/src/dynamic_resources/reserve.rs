@@ -7,11 +7,11 @@ use std::time::{Duration, SystemTime};
 use smallvec::SmallVec;
 use stowage_framework::{Objects, Prepared, Progress, Refusal, Release, Relief, Reservation, Reserve, Step};
 use stowage_model::devices::{Allocation, DeviceClass, Grant, Reach, Readiness, ResourceClaim};
-use stowage_model::{Meta, Name, Node, NodeSelector, NodeTerm, Operator, Pod, Shared};
+use stowage_model::{AnyObject, Meta, Name, Node, NodeSelector, NodeTerm, Operator, Pod, Shared, Uid};
 
 use super::demand::{self, Demand, Site};
 use super::search::{Failure, Pick, Search, share};
-use super::{DynamicResources, extended, writes};
+use super::{DynamicResources, extended, referee, writes};
 
 /// One attempt to place one pod.
 #[derive(Clone, Copy)]
@@ -23,6 +23,15 @@ struct Attempt<'a> {
 }
 
 impl Reserve for DynamicResources {
+    fn objection_to(
+        &self,
+        proposed: &dyn AnyObject,
+        objects: Objects<'_>,
+        our_pod: &dyn Fn(&Uid) -> Option<Arc<Pod>>,
+    ) -> Option<String> {
+        referee::objection_to(proposed.downcast_ref()?, objects, our_pod)
+    }
+
     fn reserve(&self, pod: &Pod, node: &Node, objects: Objects<'_>, now: SystemTime) -> Prepared<Reservation> {
         let template = &*pod.template;
         if template.device_claims.is_empty() && template.spec.extended_requests.is_empty() {

@@ -242,8 +242,7 @@ impl<'a> Search<'a> {
         let Offer { pool, device, .. } = self.inventory.offers[pick.offer];
         let (admin, shareable) = (pick.wish.choice.admin, device.description.shareable);
         let is_rival = |other: &Pick<'_>| other.offer == pick.offer && (!admin || other.claim == pick.claim);
-        (shareable || !self.picks.iter().any(is_rival))
-            && (admin || self.inventory.pools[pool].grants_of(device).iter().all(|it| shareable && it.share.is_some()))
+        (shareable || !self.picks.iter().any(is_rival)) && (admin || self.inventory.pools[pool].is_open(device))
     }
 
     /// Whether the device is of the kind that is asked for, whoever has it.
@@ -259,11 +258,9 @@ impl<'a> Search<'a> {
         let (Offer { pool, device, .. }, choice) = (self.inventory.offers[pick.offer], &pick.wish.choice);
         let (pool, description) = (&self.inventory.pools[pool], &*device.description);
         let has_room = |capacity: &Capacity| {
-            let granted = pool.grants_of(device).iter().flat_map(|grant| &grant.consumed);
-            let granted = granted.filter(|(name, _)| name.means(&capacity.name, &description.driver)).map(|it| it.1);
             let picked = self.picks.iter().chain([&pick]).filter(|it| it.offer == pick.offer && !it.wish.choice.admin);
             let picked = picked.map(|it| share(&it.wish.choice, description, capacity));
-            granted.chain(picked).sum::<Quantity>() <= capacity.value
+            pool.granted(device, capacity) + picked.sum::<Quantity>() <= capacity.value
         };
         let mut rules = pool.rules.iter().filter(|rule| rule.unsupported.is_none() && rule.covers_device(&device.name));
         !repels(&device.taints, &choice.tolerations)

@@ -59,6 +59,8 @@ impl Filter for Fit {
     type Input = Needs;
     type Reads = Reads;
 
+    const GUARDS_ROOM: bool = true;
+
     fn prepare(&self, cx: &Context<'_>) -> Prepared<Needs> {
         let requests = &cx.spec().requests;
         let checked = requests.scalars().iter().filter(|(name, _)| !self.ignores(name));

@@ -41,6 +41,8 @@ impl Filter for NodeVolumeLimits {
     type Input = SmallVec<[Demand; 1]>;
     type Reads = (facet::Name, facet::Pods, facet::Objects);
 
+    const GUARDS_ROOM: bool = true;
+
     fn prepare(&self, cx: &Context<'_>) -> Prepared<Self::Input> {
         let objects = cx.objects();
         let mut volumes: SmallVec<[_; 2]> = volumes_of(cx.pod(), objects).collect();

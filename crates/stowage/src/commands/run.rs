@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use stowage_cluster::{Election, Lease, Options, RateLimit, Serving};
+use stowage_cluster::{Election, Lease, Options, RateLimit, RefereeOptions, Serving};
 use stowage_engine::Settings;
 use stowage_framework::Registry;
 
@@ -14,13 +14,14 @@ use crate::logging;
 pub fn execute(flags: Flags, registry: &Registry) -> Outcome {
     logging::init(flags.verbosity, flags.logging_format == LogFormat::Json);
     let serving = flags.serving.serving()?;
+    let referee = flags.referee.options(&serving)?;
     let mut config = flags.configuration(registry)?;
     config.warnings.extend(flags.ignored.warnings());
-    schedule(config, flags.master.filter(|url| !url.is_empty()), serving)
+    schedule(config, flags.master.filter(|url| !url.is_empty()), serving, referee)
 }
 
 /// `server` takes the place of the kubeconfig's URL.
-fn schedule(config: Config, server: Option<String>, serving: Serving) -> Outcome {
+fn schedule(config: Config, server: Option<String>, serving: Serving, referee: Option<RefereeOptions>) -> Outcome {
     for warning in &config.warnings {
         tracing::warn!("{warning}");
     }
@@ -35,6 +36,7 @@ fn schedule(config: Config, server: Option<String>, serving: Serving) -> Outcome
         rate_limit: qps.map(|qps| RateLimit { qps: qps.into(), burst }),
         election: election(config.leader_election),
         serving,
+        referee,
     });
     // In the log's format, since that is where an operator looks.
     Ok(result.inspect_err(|error| tracing::error!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))

@@ -77,3 +77,25 @@ fn a_flag_without_meaning_earns_one_warning() {
     let names = Vec::from_iter(given.ignored.warnings().map(|warning| warning.split(' ').next().unwrap().to_owned()));
     assert_eq!(names, ["--feature-gates", "--profiling", "--contention-profiling"]);
 }
+
+#[test]
+fn the_referee_needs_https_and_a_way_for_a_standby_to_reach_the_leader() {
+    let referee = |arguments: &str| {
+        let flags = flags(arguments);
+        flags.referee.options(&flags.serving.serving().unwrap())
+    };
+    let peer = |arguments| referee(arguments).unwrap().unwrap().peer_address.map(|address| address.to_string());
+    assert_eq!(referee(""), Ok(None));
+    assert_eq!(peer("--webhook-url=https://host"), None);
+    assert_eq!(peer("--webhook-service=a/b --advertise-address=fd00::1").unwrap(), "[fd00::1]:10259");
+    assert_eq!(peer("--webhook-service=a/b --bind-address=127.0.0.1 --secure-port=1").unwrap(), "127.0.0.1:1");
+    for (arguments, cause) in [
+        ("--webhook-service=a/b", "--advertise-address"),
+        ("--webhook-url=https://host --secure-port=0", "HTTPS"),
+        ("--webhook-url=https://host --listen=127.0.0.1:0", "HTTPS"),
+        ("--webhook-url=https://127.0.0.1 --tls-cert-file=a --tls-private-key-file=b", "host name"),
+    ] {
+        assert!(referee(arguments).unwrap_err().contains(cause), "{arguments}");
+    }
+    assert!(parse_line("stowage run --webhook-url=https://host --webhook-service=a/b").is_err());
+}

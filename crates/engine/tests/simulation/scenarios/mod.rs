@@ -3,6 +3,7 @@
 mod bindings;
 mod gangs;
 mod plugins;
+mod referee;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,6 +2,7 @@
 
 mod brute_force;
 mod choosing;
+mod refereeing;
 mod writing;
 
 use std::collections::BTreeMap;

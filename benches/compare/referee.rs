@@ -1,0 +1,157 @@
+//! What the referee costs: stowage works through a backlog while another scheduler binds, with the webhook and without.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use comfy_table::{Table, presets};
+use serde_json::{Value, json};
+use stowage_benches::fixtures;
+use stowage_e2e::{Api, Cluster, Endpoint, Object, free_port, stowage_binary};
+
+use crate::observer::{Observer, is_bound};
+use crate::race::{Percentiles, cpu_seconds, paced, peak_mib, settle};
+use crate::report::rounded;
+use crate::workloads::Workload;
+use crate::{Size, checks};
+
+/// Twice kube-scheduler's default limit.
+const BINDINGS_A_SECOND: u32 = 100;
+
+#[derive(Debug)]
+pub struct Figures {
+    pods_a_second: f64,
+    /// Of the other scheduler's binding requests.
+    binding_in_backlog: Percentiles,
+    binding_at_rest: Percentiles,
+    /// For each of its bindings at rest.
+    server_cpu_ms: f64,
+    peak_mib: f64,
+    /// During the backlog, if there was a webhook.
+    reviews: Option<Reviews>,
+}
+
+#[derive(Debug)]
+struct Reviews {
+    count: f64,
+    unjudged: f64,
+    /// The bound of the histogram's bucket that holds the 99th percentile.
+    p99_ms: f64,
+}
+
+pub fn run(with_webhook: bool, size: Size) -> Figures {
+    let cluster = Cluster::start(Workload::Referee.control_plane());
+    let backlog = Workload::Referee.prepare(&cluster, size);
+    let asked = backlog.len();
+    // Half are for the time of the backlog, and half for afterwards.
+    let theirs = cluster.in_namespace("theirs");
+    let half = size.pods.div_ceil(2) as usize;
+    let elsewhere = json!({"spec": {"schedulerName": "by-hand"}});
+    theirs.create_many((0..2 * half).map(|n| fixtures::pod(&format!("theirs-{n}"), 0).with(elsewhere.clone())));
+    let pending = theirs.list("Pod");
+    cluster.create_many(backlog);
+    cluster.create(json!({"kind": "ValidatingWebhookConfiguration", "metadata": {"name": "stowage"}}));
+
+    let observer = Observer::start(&cluster, is_bound);
+    let port = free_port();
+    let url = format!("https://127.0.0.1:{port}");
+    let mut command = Command::new(stowage_binary());
+    command.args(["--bind-address=127.0.0.1", &format!("--secure-port={port}"), "--config"]);
+    command.arg(cluster.configuration(json!({}))).args(with_webhook.then(|| format!("--webhook-url={url}")));
+    let mut stowage = cluster.spawn(&mut command);
+    let started = Instant::now();
+    observer.times(1, || stowage.assert_alive());
+    if with_webhook {
+        stowage.logs("refereeing other schedulers' bindings");
+    }
+
+    let is_over = AtomicBool::new(false);
+    let (last, binding_in_backlog) = std::thread::scope(|scope| {
+        let other = scope.spawn(|| bind_each(&theirs, &pending[..half], size, &is_over));
+        let last = observer.times(asked, || stowage.assert_alive()).into_values().map(|seen| seen.decided).max();
+        is_over.store(true, Relaxed);
+        (last.expect("a backlog"), other.join().expect("the other scheduler's bindings"))
+    });
+    let metrics = Endpoint::new(&url, Some(cluster.admin_token())).get("/metrics").expect("stowage's metrics");
+
+    let server = cluster.apiserver_id().expect("a running API server");
+    settle(stowage.id());
+    let server_before = cpu_seconds(server);
+    let binding_at_rest = bind_each(&theirs, &pending[half..], size, &AtomicBool::new(false));
+    let server_cpu_ms = (cpu_seconds(server) - server_before) * 1e3 / half as f64;
+    checks::verify(&cluster, Workload::Referee, size, asked);
+    Figures {
+        pods_a_second: asked as f64 / (last - started).as_secs_f64(),
+        binding_in_backlog,
+        binding_at_rest,
+        server_cpu_ms,
+        peak_mib: peak_mib(stowage.id()),
+        reviews: with_webhook.then(|| reviews_in(&metrics)),
+    }
+}
+
+/// Binds pods as kube-scheduler would, at least one, until `is_over`. Returns how long the requests took.
+fn bind_each(api: &Api, pods: &[Value], size: Size, is_over: &AtomicBool) -> Percentiles {
+    let mut times = Vec::<Duration>::new();
+    for (pod, number) in paced(BINDINGS_A_SECOND, pods.iter().zip(0..)) {
+        let metadata = json!({"name": pod.name(), "uid": pod["metadata"]["uid"]});
+        let target = json!({"kind": "Node", "name": fixtures::node_name(number % size.nodes)});
+        let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
+        let sent = Instant::now();
+        let reply = api.call("POST", &format!("{}/binding", api.path("Pod", pod.name())), &binding);
+        times.push(sent.elapsed());
+        assert!(reply.as_ref().err().is_none_or(|refusal| refusal.text.contains("came first")), "{reply:?}");
+        if is_over.load(Relaxed) {
+            break;
+        }
+    }
+    Percentiles::of(times.into_iter())
+}
+
+fn reviews_in(metrics: &str) -> Reviews {
+    let number = |text: &str| text.parse::<f64>().expect("a number");
+    let value = |series| metrics.lines().find_map(|line| line.strip_prefix(series)).map(number).expect("a series");
+    let count = value("stowage_review_duration_seconds_count ");
+    let mut buckets = metrics
+        .lines()
+        .filter_map(|line| line.strip_prefix("stowage_review_duration_seconds_bucket{le=\"")?.split_once("\"} "));
+    let (bound, _) = buckets.find(|(_, reviews)| number(reviews) >= 0.99 * count).expect("a bucket for all");
+    Reviews { count, unjudged: value("stowage_reviews_total{result=\"unjudged\"} "), p99_ms: number(bound) * 1e3 }
+}
+
+/// The two runs side by side, as a Markdown table.
+pub fn table(without: &Figures, with: &Figures) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN);
+    table.set_header(["Measure", "Without the referee", "With it"]);
+    let mut row = |measure: &str, read: fn(&Figures) -> Option<f64>| {
+        let cell = |figures| read(figures).map(rounded).unwrap_or_default();
+        table.add_row([measure.to_owned(), cell(without), cell(with)]);
+    };
+    row("Our backlog, pods a second", |it| Some(it.pods_a_second));
+    row("Reviews during it", |it| Some(it.reviews.as_ref()?.count));
+    row("Of those, unjudged", |it| Some(it.reviews.as_ref()?.unjudged));
+    row("A review, 99th percentile, at most ms", |it| Some(it.reviews.as_ref()?.p99_ms));
+    row("Their binding during it, median ms", |it| Some(it.binding_in_backlog.median_ms));
+    row("Their binding during it, 99th percentile ms", |it| Some(it.binding_in_backlog.p99_ms));
+    row("Their binding at rest, median ms", |it| Some(it.binding_at_rest.median_ms));
+    row("Their binding at rest, 99th percentile ms", |it| Some(it.binding_at_rest.p99_ms));
+    row("API server's CPU ms for each of those", |it| Some(it.server_cpu_ms));
+    row("stowage's peak MiB", |it| Some(it.peak_mib));
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_percentile_is_the_first_bucket_that_holds_99_in_100() {
+        let metrics = "stowage_reviews_total{result=\"unjudged\"} 0\n\
+                       stowage_review_duration_seconds_count 200\n\
+                       stowage_review_duration_seconds_bucket{le=\"0.001\"} 197\n\
+                       stowage_review_duration_seconds_bucket{le=\"0.005\"} 198\n\
+                       stowage_review_duration_seconds_bucket{le=\"+Inf\"} 200\n";
+        assert_eq!(reviews_in(metrics).p99_ms, 5.0);
+    }
+}
