@@ -226,7 +226,8 @@ impl World {
             let earlier = std::mem::replace(&mut placed, placements(&self.cached));
             self.check_decisions(&earlier, &placed);
             let (before, after) = (gang_sizes(&earlier), gang_sizes(&placed));
-            let started_in_part = |(gang, size): (&String, &usize)| before.get(gang) < Some(size) && *size < GANG_SIZE;
+            // While some member runs, the others go on with whoever is there.
+            let started_in_part = |(gang, size): (&String, &usize)| !before.contains_key(gang) && *size < GANG_SIZE;
             assert!(
                 self.users.deleted_a_node || !after.iter().any(started_in_part),
                 "a gang is assumed in part: {after:?}"
