@@ -26,8 +26,8 @@ const shows = (page, selector, text) => page.locator(selector).filter({ hasText:
 test("a node opens on a click, and lists every pod that stays or comes", async () => {
   const page = await browser.open(twoZones, withoutWest);
   await cell(page, "alder").click();
-  await shows(page, "dialog[open] tr", /web-6c9f-x.*moves from birch to alder/);
-  assert.equal(await page.locator("dialog tr", { hasText: "stays on alder" }).count(), 9);
+  await shows(page, "dialog[open] tr", /web-6c9f-x.*moves from birch to this node/);
+  assert.equal(await page.locator("dialog tr", { hasText: "stays on this node" }).count(), 9);
   await shows(page, "dialog[open] tr", /cpu.*22%, 0.9 of 4.*47%, 1.9 of 4/);
 });
 
@@ -118,10 +118,10 @@ test("Back and a reload keep the controls true to the map", async () => {
 test("an outage and a drain show on the map and in the pods' stories", async () => {
   const outage = await browser.open(twoZones, ["--outage", `${ZONE}=west`]);
   await cell(outage, "birch").click();
-  await shows(outage, "dialog[open]", /west, unreachable.*moves from birch to alder/);
+  await shows(outage, "dialog[open]", /west, unreachable.*moves from this node to alder/);
   const drain = await browser.open([...twoZones, pod("bare", small, { nodeName: "birch" })], ["--drain", "birch"]);
   await cell(drain, "birch").click();
-  await shows(drain, "dialog[open] tr", /default\/bare.*is stuck on birch/);
+  await shows(drain, "dialog[open] tr", /default\/bare.*is stuck on this node/);
 });
 
 test("names stay text", async () => {

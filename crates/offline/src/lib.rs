@@ -2,7 +2,7 @@
 //!
 //! An [`Input`] gathers objects from files or a cluster. They then pass through what the API server and the
 //! controllers would do to them, and go to the same engine that schedules a real cluster: for a [`Simulation`] of
-//! every pending pod, or a [`Judgement`] of one. Bad input gives an [`Error`] and no answer.
+//! every pending pod, or a [`Judgement`] of one, with what to change. Bad input gives an [`Error`] and no answer.
 
 mod admission;
 mod binder;

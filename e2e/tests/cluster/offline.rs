@@ -127,6 +127,30 @@ fn simulate_agrees_with_a_cluster_on_a_mixed_set_of_manifests() {
 }
 
 #[test]
+fn a_quota_refuses_the_pod_that_the_api_server_does_and_in_its_words() {
+    let cluster = Cluster::shared();
+    let limited = |name, cpu| json!({"name": name, "image": "app:1", "resources": {"limits": {"cpu": cpu}}});
+    let sidecar = limited("sidecar", "300m").with(json!({"restartPolicy": "Always"}));
+    let spec = json!({"initContainers": [sidecar, limited("init", "2")], "containers": [limited("main", "1")]});
+    let web = deployment(&pod("web", "1").with(json!({"spec": spec})), 5);
+    let hard = json!({"limits.cpu": "7"});
+    let quota =
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "budget"}, "spec": {"hard": hard}});
+    let input = cluster.write("quota.json", &json!([node("a", "64", "8Gi"), quota, web]).to_string());
+    let answer = answer(&cluster, &[&"simulate", &"-f", &input]);
+    assert_eq!(simulated(&answer), [("web".into(), [3, 2])].into());
+    let (_, cause) = answer["pods"][4]["message"].as_str().unwrap().split_once("would refuse it: ").unwrap();
+
+    cluster.create_all([quota]);
+    // Admission waits for a first status, and the controller that writes it does not run here.
+    let status = json!({"status": {"hard": hard, "used": {"limits.cpu": "0"}}}).to_string();
+    cluster.kubectl(["patch", "quota/budget", "-n", cluster.namespace(), "--subresource=status", "-p", &status]);
+    cluster.create_all([web]);
+    until(&format!("the refusal {cause:?}"), || json!(cluster.list("ReplicaSet")).to_string().contains(cause));
+    assert_eq!(cluster.list("Pod").len(), 3);
+}
+
+#[test]
 fn the_live_commands_need_only_to_list() {
     let cluster = Cluster::shared();
     let others = pod("stuck", "3").with(json!({"spec": {"schedulerName": "default-scheduler"}}));

@@ -66,8 +66,8 @@ function table(headings, rows, most = MOST_ROWS) {
 }
 
 // What became of a pod, as the rest of a sentence that begins with its name.
-function story({ fate, from, to, cause }) {
-  const at = (words, node) => (node ? [words, nodeLink(node)] : []);
+function story({ fate, from, to, cause }, openNode) {
+  const at = (words, node) => (node ? [words, node === openNode ? "this node" : nodeLink(node)] : []);
   switch (fate) {
     case "stays":
       return ["stays", ...at(" on ", to)];
@@ -246,12 +246,12 @@ function showNode(node) {
     .map((name, at) => [name, amount(node.before?.[at]), amount(node.after?.[at])])
     .filter(([, before, after]) => before || after);
   const nameCell = (pod) => [pod.name, element("p", "quiet", pod.requests)];
-  const podRows = node.pods.map((pod) => [nameCell(pod), story(pod)]);
+  const podRows = node.pods.map((pod) => [nameCell(pod), story(pod, node)]);
   byId("node-name").textContent = node.name;
   byId("node-details").replaceChildren(
     element("p", "quiet", [node.zone, node.state].filter(Boolean).join(", ")),
     ...table(["Resource", "Before", "After"], resources),
-    element("h2", "", count(podRows.length, "pod")),
+    element("h2", "", podRows.length > 0 ? "Pods" : "No pods"),
     ...(podRows.length > 0 ? table(["Pod and its requests", "What happens"], podRows, MOST_PODS_OF_A_NODE) : []),
   );
   if (!dialog.open) dialog.showModal();
