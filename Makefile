@@ -27,11 +27,11 @@ lint-config:
 	actionlint
 	sed '1,/^spec:/d' config/monitoring/alerts.yaml | promtool check rules /dev/stdin
 
-# Lints the script of simulate's page, and tests the page in a browser. It needs Node.js and Chromium.
+# Lints the scripts of the pages, and tests the pages in a browser. It needs Node.js and Chromium.
 page: e2e/page/node_modules
 	e2e/page/node_modules/.bin/biome ci --error-on-warnings
 	$(CARGO) build --workspace --bin stowage --locked
-	STOWAGE_BIN=$(TARGET)/debug/stowage node --test e2e/page/page.test.js
+	STOWAGE_BIN=$(TARGET)/debug/stowage node --test e2e/page/*.test.js
 
 # Takes the manual's picture of that page again.
 screenshot: e2e/page/node_modules

@@ -48,9 +48,9 @@ export class Browser {
     return started;
   }
 
-  // Opens the page of `stowage simulate`. Its errors, and any request that it makes, go to `problems`.
-  async open(objects, flags = [], viewport = { width: 1200, height: 800 }) {
-    const command = ["simulate", "-f", "-", "-o", "html", ...flags];
+  // Opens the page of `stowage simulate`, or of another command. Its errors, and any request that it makes, go to `problems`.
+  async open(objects, flags = [], viewport = { width: 1200, height: 800 }, name = "simulate") {
+    const command = [name, "-f", "-", "-o", "html", ...flags];
     const options = { input: JSON.stringify(objects), stdio: "pipe", maxBuffer: 1 << 28 };
     const file = join(this.folder, `${this.pages++}.html`);
     writeFileSync(file, execFileSync(process.env.STOWAGE_BIN, command, options));

@@ -120,3 +120,6 @@ impl Object for Queue {
         &self.meta
     }
 }
+
+#[cfg(test)]
+mod stored;

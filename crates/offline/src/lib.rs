@@ -53,7 +53,7 @@ pub use input::Input;
 pub use judgement::{Judgement, Judgements, PodChoice};
 pub use progress::Progress;
 pub use remarks::Remarks;
-pub use replay::Replay;
+pub use replay::{Jobs, Replay};
 pub use selector::NodeChoice;
 pub use simulation::Simulation;
 pub use text::printable;

@@ -6,6 +6,9 @@ use crate::records::Record;
 /// The bytes in one file or stream.
 pub const FILE_BYTES: u64 = 32 << 30;
 
+/// The bytes in a CSV of jobs.
+pub const JOBS_BYTES: u64 = 256 << 20;
+
 /// The bytes in one object. The API server accepts 3 MiB.
 pub const OBJECT_BYTES: usize = 16 << 20;
 

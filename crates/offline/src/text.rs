@@ -24,6 +24,14 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// A length of time in its two largest units, such as `45s`, `3h12m` or `2d`.
+pub fn period(seconds: i64) -> String {
+    let parts = [(seconds / 86_400, 'd'), (seconds / 3600 % 24, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
+    let largest = parts.iter().skip_while(|(count, _)| *count == 0).take(2).filter(|(count, _)| *count != 0);
+    let text: String = largest.map(|(count, unit)| format!("{count}{unit}")).collect();
+    if text.is_empty() { "0s".into() } else { text }
+}
+
 /// The first `most` of `items`, and how many more there are.
 pub fn some_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize) -> String {
     let more = items.len().saturating_sub(most);

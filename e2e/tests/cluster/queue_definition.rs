@@ -50,7 +50,7 @@ fn the_server_refuses_a_queue_that_stowage_could_not_read() {
 fn a_stored_queue_keeps_every_field_and_kubectl_shows_its_accounts() {
     let cluster = Cluster::shared();
     define_queues(&cluster);
-    let stored = fs::read_to_string(repository("crates/model/src/stored/queue-v1alpha1.json")).unwrap();
+    let stored = fs::read_to_string(repository("crates/model/src/queue/v1alpha1.json")).unwrap();
     let stored: Value = serde_json::from_str(&stored).unwrap();
     cluster.create(queue(stored.name(), stored["spec"].clone()));
     let kept = cluster.patch_status("Queue", stored.name(), stored["status"].clone());

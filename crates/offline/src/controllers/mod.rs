@@ -15,6 +15,7 @@ use ahash::AHashSet;
 use creation::PodCreator;
 use factory::PodFactory;
 pub use factory::{DaemonSet, pinned, target_node};
+pub use operators::GANG_SIZE;
 pub use outcome::{Changed, Reconciled};
 use outcome::{Missing, Shortfall};
 pub use ownership::Parents;

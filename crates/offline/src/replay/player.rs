@@ -9,10 +9,12 @@ use std::time::Duration;
 use ahash::AHashMap;
 use stowage_apiserver::{Change, Lifetime, Observer, Sandbox};
 use stowage_engine::{Settings, Time};
+use stowage_framework::QueueReport;
 use stowage_model::{Pod, Uid};
 
 use super::claims::OwnedClaims;
 use super::history::{PodHistory, PodRun};
+use super::jobs::TEAM;
 use super::script::{Arrival, Script};
 use crate::controllers::pinned;
 use crate::remake::unbound;
@@ -30,13 +32,18 @@ const IDLE_TIME_PER_WAKING: u32 = 100;
 /// With no event left, the scheduler's own timers are followed for this long.
 const LONGEST_IDLE_TIME: Duration = Duration::from_secs(366 * 24 * 3600);
 
-/// Returns the histories of the script's bound pods, and then of its pending ones.
-pub fn play(world: &World, script: Script, settings: &Settings, progress: &Progress) -> Result<Vec<PodHistory>, Error> {
+/// What a replay leaves.
+pub struct Played {
+    /// The script's bound pods, and then its pending ones.
+    pub pods: Vec<PodHistory>,
+    pub queues: Vec<QueueReport>,
+}
+
+pub fn play(world: &World, script: Script, settings: &Settings, progress: &Progress) -> Result<Played, Error> {
     let mut player = Player {
         sandbox: world.sandbox_at(clock(script.zero), &[], settings)?,
         claims: OwnedClaims::of(world),
         log: Log::new(script.zero),
-        durations: Vec::new(),
         arrivals: VecDeque::new(),
         deletions: BTreeSet::new(),
     };
@@ -129,8 +136,6 @@ struct Player<'a> {
     sandbox: Sandbox,
     claims: OwnedClaims<'a>,
     log: Log,
-    /// How long each pod runs.
-    durations: Vec<Option<Duration>>,
     /// The pods that are still to come, the earliest first.
     arrivals: VecDeque<(Time, usize)>,
     /// When the grace periods of the input's terminating pods end.
@@ -139,8 +144,8 @@ struct Player<'a> {
 
 impl Player<'_> {
     fn add(&mut self, Arrival { pod, at, runs_for }: Arrival) -> usize {
-        self.durations.push(runs_for);
-        self.log.pods.push(PodHistory { pod, arrived: at - self.log.zero, runs: Vec::new(), message: None });
+        let gang = self.sandbox.engine.gang_of(&pod);
+        self.log.pods.push(PodHistory { pod, gang, arrived: at - self.log.zero, runs_for, ..PodHistory::default() });
         self.log.pods.len() - 1
     }
 
@@ -169,7 +174,7 @@ impl Player<'_> {
 
     /// Has the kubelets and the log look after a pod that the server holds.
     fn follow(&mut self, pod: &Pod, index: usize) {
-        let lifetime = Lifetime { runs_for: self.durations[index], grace_period: pod.spec().grace_period };
+        let lifetime = Lifetime { runs_for: self.log.pods[index].runs_for, grace_period: pod.spec().grace_period };
         self.sandbox.server.set_lifetime(&pod.uid, lifetime);
         self.log.live.insert(pod.uid.clone(), index);
     }
@@ -240,8 +245,8 @@ impl Player<'_> {
         event.into_iter().chain(timer).min()
     }
 
-    /// Gives the pods that still wait their messages.
-    fn finish(self) -> Vec<PodHistory> {
+    /// Gives the pods that still wait their messages, and all pods their queues.
+    fn finish(self) -> Played {
         let Self { mut sandbox, mut log, .. } = self;
         for (uid, index) in log.live {
             let Some(pod) = sandbox.server.store.pod(&uid).filter(|pod| pod.node.is_none()) else { continue };
@@ -250,6 +255,27 @@ impl Player<'_> {
                 None => sandbox.engine.why_held(pod).map_or_else(|| "it was not tried".into(), Arc::from),
             });
         }
-        log.pods
+        let queues = sandbox.engine.queues();
+        if !queues.is_empty() {
+            name_queues(&mut log.pods, &mut sandbox);
+        }
+        for history in log.pods.iter_mut().filter(|history| history.queue.is_none()) {
+            history.queue = history.pod.template.labels.get(TEAM).cloned();
+        }
+        Played { pods: log.pods, queues }
+    }
+}
+
+/// The engine names the queue of a pod only while it waits, so it is given a pending copy of each, and tries none.
+fn name_queues(pods: &mut [PodHistory], sandbox: &mut Sandbox) {
+    let uid_of_copy = |index: usize| Uid::from(format!("copy-{index}"));
+    let copy = |(index, history): (usize, &PodHistory)| Pod { uid: uid_of_copy(index), ..unbound(&history.pod, false) };
+    sandbox.submit(&Vec::from_iter(pods.iter().enumerate().map(copy).map(Arc::new)));
+    let mut queues = AHashMap::new();
+    for unit in sandbox.engine.waiting_units() {
+        queues.extend(unit.pods.iter().map(|pod| (pod.uid.clone(), unit.queue.clone())));
+    }
+    for (index, history) in pods.iter_mut().enumerate() {
+        history.queue = queues.remove(&uid_of_copy(index)).flatten();
     }
 }

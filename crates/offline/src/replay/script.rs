@@ -6,34 +6,37 @@ use std::time::{Duration, SystemTime};
 use ahash::AHashMap;
 use stowage_model::{Interner, Name, Pod};
 
+use super::jobs::{ArrivalTime, Arrivals};
 use crate::records::Records;
 use crate::remake::unbound;
 use crate::world::World;
 use crate::{Error, kinds, timing};
 
-/// The `creationTimestamp` of each workload that has one, by kind, namespace and name.
-pub struct WorkloadTimes(AHashMap<(Name, Name, Name), i64>);
+/// When each workload arrives that says so, by kind, namespace and name.
+pub struct WorkloadTimes(AHashMap<(Name, Name, Name), ArrivalTime>);
 
 impl WorkloadTimes {
-    pub fn read(records: &Records) -> Result<Self, Error> {
+    pub fn read(records: &Records, jobs: Arrivals) -> Result<Self, Error> {
         let mut times = AHashMap::new();
         for record in kinds::WORKLOADS.iter().chain(&kinds::OPERATED).flat_map(|api| records.all(api)) {
             if let Some(created) = record.metadata()?.created().map_err(|cause| record.blame(cause))? {
                 let key = (record.api.kind.into(), record.meta.namespace.clone(), record.meta.name.clone());
-                times.insert(key, created.0);
+                times.insert(key, ArrivalTime::Unix(created.0));
             }
         }
+        times.extend(
+            jobs.into_iter().map(|((namespace, name), time)| ((kinds::JOBS.kind.into(), namespace, name), time)),
+        );
         Ok(Self(times))
     }
 
     /// A CronJob's Job is newer than the CronJob, so the pod's own controller is asked first.
-    fn of(&self, pod: &Pod, world: &World) -> Option<i64> {
+    fn of(&self, pod: &Pod, world: &World) -> Option<ArrivalTime> {
         let owner = pod.template.owner.as_ref()?;
-        let created =
-            |kind: &str, name: &str| self.0.get(&(kind.into(), pod.namespace().clone(), name.into())).copied();
-        created(&owner.kind, &owner.name).or_else(|| {
+        let time = |kind: &str, name: &str| self.0.get(&(kind.into(), pod.namespace().clone(), name.into())).copied();
+        time(&owner.kind, &owner.name).or_else(|| {
             let (kind, name) = world.parents.of(pod)?;
-            created(kind, name)
+            time(kind, name)
         })
     }
 }
@@ -52,6 +55,8 @@ pub struct Arrival {
 pub struct Script {
     /// Time 0, in Unix seconds.
     pub zero: i64,
+    /// Whether the input gives that time. Otherwise it comes from the real clock.
+    pub is_dated: bool,
     /// The pods that the input binds.
     pub bound: Vec<Arrival>,
     /// The others, the earliest first.
@@ -61,9 +66,19 @@ pub struct Script {
 impl Script {
     /// Takes the pending pods out of `world`, and gives each bound one its start time.
     pub fn take_from(world: &mut World, workloads: &WorkloadTimes) -> Result<Self, Error> {
-        let created = |pod: &Arc<Pod>| pod.created.or_else(|| workloads.of(pod, world));
-        let times: Vec<Option<i64>> = world.pending.iter().map(created).collect();
+        let time_of = |pod: &Arc<Pod>| pod.created.map(ArrivalTime::Unix).or_else(|| workloads.of(pod, world));
+        let times: Vec<Option<ArrivalTime>> = world.pending.iter().map(time_of).collect();
+        let dates = times.iter().filter_map(|time| match time {
+            Some(ArrivalTime::Unix(seconds)) => Some(*seconds),
+            _ => None,
+        });
+        let first_date = dates.min();
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed();
+        let in_unix_seconds = |time| match time {
+            ArrivalTime::Unix(seconds) => seconds,
+            ArrivalTime::AfterStart(seconds) => first_date.unwrap_or(now) + seconds,
+        };
+        let times: Vec<Option<i64>> = times.into_iter().map(|time| time.map(in_unix_seconds)).collect();
         let zero = times.iter().flatten().copied().min().unwrap_or(now);
 
         let interner = Interner::default();
@@ -83,7 +98,7 @@ impl Script {
             let at = pod.created.map_or(started, |created| created.min(started));
             bound.push(Arrival { pod: Arc::clone(pod), at, runs_for });
         }
-        Ok(Self { zero, bound, pending })
+        Ok(Self { zero, is_dated: first_date.is_some(), bound, pending })
     }
 }
 

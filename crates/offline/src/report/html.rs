@@ -54,14 +54,12 @@ impl Simulation {
             "workloads": outcomes(summary::workloads(self)),
             "gangs": outcomes(summary::gangs(self)),
         });
-        // With `<` escaped, no name can close the script element that holds the data.
-        let data = edit::json(&data).replace('<', "\\u003c");
         write!(
             out,
             include_str!("page.html"),
             style = include_str!("page.css"),
-            data = data,
-            script = include_str!("page.js")
+            data = embedded(&data),
+            script = concat!(include_str!("common.js"), include_str!("page.js"))
         )
     }
 
@@ -141,4 +139,9 @@ fn fullness(usage: &Usage, resources: &[Resource]) -> Value {
     });
     let pods = part(usage.pods, usage.max_pods, format!("{} of {}", usage.pods, usage.max_pods));
     parts.chain([pods]).collect()
+}
+
+/// `data` as a page holds it. With `<` escaped, no name can close the script element around it.
+pub(super) fn embedded(data: &Value) -> String {
+    edit::json(data).replace('<', "\\u003c")
 }

@@ -1,7 +1,6 @@
 // The page of a simulation. What the reader has chosen lives in the URL's fragment and nowhere else, so that links,
 // Back and a reload all show the same thing. `html.rs` writes the data.
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
+// It runs after `common.js`.
 
 const MOST_CAUSES = 3;
 const MOST_MATCHES = 100;
@@ -19,14 +18,6 @@ const pods = data.pods.map(([name, fate, from, to, workload, requests, cause, ne
   const words = `${name}\n${pod.workload}\n${text(cause) ?? ""}`.toLowerCase();
   return Object.assign(pod, { cause: text(cause), nearest: text(nearest), words });
 });
-
-// Strings become text nodes, never markup.
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
-}
 
 const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 const andMore = (items, most) =>

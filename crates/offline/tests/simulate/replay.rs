@@ -1,15 +1,23 @@
 //! Pods through time.
 
 use serde_json::{Value, json};
-use stowage_offline::{Error, Input, Progress, Replay};
+use stowage_offline::{Error, Input, Jobs, Progress, Replay};
 
-use super::{needs, node, object, pod, settings, workload, written};
+use super::{assert_has, needs, node, object, pod, settings, workload, written};
 
 fn try_replay(documents: &[String]) -> Result<Replay, Error> {
+    try_with_jobs(documents, None)
+}
+
+fn try_with_jobs(documents: &[String], csv: Option<&str>) -> Result<Replay, Error> {
+    let mut jobs = Jobs::default();
+    if let Some(csv) = csv {
+        jobs.read("jobs.csv", csv.as_bytes())?;
+    }
     let progress = Progress::hidden();
     let mut input = Input::for_replay(&settings(), &progress);
     input.read_stream("in.yaml", documents.join("\n---\n").as_bytes())?;
-    Replay::new(input, &settings())
+    Replay::new(input, jobs, &settings())
 }
 
 fn entries(replay: &Replay) -> Vec<Value> {
@@ -121,4 +129,77 @@ fn a_time_that_cannot_be_read_is_refused_with_its_place() {
     );
     let undated = refusal(pod("train, creationTimestamp: yesterday", &needs("1")));
     assert!(undated.starts_with("in.yaml:1: Pod default/train: metadata.creationTimestamp"), "{undated}");
+}
+
+const JOBS: &str = "name,arrival,duration,members,cpu,queue\nsolo,100,600,1,1,vision\npair,160,90m,2,1,speech\n";
+
+#[test]
+fn a_csv_gives_the_same_jobs_however_it_was_saved() {
+    for csv in [
+        JOBS.to_owned(),
+        format!("\u{feff}Jobs of May\r\n\r\n{}", JOBS.replace(',', ";").replace('\n', ";\r\n")),
+        JOBS.replace(',', "\t").replace("pair", "# a gang\n\t\t\npair").replace("arrival", "Arrival"),
+        "name,arrival,duration,members,requests,team\n\
+         solo,2030-01-31 12:00:00,00:10:00,,cpu=1,Vision\n\
+         pair,2030-01-31T13:01:00+01:00,5400.0,2.0,\"cpu=1, memory=1Gi\",speech"
+            .to_owned(),
+    ] {
+        let replay = try_with_jobs(&[node("a", 2)], Some(&csv)).unwrap();
+        assert_eq!(runs(&replay), ["solo-0@0 a:0..600", "pair-0@60 a:600..6000", "pair-1@60 a:600..6000"], "{csv}");
+        assert_eq!(entries(&replay)[0]["queue"], "vision");
+    }
+}
+
+#[test]
+fn rows_of_one_name_are_separate_jobs_and_count_from_the_manifests_start() {
+    let csv = "name,arrival,duration,cpu,user\n#1,60,10,1,ann\n#1,120,forever,1,bo\n";
+    let replay = try_with_jobs(&[node("a", 2), job("dated", 5, "1m", "")], Some(csv)).unwrap();
+    assert_eq!(runs(&replay), ["dated@0 a:0..60", "#1-0@60 a:60..70", "#1-2-0@120 a:120.."]);
+    assert_eq!(replay.remarks().warnings, ["jobs.csv: ignored the columns \"user\""]);
+}
+
+#[test]
+fn a_bad_csv_is_refused_with_the_line_the_column_and_the_value() {
+    for (csv, expected) in [
+        ("start,duration,cpu\n0,1,1", "jobs.csv: it needs a header with the columns arrival and duration"),
+        ("arrival,duration,cpu\n", "jobs.csv: it has a header, but no jobs"),
+        ("arrival,duration\n0,1", "jobs.csv:1: no column says what a job requests"),
+        (
+            "arrival,duration,gpus,nvidia.com/gpu\n",
+            "jobs.csv:1: the columns \"gpus\" and \"nvidia.com/gpu\" mean the same",
+        ),
+        (
+            "arrival,duration,cpu\r\n\r\n0,1,1\r\n0,2 days,1",
+            "jobs.csv:4: duration: \"2 days\" is not a number of seconds",
+        ),
+        ("arrival,duration,cpu\n0,1,1,5", "jobs.csv:2: it has 4 values, and the header has 3 columns"),
+        ("arrival,duration,memory\n0,1,16", "jobs.csv:2: memory: \"16\" would be a number of bytes"),
+        ("arrival,duration,cpu,members\n0,1,1,0", "jobs.csv:2: members: \"0\" is less than 1"),
+        ("arrival,duration,cpu,members\n0,1,1,2e9", "jobs.csv:2: Job default/job-1: its 2000000000 replicas"),
+        ("arrival,duration,cpu,queue\n0,1,1,vision.", "jobs.csv:2: queue: \"vision.\" is not a name"),
+        ("arrival,duration,cpu\n0,1,1\n2030-01-01,1,1", "jobs.csv:3: arrival: of this line and line 2, one has a date"),
+    ] {
+        let refusal = try_with_jobs(&[node("a", 1)], Some(csv)).err().unwrap().to_string();
+        assert!(refusal.starts_with(expected), "{refusal}");
+    }
+}
+
+#[test]
+fn the_table_gives_waits_use_and_lost_work_by_queue_and_by_size() {
+    let csv = "name,arrival,duration,members,cpu,priority,queue\n\
+               low,0,10h,2,1,0,vision\nhigh,1h,1h,1,2,9,speech\nhuge,2h,1h,1,3,0,speech";
+    let mut replay = try_with_jobs(&[node("a", 2)], Some(csv)).unwrap();
+    assert_has(
+        &written(|out| replay.write_table(out)),
+        &[
+            "QUEUE JOBS MEAN WAIT MEDIAN 95% LONGEST STUCK HOURS USED EVICTED HOURS LOST",
+            "speech 2 30s 30s 30s 30s 1 2.0 0 0\nvision 1 1h 1h 1h 1h 0 22.0 2 2.0",
+            "up to 2 2 30m15s 30s 1h 1h 0 24.0 2 2.0\nup to 4 1 - - - - 1 0 0 0",
+            "1 pod still waiting: default/huge-0\n 0/1 nodes are available: 1 Insufficient cpu",
+            "The nodes have 2, of which 100.0% was in use while pods waited.",
+            "3 jobs in 12h: the mean wait was 30m15s and the longest 1h; 1 would wait for ever.",
+        ],
+    );
+    let refusal = replay.measure_in("memory").unwrap_err().to_string();
+    assert_eq!(refusal, "--resource: no pod requests memory. They request cpu");
 }

@@ -24,7 +24,7 @@ use crate::input_pod::InputPod;
 use crate::records::{Record, Records};
 use crate::{Error, Progress, completeness, edit, kinds, limits};
 
-const GANG_SIZE: &str = "stowage.scheduler/gang-size";
+pub const GANG_SIZE: &str = "stowage.scheduler/gang-size";
 
 /// Brings each operator's objects in `records` to the pods that they should have.
 pub fn reconcile(
