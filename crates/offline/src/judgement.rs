@@ -154,7 +154,9 @@ impl<'a> Court<'a> {
         self.progress.show(format_args!("Judging {pod}"));
         let mut explanation = self.engine.explain(&pod);
         let misses = misses(&pod, &explanation, &self.engine);
-        let suggestions = suggestions::suggest(&self.with_its_peers(&pod), &explanation, &misses, &mut self.engine);
+        let pods = self.with_its_peers(&pod);
+        let suggestions =
+            suggestions::suggest(&pods, &explanation, &misses, &self.world.limit_ranges, &mut self.engine);
         if explanation.node.is_none() {
             let nearest = &misses[..misses.len().min(NEAREST)];
             self.obstacles.name(&pod, &mut explanation.nodes, nearest, &mut self.engine);

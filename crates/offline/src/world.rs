@@ -8,7 +8,7 @@ use stowage_apiserver::{Sandbox, Server, StoredObject};
 use stowage_engine::{Event, Settings, Time};
 use stowage_model::{Api, Effect, Meta, Name, Node, Pod};
 
-use crate::admission::{Admission, Quotas};
+use crate::admission::{Admission, LimitRanges, Quotas};
 use crate::controllers::{self, Changed, DaemonSet, Parents, Reconciled};
 use crate::copies::{Copier, NodeCopy};
 use crate::disruption::budgets::Budget;
@@ -40,6 +40,7 @@ pub(crate) struct World {
     pub traits: PodTraits,
     /// Charged with the pods that exist already, and not with those that are yet to be created.
     pub quotas: Quotas,
+    pub limit_ranges: LimitRanges,
     /// These two are read only for a what-if that needs them.
     pub owners: Owners,
     pub budgets: Vec<Budget>,
@@ -107,6 +108,7 @@ impl World {
         world.news = News::new(&records, &pods, &done.made, &world.quotas);
         world.news.any |= has_manifests;
         world.news.possible_workloads = possible_workloads;
+        world.limit_ranges = admission.limit_ranges.clone();
         world.traits = std::mem::take(&mut admission.traits);
         world.read_for_disruption(what_if, &records)?;
         if old_pods == OldPods::Roll {

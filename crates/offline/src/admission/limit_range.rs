@@ -7,7 +7,7 @@ use ahash::AHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 use stowage_model::decode::{List, or_default};
-use stowage_model::{Meta, Name, Quantity};
+use stowage_model::{Amount, Meta, Name, Pod, Quantity, Resource};
 
 use super::containers::{self, amount, total};
 use crate::records::Records;
@@ -15,7 +15,7 @@ use crate::{Error, edit, kinds};
 
 type Amounts = BTreeMap<Name, Quantity>;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Rule {
     r#type: Name,
@@ -29,6 +29,7 @@ struct Rule {
 }
 
 /// The rules of each namespace.
+#[derive(Clone, Default)]
 pub struct LimitRanges(AHashMap<Name, Vec<Rule>>);
 
 impl LimitRanges {
@@ -54,6 +55,19 @@ impl LimitRanges {
 
     fn rules(&self, namespace: &str, wanted: &str) -> impl Iterator<Item = &Rule> {
         self.0.get(namespace).into_iter().flatten().filter(move |rule| rule.r#type == wanted)
+    }
+
+    /// How far what the whole of `pod` requests of `resource` can be lowered without breaking a rule.
+    pub fn least_request(&self, pod: &Pod, resource: &Resource) -> Amount {
+        let limit = pod.template.quota_use.as_ref().map_or(0, |facts| facts.limits.get(resource));
+        let least = |rule: &Rule, holders: usize| {
+            let of = |amounts: &Option<Amounts>| amounts.as_ref()?.get(resource.as_str()).copied();
+            let by_min = of(&rule.min).map_or(0, |min| min.amount(resource).saturating_mul(holders as Amount));
+            let ratio = of(&rule.max_limit_request_ratio).map(Quantity::millis).filter(|ratio| *ratio > 0);
+            by_min.max(ratio.map_or(0, |ratio| (limit.saturating_mul(1000) + ratio - 1) / ratio))
+        };
+        let containers = self.rules(pod.namespace(), "Container").map(|rule| least(rule, pod.spec().images.len()));
+        containers.chain(self.rules(pod.namespace(), "Pod").map(|rule| least(rule, 1))).max().unwrap_or(0)
     }
 
     /// Says why a claim of this size would be refused.

@@ -9,7 +9,7 @@ mod quotas;
 
 use ahash::AHashMap;
 use fields::UnknownFields;
-use limit_range::LimitRanges;
+pub use limit_range::LimitRanges;
 pub use quotas::Quotas;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ pub struct Admission {
     pub made: Vec<Record>,
     pub unknown_fields: UnknownFields,
     pub traits: PodTraits,
-    limit_ranges: LimitRanges,
+    pub limit_ranges: LimitRanges,
     default_class: Option<Name>,
     /// The PriorityClasses by name. The global default is also kept under the empty name.
     priorities: AHashMap<Name, Priority>,

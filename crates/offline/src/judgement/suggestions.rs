@@ -13,6 +13,7 @@ use stowage_framework::host::NodeState;
 use stowage_model::{Amount, Pod, Resources};
 
 use super::edit::{Edit, edited};
+use crate::admission::LimitRanges;
 
 /// How many kinds of node are tried. Each takes a pass over all nodes for each of its edits.
 const KINDS_OF_NODE: usize = 12;
@@ -34,11 +35,17 @@ impl fmt::Display for Suggestion {
 
 /// The best suggestions for `pods[0]`, the smallest first. The other `pods` are the members of its gang that an edit of
 /// its template would change too. `misses` are the refused nodes of `explanation`, the nearest first.
-pub fn suggest(pods: &[Arc<Pod>], explanation: &Explanation, misses: &[usize], engine: &mut Engine) -> Vec<Suggestion> {
+pub fn suggest(
+    pods: &[Arc<Pod>],
+    explanation: &Explanation,
+    misses: &[usize],
+    limit_ranges: &LimitRanges,
+    engine: &mut Engine,
+) -> Vec<Suggestion> {
     if explanation.node.is_some() || pods[0].spec().fault.is_some() {
         return Vec::new();
     }
-    let candidates = candidates(&pods[0], explanation, misses, engine);
+    let candidates = candidates(&pods[0], explanation, misses, limit_ranges, engine);
     let mut trials = Trials { pods, engine, results: AHashMap::from([(Vec::new(), None)]) };
     let mut found: Vec<_> = candidates.into_iter().filter_map(|edits| trials.least_of(edits)).collect();
     found.sort_by_key(|it| (it.edits.len(), it.edits.iter().map(Edit::cost).sum::<Amount>(), Reverse(it.nodes)));
@@ -49,7 +56,13 @@ pub fn suggest(pods: &[Arc<Pod>], explanation: &Explanation, misses: &[usize], e
 }
 
 /// For each kind of refused node, all the edits that could matter on the nearest of them, the cheapest first.
-fn candidates(pod: &Pod, explanation: &Explanation, misses: &[usize], engine: &Engine) -> Vec<Vec<Edit>> {
+fn candidates(
+    pod: &Pod,
+    explanation: &Explanation,
+    misses: &[usize],
+    limit_ranges: &LimitRanges,
+    engine: &Engine,
+) -> Vec<Vec<Edit>> {
     let states: Vec<_> = engine.nodes().collect();
     let for_any_node = Edit::for_any_node(pod.spec());
     let is_daemon = pod.template.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet");
@@ -57,6 +70,10 @@ fn candidates(pod: &Pod, explanation: &Explanation, misses: &[usize], engine: &E
     let mut candidates = Vec::new();
     for &at in misses.iter().filter(|at| is_in_service(states[**at])) {
         let mut edits = Edit::for_node(pod.spec(), states[at].node(), &free(states[at], pod));
+        edits.retain(|edit| match edit {
+            Edit::Lower { resource, to, .. } => *to >= limit_ranges.least_request(pod, resource),
+            _ => true,
+        });
         // A DaemonSet's pod is of no use on another node than its own.
         if is_daemon && edits.contains(&Edit::RemoveNodeAffinity) {
             continue;

@@ -70,11 +70,20 @@ impl Dice {
             cluster.push(self.node(&name).to_string());
             for index in 0..self.0.u32(..3) {
                 let mut running = self.pod(&format!("{name}-{index}"), 10, 2);
+                running["metadata"]["uid"] = running["metadata"]["name"].clone();
                 running["spec"]["nodeName"] = name.as_str().into();
                 cluster.push(running.to_string());
             }
         }
         let mut pending = self.pod("p", 50, 5);
+        let floor = json!({"type": "Container", "min": {"cpu": "100m", "memory": "100Mi"}});
+        let mut rules = self.maybe(50, floor);
+        if let Some(rule) = rules.first_mut().filter(|_| self.0.bool()) {
+            rule["min"]["cpu"] = pending["spec"]["containers"][0]["resources"]["requests"]["cpu"].clone();
+        }
+        let range =
+            json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "floor"}, "spec": {"limits": rules}});
+        cluster.push(range.to_string());
         let spec = &mut pending["spec"];
         spec["schedulingGates"] = self.maybe(8, json!({"name": "review"})).into();
         if self.0.u32(..3) == 0 {
