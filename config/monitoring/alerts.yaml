@@ -42,6 +42,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $value | humanizePercentage }} of the attempts of {{ $labels.profile }} end in an error."
+        - alert: StowageGangWaiting
+          expr: max(stowage_longest_gang_wait_seconds{job="stowage"}) > 3600
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A gang has been unable to start for {{ $value | humanizeDuration }}.
         - alert: StowageBindingsUnknown
           expr: max(stowage_unknown_bindings{job="stowage"}) > 0
           for: 10m

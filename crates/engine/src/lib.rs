@@ -41,6 +41,7 @@ mod settings;
 mod stats;
 mod table;
 mod transaction;
+mod waiting_gangs;
 mod waking;
 
 // For the benchmarks of its calls.

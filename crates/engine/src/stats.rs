@@ -16,7 +16,7 @@ pub struct Stats {
     pub unschedulable: usize,
     /// Pods that are held before the queue.
     pub gated: usize,
-    /// Gangs that wait to start, or to become whole again.
+    /// Gangs that were tried and cannot start, or become whole again. One that is still being created is not among them.
     pub waiting_gangs: usize,
     /// When the one that has waited longest began to.
     pub oldest_gang_since: Option<Time>,

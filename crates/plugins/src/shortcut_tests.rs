@@ -213,7 +213,7 @@ fn passes_over_all_nodes_run_and_agree_with_each_node() {
 
 /// Holds a stage's pass over all nodes equal to its answer for each, and returns how it made that pass. A stage that
 /// has no rule for the pod makes none.
-fn compare(stage: &Stage, cx: &Context<'_>, nodes: &Nodes, store: &Store, what: &str) -> Option<Pass> {
+pub(crate) fn compare(stage: &Stage, cx: &Context<'_>, nodes: &Nodes, store: &Store, what: &str) -> Option<Pass> {
     match stage {
         Stage::Filter(filter) => {
             let rule = filter.rule(cx).ok()??;

@@ -43,7 +43,14 @@ impl World {
                 profile.enable(point, name, &plugin, 1).unwrap();
             }
         }
-        let settings = Settings::new(vec![profile]);
+        Self::with_profile(profile, objects)
+    }
+
+    pub fn with_profile(profile: Profile, objects: impl IntoIterator<Item = Value>) -> Self {
+        Self::with_settings(Settings::new(vec![profile]), objects)
+    }
+
+    pub fn with_settings(settings: Settings, objects: impl IntoIterator<Item = Value>) -> Self {
         let mut world = Self {
             server: Server::new(&settings, Duration::ZERO),
             engine: Engine::new(settings),
@@ -72,7 +79,21 @@ impl World {
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Value {
-        self.server.store.get(self.api(&object(kind, name)), "default", name).unwrap().clone()
+        self.stored(&object(kind, name))
+    }
+
+    /// What the server has under the kind and name of `object`.
+    pub fn stored(&self, object: &Value) -> Value {
+        let name = object["metadata"]["name"].as_str().unwrap();
+        self.server.store.get(self.api(object), "default", name).unwrap().clone()
+    }
+
+    /// The names of the pods that are terminating, in order.
+    pub fn terminating(&self) -> Vec<String> {
+        let pods = self.server.store.pods().filter(|pod| pod.terminating);
+        let mut names: Vec<_> = pods.map(|pod| pod.name.to_string()).collect();
+        names.sort();
+        names
     }
 
     pub fn edit(&mut self, kind: &str, name: &str, path: &str, value: impl Into<Value>) {

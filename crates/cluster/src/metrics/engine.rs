@@ -1,7 +1,7 @@
 //! The engine's own counts. They are gathered only for a scrape, so they cost a pod nothing.
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -67,7 +67,11 @@ fn encode_counters(Stats { totals, .. }: &Stats, encoder: &mut DescriptorEncoder
 }
 
 fn encode_gauges(stats: &Stats, encoder: &mut DescriptorEncoder) -> fmt::Result {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let longest_wait = stats.oldest_gang_since.map_or(0, |since| now.saturating_sub(since).as_secs() as usize);
     for (name, value, help) in [
+        ("stowage_waiting_gangs", stats.waiting_gangs, "Gangs that were tried and cannot start."),
+        ("stowage_longest_gang_wait_seconds", longest_wait, "How long the oldest of those gangs has waited."),
         ("stowage_unknown_bindings", stats.unknown_bindings, "Pods that hold room for a binding that may yet land."),
         ("stowage_approvals", stats.approvals, "Other schedulers' writes for which the referee holds room."),
         ("stowage_parked_classes", stats.parked_classes, "Classes of refused or held pods."),

@@ -118,7 +118,7 @@ impl SchedulingCycle<'_> {
         let ids = candidates.iter().filter_map(|pod| handle.pods.id_in(&pod.uid, PodState::WithGang(unit)));
         let infos: Vec<_> = ids.map(|id| handle.pods.info(id).clone()).collect();
         if infos.len() < needed.members {
-            let cause = format!("gang {key} has {} of the {} pending pods that it needs", infos.len(), needed.members);
+            let cause = format!("gang {key} has too few pending pods, and needs {} more", needed.members - infos.len());
             return self.refuse_gang(unit, key.clone(), &Refusal::Wait(cause), &reads);
         }
         let class_key = Key::Gang(key.clone(), Some(Reason::Unschedulable));

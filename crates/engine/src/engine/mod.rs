@@ -24,7 +24,7 @@ use crate::queue::Unit;
 use crate::referee::Referee;
 use crate::settings::Settings;
 use crate::stats::{Attempt, Stats};
-use crate::{explain, waking};
+use crate::{explain, waiting_gangs, waking};
 
 /// After the gangs that a change woke, this many further units get a turn before the next events are taken in.
 const TURNS_AFTER_GANGS: usize = 16;
@@ -172,12 +172,13 @@ impl Engine {
         self.bindings.is_settled()
     }
 
-    /// The counters and gauges. It takes time in proportion to the parked classes and columns.
+    /// The counters and gauges. It takes time in proportion to the parked classes, columns and gangs.
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         stats.totals.collisions = self.collisions;
         self.evaluator.add_stats(&mut stats);
         self.pods.add_stats(&mut stats);
+        waiting_gangs::add_stats(&self.pods, self.evaluator.cache(), &mut stats);
         self.bindings.add_stats(&mut stats);
         self.evictions.add_stats(&mut stats);
         self.referee.add_stats(&mut stats);

@@ -7,6 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use ahash::HashMap;
 use stowage_framework::host::Stage;
 use stowage_framework::{Arrangement, GangTrial, NodeSet, Placement, Slot};
 
@@ -119,14 +120,13 @@ impl<'s, 't, 'e> Search<'s, 't, 'e> {
     /// A search for those of the first `pool` candidates that have no node yet.
     fn new(trial: &'s mut Trial<'t, 'e>, pool: usize, placement: &Placement) -> Self {
         let mut lots: Vec<Lot> = Vec::new();
-        let mut places: Vec<[Option<usize>; 2]> = Vec::new();
+        let mut places = HashMap::default();
         for member in 0..pool {
             if trial.node_of(member).is_some() {
                 continue;
             }
             let (shape, is_confined) = (trial.shape(member), placement.confines(member));
-            places.resize(places.len().max(shape + 1), [None; 2]);
-            let place = *places[shape][usize::from(is_confined)].get_or_insert_with(|| {
+            let place = *places.entry((shape, is_confined, placement.parts.get(member))).or_insert_with(|| {
                 lots.push(Lot { members: Vec::new(), is_confined, placed: 0, from: 0, is_closed: false });
                 lots.len() - 1
             });

@@ -298,6 +298,12 @@ impl PendingPods {
         (now.saturating_sub(entry.since), entry.attempts.max(1))
     }
 
+    /// Since when the pod has been free to be scheduled, if its last attempt failed and did not merely find it early.
+    pub fn refused_since(&self, id: PodId) -> Option<Time> {
+        let entry = self.entry(id);
+        entry.status.has_warned().then_some(entry.since)
+    }
+
     pub fn failures(&self, id: PodId) -> u32 {
         self.entry(id).failures
     }
@@ -353,8 +359,6 @@ impl PendingPods {
         stats.active = self.queue.active() + active_gangs.map(|unit| size(unit) - 1).sum::<usize>();
         let elsewhere = stats.active + stats.gated + stats.unschedulable + stats.assumed_pods;
         stats.backoff = self.entries.len().saturating_sub(elsewhere);
-        stats.waiting_gangs = self.gangs.len();
-        stats.oldest_gang_since = self.gangs.ids().map(|gang| self.waiting_since(gang)).min();
         stats.index_entries += self.replicas.len() + self.queue.entries() + self.gangs.len();
     }
 

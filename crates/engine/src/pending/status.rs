@@ -57,6 +57,11 @@ impl WrittenStatus {
         if let Self::Reported(status) = self { status.stored().0 } else { None }
     }
 
+    /// Whether our last notice to the pod was a warning.
+    pub fn has_warned(&self) -> bool {
+        matches!(self, Self::Reported(status) if status.notice.as_ref().is_some_and(|notice| notice.warns))
+    }
+
     /// The report that gives `pod` this nomination, and this notice if there is one; none if it has both already.
     pub fn update(&mut self, pod: &Arc<Pod>, notice: Option<Notice>, nominated_node: Option<Name>) -> Option<Report> {
         let old = match std::mem::take(self) {

@@ -6,6 +6,7 @@
 mod checks;
 mod decisions;
 mod describe;
+mod gangs;
 mod generate;
 mod network;
 mod scenarios;
@@ -23,6 +24,15 @@ const MOST_FAILURES: usize = 8;
 
 #[test]
 fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
+    let events = ["bound", "late binding", "eviction", "gang", "column hit", "restart", "calm", "advice"];
+    let pending = ["pending pod", "pending mixed gang"];
+    let rules = ["volume", "device", "spread", "pod affinity", "node affinity", "attach limit"];
+    let referee = ["approved binding", "approved allocation", "lost approval", "refused binding", "refused allocation"];
+    play_seeds(|seed| World::new(seed).play(), &[&events[..], &rules, &pending, &referee].concat());
+}
+
+/// Plays each seed on a thread of its name. Between them, the seeds must reach all that is `wanted`.
+fn play_seeds(play_seed: fn(u64) -> Coverage, wanted: &[&str]) {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..150".into());
     let (first, end) = seeds.split_once("..").expect("SEEDS is FIRST..END");
     let (first, end): (u64, u64) = (first.parse().expect("a number"), end.parse().expect("a number"));
@@ -30,8 +40,7 @@ fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
     let next = || seeds.lock().unwrap().next().filter(|_| tally.lock().unwrap().1.len() < MOST_FAILURES);
     let play = || {
         while let Some(seed) = next() {
-            let played =
-                std::thread::Builder::new().name(format!("seed {seed}")).spawn(move || World::new(seed).play());
+            let played = std::thread::Builder::new().name(format!("seed {seed}")).spawn(move || play_seed(seed));
             let played = played.expect("a thread").join();
             let (coverage, failed) = &mut *tally.lock().unwrap();
             match played {
@@ -46,11 +55,6 @@ fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     println!("{} seeds: {coverage:?}", end - first);
 
-    let events = ["bound", "late binding", "eviction", "gang", "column hit", "restart", "calm", "advice"];
-    let pending = ["pending pod", "pending mixed gang"];
-    let rules = ["volume", "device", "spread", "pod affinity", "node affinity", "attach limit"];
-    let referee = ["approved binding", "approved allocation", "lost approval", "refused binding", "refused allocation"];
-    let wanted = events.into_iter().chain(rules).chain(pending).chain(referee);
-    let missed: Vec<_> = wanted.filter(|what| coverage.get(what).is_none_or(|count| *count == 0)).collect();
+    let missed: Vec<_> = wanted.iter().filter(|what| coverage.get(**what).is_none_or(|count| *count == 0)).collect();
     assert!(end - first < 100 || missed.is_empty(), "the seeds never reached {missed:?}");
 }

@@ -78,6 +78,11 @@ impl LaggingServer {
         self.server.store.list(self.api(kind))
     }
 
+    /// The same for every kind, with each kind of PodGroup.
+    pub fn list_all(&self) -> Vec<Event> {
+        self.apis.iter().flat_map(|api| self.server.store.list(api)).collect()
+    }
+
     /// A stored pod, as the engine gets it.
     pub fn decode(&self, pod: &Value) -> Arc<Pod> {
         Arc::clone(self.server.store.pod(&text(&pod["metadata"]["uid"]).into()).expect("a stored pod"))
@@ -88,7 +93,8 @@ impl LaggingServer {
     }
 
     pub fn put(&mut self, object: Value) {
-        let api = self.api(text(&object["kind"]));
+        // Only its `apiVersion` tells one PodGroup from another.
+        let api = self.server.store.apis_of(&object).expect("a kind that a plugin reads")[0];
         self.act(|server| server.store.put(api, object).expect("a valid object"));
     }
 

@@ -107,12 +107,15 @@ pub struct Placement {
     pub nodes: Vec<Slot>,
     /// The places of the members that must stay on them, in ascending order.
     pub members: Rc<[usize]>,
+    /// By member, a number that tells apart those that are alike now, but that a filter will treat differently once some
+    /// are placed. The search takes like members with one number to be interchangeable. It may be empty.
+    pub parts: Rc<[usize]>,
 }
 
 impl Placement {
     /// Keeps `members` to `nodes`.
     pub fn new(nodes: &[Slot], members: &Rc<[usize]>) -> Self {
-        Self { nodes: nodes.to_vec(), members: Rc::clone(members) }
+        Self { nodes: nodes.to_vec(), members: Rc::clone(members), parts: Rc::default() }
     }
 
     /// Whether it keeps this member to its nodes.

@@ -35,7 +35,10 @@ pub(super) fn start(gang: &Gang, minimum: &Minimum) -> Result<Start, Refusal> {
         return Err(too_few(pending + done.len(), format!("{} pods", minimum.members)));
     }
     if let Some((role, least)) = minimum.roles.iter().find(|(role, least)| pending_as(role) + done_as(role) < *least) {
-        return Err(too_few(pending_as(role) + done_as(role), format!("{least} {role} pods")));
+        return Err(match pending_as(role) + done_as(role) {
+            0 => Refusal::Wait(format!("gang {} has no {role} pod, and needs {least} to start", gang.key())),
+            has => too_few(has, format!("{least} {role} pods")),
+        });
     }
     let roles = minimum.roles.iter().map(|(role, least)| (role.clone(), least.saturating_sub(done_as(role))));
     Ok(Start { needed: Minimum::new(minimum.members.saturating_sub(done.len()), roles), is_fresh: done.is_empty() })

@@ -1,6 +1,6 @@
 //! The status of a PodGroup, worked out from its members.
 
-use stowage_framework::{Gang, MemberState, StatusWriter, Write};
+use stowage_framework::{Gang, Member, MemberState, Minimum, StatusWriter, Write};
 use stowage_model::groups::{GroupPhase, GroupStatus, PodGroup, VolcanoPodGroup};
 use stowage_model::{Api, Meta, Object};
 
@@ -69,7 +69,12 @@ pub(super) fn of_pod_group(group: &PodGroup, gang: &Gang, writer: StatusWriter<'
 
 pub(super) fn of_volcano_group(group: &VolcanoPodGroup, gang: &Gang, writer: StatusWriter<'_>) -> Option<Write> {
     let progress = Progress::of(gang);
-    let enough = |members: usize| members >= group.min_members;
+    let minimum = Minimum::new(group.min_members, group.min_task_members.iter().cloned());
+    let enough = |members: usize| members >= minimum.members;
+    let has_started = |member: &&Member| matches!(member.state, MemberState::Running | MemberState::Succeeded);
+    let started_as =
+        |task| gang.members().iter().filter(has_started).filter(|it| it.role.as_ref() == Some(task)).count();
+    let has_its_tasks = minimum.roles.iter().all(|(task, least)| started_as(task) >= *least);
     let status = match (writer, group.status.phase) {
         // Kubeflow's training operator creates no pod before this.
         (StatusWriter::Bystander(profile), None | Some(GroupPhase::Pending)) if profile == VOLCANO_PROFILE => {
@@ -78,7 +83,7 @@ pub(super) fn of_volcano_group(group: &VolcanoPodGroup, gang: &Gang, writer: Sta
         (StatusWriter::Bystander(_), _) => return None,
         (_, Some(GroupPhase::Completed)) if progress.is_over() => progress.with_outcome_of(group.status),
         _ if progress.is_over() && enough(progress.succeeded) => progress.with_phase(GroupPhase::Completed),
-        _ if progress.running > 0 && enough(progress.running + progress.succeeded) => {
+        _ if progress.running > 0 && enough(progress.running + progress.succeeded) && has_its_tasks => {
             progress.with_phase(GroupPhase::Running)
         }
         _ => progress.with_phase(GroupPhase::Inqueue),

@@ -7,6 +7,7 @@ mod cost;
 mod for_gang;
 mod on_node;
 mod sparing;
+mod survivors;
 #[cfg(test)]
 mod tests;
 mod victim_gang;

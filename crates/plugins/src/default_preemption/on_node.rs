@@ -12,6 +12,7 @@ use stowage_framework::{Member, Proposal, Trial, Verdict};
 use stowage_model::Pod;
 
 use super::cost::{Budgets, budgets_in, cost, importance, strict_importance};
+use super::survivors::Room;
 use super::victim_gang::VictimGang;
 
 /// A pod on the node that may be evicted.
@@ -152,15 +153,12 @@ impl<'a> Search<'_, 'a> {
             let requests = &member.pod.spec().requests;
             (requests.scalars().iter().map(|(_, amount)| amount).sum::<i128>(), requests.cpu, requests.memory)
         });
-        // One large member that is important may take the room of two small ones, which would have been enough.
-        [members, smallest_first].into_iter().any(|mut order| {
-            order.retain(|(at, member)| self.gangs[gang].needs(member) && self.put_back(*at));
-            let survives = self.gangs[gang].survives();
-            for (at, _) in order.into_iter().filter(|_| !survives) {
-                self.trial.remove(self.candidates[at].pod);
-                self.mark(at, false);
-            }
-            survives
+        // The search is bounded, so among many members it may not get as far as leaving out a large, important one.
+        let shortfall = self.gangs[gang].shortfall();
+        [members, smallest_first].into_iter().any(|order| {
+            let roles: Vec<_> = order.iter().map(|(_, member)| self.gangs[gang].role_of(member)).collect();
+            let candidates = order.into_iter().map(|(at, _)| at).collect();
+            shortfall.make_up(&roles, &mut MembersHere { search: self, candidates }).is_some()
         })
     }
 
@@ -188,5 +186,24 @@ impl<'a> Search<'_, 'a> {
         let in_whole_gangs = self.going_whole.iter().map(|gang| self.gangs[*gang].gang.placed()).sum();
         let cost = cost(&victims, self.candidates.len(), broken_budgets, in_whole_gangs);
         (!victims.is_empty()).then_some(Proposal { victims, cost })
+    }
+}
+
+/// One gang's members on the node.
+struct MembersHere<'m, 's, 'a> {
+    search: &'m mut Search<'s, 'a>,
+    /// Their places in [`Search::candidates`].
+    candidates: Vec<usize>,
+}
+
+impl Room for MembersHere<'_, '_, '_> {
+    fn put_back(&mut self, member: usize) -> bool {
+        self.search.put_back(self.candidates[member])
+    }
+
+    fn take_off(&mut self, member: usize) {
+        let at = self.candidates[member];
+        self.search.trial.remove(self.search.candidates[at].pod);
+        self.search.mark(at, false);
     }
 }

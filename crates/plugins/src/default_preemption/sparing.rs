@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use ahash::HashSet;
 use stowage_framework::{Counting, GangTrial, Objects, Slot};
-use stowage_model::Pod;
+use stowage_model::{Pod, Uid};
 
 use super::cost::{Budgets, cost, strict_importance};
+use super::survivors::{Room, Shortfall};
 use super::victim_gang::VictimGang;
 
 /// Victims that are spared together or not at all.
@@ -19,8 +20,25 @@ struct Unit {
     breaks_budget: bool,
     /// If these are what a gang needs to survive, the number of all its members.
     gang_members: usize,
-    /// If this is a further member of such a gang, one of those pods. It can be spared only if they are.
-    depends_on: Option<Arc<Pod>>,
+    /// The gang that goes whole unless it gets back its minimum, if these are of one.
+    whole_gang: Option<usize>,
+    /// If other members could make up that minimum too, all that are evicted.
+    choice: Option<Choice>,
+}
+
+struct Choice {
+    shortfall: Shortfall,
+    members: Vec<Arc<Pod>>,
+    roles: Vec<Option<usize>>,
+}
+
+/// A trial in which victims are put back while the gang still `fits`.
+struct Sparing<'t, F> {
+    trial: &'t mut dyn GangTrial,
+    fits: F,
+    spared: HashSet<Uid>,
+    /// The gangs that have got back their minimum.
+    surviving: HashSet<usize>,
 }
 
 /// What it costs to evict `victims`, none of whom may be evicted in the trial. Those that are leaving anyway are free.
@@ -69,36 +87,77 @@ pub(super) fn needed(victims: &[Arc<Pod>], used: &HashSet<Slot>, trial: &mut dyn
 /// Puts back each unit with which the gang still `fits`, the dearest first, and returns their pods.
 ///
 /// It tries twice as many units at once after each success, so a long run of needless victims takes few searches.
-fn spare(
-    mut units: &[Unit],
-    fits: impl Fn(&mut dyn GangTrial) -> bool,
-    trial: &mut dyn GangTrial,
-) -> HashSet<stowage_model::Uid> {
-    let mut spared = HashSet::default();
+fn spare(mut units: &[Unit], fits: impl Fn(&mut dyn GangTrial) -> bool, trial: &mut dyn GangTrial) -> HashSet<Uid> {
+    let mut sparing = Sparing { trial, fits, spared: HashSet::default(), surviving: HashSet::default() };
     let mut at_once = 1;
     while !units.is_empty() {
         let (tried, rest) = units.split_at(at_once.min(units.len()));
-        let start = trial.savepoint();
-        let mut restored = Vec::new();
-        for unit in tried {
-            if unit.depends_on.as_ref().is_none_or(|pod| spared.contains(&pod.uid)) {
-                unit.pods.iter().for_each(|pod| trial.restore(pod));
-                spared.extend(unit.pods.iter().map(|pod| pod.uid.clone()));
-                restored.extend(&unit.pods);
-            }
-        }
-        if restored.is_empty() || fits(trial) {
+        if sparing.spare_all(tried) {
             (units, at_once) = (rest, at_once * 2);
             continue;
         }
-        trial.roll_back(start);
-        restored.into_iter().for_each(|pod| _ = spared.remove(&pod.uid));
-        if tried.len() == 1 {
+        if let [unit] = tried {
+            sparing.spare_others_in_place_of(unit);
             units = rest;
         }
         at_once = tried.len().div_ceil(2);
     }
-    spared
+    sparing.spared
+}
+
+impl<F: Fn(&mut dyn GangTrial) -> bool> Sparing<'_, F> {
+    /// Puts back all of `units` that can be spared in their turn, or else none.
+    fn spare_all(&mut self, units: &[Unit]) -> bool {
+        let start = self.trial.savepoint();
+        let (mut restored, mut revived) = (Vec::new(), Vec::new());
+        for unit in units {
+            match unit.whole_gang {
+                Some(gang) if unit.gang_members > 0 => revived.push(gang),
+                // A further member is of use only beside the minimum.
+                Some(gang) if !self.surviving.contains(&gang) && !revived.contains(&gang) => continue,
+                _ => {}
+            }
+            restored.extend(unit.pods.iter().filter(|pod| self.spared.insert(pod.uid.clone())));
+        }
+        restored.iter().for_each(|pod| self.trial.restore(pod));
+        if restored.is_empty() || (self.fits)(self.trial) {
+            self.surviving.extend(revived);
+            return true;
+        }
+        self.trial.roll_back(start);
+        restored.into_iter().for_each(|pod| _ = self.spared.remove(&pod.uid));
+        false
+    }
+
+    /// Looks for other members that would keep a gang alive, since those of `unit` are in the way.
+    fn spare_others_in_place_of(&mut self, unit: &Unit) {
+        let Some(Choice { shortfall, members, roles }) = &unit.choice else { return };
+        if let Some(kept) = shortfall.make_up(roles, &mut Members { sparing: self, members }) {
+            self.spared.extend(kept.into_iter().map(|member| members[member].uid.clone()));
+            self.surviving.extend(unit.whole_gang);
+        }
+    }
+}
+
+/// One gang's evicted members.
+struct Members<'m, 't, F> {
+    sparing: &'m mut Sparing<'t, F>,
+    members: &'m [Arc<Pod>],
+}
+
+impl<F: Fn(&mut dyn GangTrial) -> bool> Room for Members<'_, '_, F> {
+    fn put_back(&mut self, member: usize) -> bool {
+        self.sparing.trial.restore(&self.members[member]);
+        let fits = (self.sparing.fits)(self.sparing.trial);
+        if !fits {
+            self.take_off(member);
+        }
+        fits
+    }
+
+    fn take_off(&mut self, member: usize) {
+        self.sparing.trial.evict(&self.members[member]);
+    }
 }
 
 /// The victims as units, in the order in which they are spared.
@@ -112,30 +171,33 @@ fn units(victims: &[Arc<Pod>], used: &HashSet<Slot>, objects: Objects<'_>) -> Ve
         if let Some((gang, member)) = VictimGang::note(pod, &mut gangs, objects) {
             members.push((gang, member, units.len()));
         }
-        units.push(Unit { pods: vec![Arc::clone(pod)], breaks_budget, gang_members: 0, depends_on: None });
+        units.push(Unit {
+            pods: vec![Arc::clone(pod)],
+            breaks_budget,
+            gang_members: 0,
+            whole_gang: None,
+            choice: None,
+        });
     }
 
     // A gang that goes whole comes back as one unit of just enough members, if possible ones that are not in the way.
     members.retain(|(gang, ..)| !gangs[*gang].survives());
     members.sort_by_key(|(gang, member, _)| (*gang, member.node.is_some_and(|node| used.contains(&node))));
     for own in members.chunk_by(|a, b| a.0 == b.0) {
-        let gang = &mut gangs[own[0].0];
-        let mut core =
-            Unit { pods: Vec::new(), breaks_budget: false, gang_members: gang.gang.placed(), depends_on: None };
-        let mut further = Vec::new();
-        for &(_, member, at) in own {
-            core.breaks_budget |= units[at].breaks_budget;
-            if gang.needs(member) {
-                gang.count(member, false);
-                core.pods.append(&mut units[at].pods);
-            } else {
-                further.push(at);
-            }
-        }
-        further.into_iter().for_each(|at| units[at].depends_on = core.pods.first().cloned());
-        units.push(core);
+        let (place, gang) = (own[0].0, &gangs[own[0].0]);
+        own.iter().for_each(|(.., at)| units[*at].whole_gang = Some(place));
+        let members: Vec<_> = own.iter().map(|(.., at)| Arc::clone(&units[*at].pods[0])).collect();
+        let roles: Vec<_> = own.iter().map(|(_, member, _)| gang.role_of(member)).collect();
+        let shortfall = gang.shortfall();
+        let pods: Vec<_> = shortfall.first_choice(&roles).into_iter().map(|at| Arc::clone(&members[at])).collect();
+        units.push(Unit {
+            breaks_budget: own.iter().any(|(.., at)| units[*at].breaks_budget),
+            gang_members: gang.gang.placed(),
+            whole_gang: Some(place),
+            choice: (pods.len() < members.len()).then_some(Choice { shortfall, members, roles }),
+            pods,
+        });
     }
-    units.retain(|unit| !unit.pods.is_empty());
     units.sort_by_key(|unit| Reverse((unit.breaks_budget, unit.gang_members)));
     units
 }

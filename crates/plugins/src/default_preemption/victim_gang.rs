@@ -3,6 +3,8 @@
 use stowage_framework::{Gang, Member, Minimum, Objects};
 use stowage_model::{Name, Pod};
 
+use super::survivors::Shortfall;
+
 /// A gang, and how many of its placed members are to be evicted.
 #[derive(Clone)]
 pub(super) struct VictimGang<'a> {
@@ -44,10 +46,15 @@ impl<'a> VictimGang<'a> {
         self.lost == 0 || !(self.lacks_members() || (0..self.minimum.roles.len()).any(|role| self.lacks_role(role)))
     }
 
-    /// Whether keeping this lost member would bring the gang closer to surviving.
-    pub fn needs(&self, member: &Member) -> bool {
-        let lacks_own_role = self.role_of(member).is_some_and(|role| self.lacks_role(role));
-        !self.survives() && (lacks_own_role || self.lacks_members() || !self.gang.meets(&self.minimum))
+    /// How many of the lost members it needs back.
+    pub fn shortfall(&self) -> Shortfall {
+        let roles = self.minimum.roles.iter().zip(&self.lost_by_role);
+        let by_role = roles.map(|((role, least), lost)| {
+            least.saturating_add(*lost).saturating_sub(self.gang.placed_as(role)).min(*lost)
+        });
+        let missing = self.minimum.members.saturating_add(self.lost).saturating_sub(self.gang.placed());
+        let members = if self.gang.meets(&self.minimum) { missing } else { self.lost };
+        Shortfall { members, by_role: by_role.collect() }
     }
 
     fn lacks_members(&self) -> bool {
@@ -59,7 +66,8 @@ impl<'a> VictimGang<'a> {
         self.gang.placed_as(name) - self.lost_by_role[role] < *least
     }
 
-    fn role_of(&self, member: &Member) -> Option<usize> {
+    /// The place of a member's role among the minimum's.
+    pub fn role_of(&self, member: &Member) -> Option<usize> {
         let own: &Name = member.role.as_ref()?;
         self.minimum.roles.iter().position(|(role, _)| role == own)
     }

@@ -10,8 +10,8 @@ use stowage_plugins::DEFAULTS;
 /// Plugins of kube-scheduler 1.35 to 1.37 that a file may enable, and why doing so changes nothing.
 const WITHOUT_EFFECT: [(&str, &str); 4] = [
     ("GangScheduling", "Coscheduling places Kubernetes' own pod groups too"),
-    ("TopologyPlacementGenerator", "a group with scheduling constraints stays pending"),
-    ("PodGroupPodsCount", "a group with scheduling constraints stays pending"),
+    ("TopologyPlacementGenerator", "Coscheduling keeps a group to the topology that it requires"),
+    ("PodGroupPodsCount", "Coscheduling chooses the tightest domain that holds a group's minimum"),
     ("DeferredPodScheduling", "no pod is preempted for a resize"),
 ];
 

@@ -6,7 +6,7 @@ use stowage_framework::{Arrangement, Counting, GangTrial, NodeTree, Slot};
 use stowage_model::Name;
 
 use super::asks::{Levels, PodSet, pod_sets};
-use super::rank::positions;
+use super::slices::positions_in;
 use super::solver::{Room, Slicing};
 
 pub(super) fn arrange(levels: &Levels, trial: &mut dyn GangTrial) -> Arrangement {
@@ -45,14 +45,14 @@ struct Problem {
 }
 
 impl Problem {
-    fn new(levels: &Levels, PodSet { asks, members }: &PodSet, trial: &mut dyn GangTrial) -> Self {
+    fn new(levels: &Levels, set @ PodSet { asks, members }: &PodSet, trial: &mut dyn GangTrial) -> Self {
         let keys = levels.for_asks(asks, trial.cluster());
         let level = |key: &Name| keys.iter().position(|level| level == key);
         let slicing =
             asks.slice.as_ref().and_then(|slice| Some(Slicing { level: level(&slice.key)?, size: slice.size }));
 
-        let pods: Vec<_> = members.iter().map(|member| &*trial.members()[*member]).collect();
-        let mut ranked: Vec<_> = positions(&pods).into_iter().zip(members.iter().copied()).collect();
+        let positions = positions_in(set, trial.members(), trial.gang());
+        let mut ranked: Vec<_> = positions.into_iter().zip(members.iter().copied()).collect();
         ranked.sort_unstable();
         let size = slicing.map_or(1, |slicing| slicing.size);
         let is_whole = |slice: &[(usize, usize)]| slice.len() == size && slice[0].0 / size == slice[size - 1].0 / size;

@@ -3,20 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use stowage_framework::{Cluster, Gang, NodeTree, Placement};
+use stowage_framework::{Cluster, NodeTree, Placement};
 use stowage_model::{AffinityRole, AffinityTerm, Name, Pod};
 
-use super::asks::{Levels, pod_sets};
+use super::asks::{Levels, PodSet};
 
 /// The domains that the largest set of members asks for. If they only prefer one, coarser domains follow, and at last
 /// the whole cluster.
-pub(super) fn asked_for(
-    levels: &Levels,
-    gang: &Gang,
-    members: &[Arc<Pod>],
-    cluster: Cluster<'_>,
-) -> Option<Vec<Placement>> {
-    let sets = pod_sets(gang.key(), members, cluster.objects());
+pub(super) fn asked_for(levels: &Levels, sets: &[PodSet], cluster: Cluster<'_>) -> Option<Vec<Placement>> {
     if let Some(key) = sets.iter().find_map(|set| set.asks.required.first()) {
         let sharing = sets.iter().filter(|set| set.asks.required.contains(key));
         let mut confined: Vec<_> = sharing.flat_map(|set| set.members.iter().copied()).collect();

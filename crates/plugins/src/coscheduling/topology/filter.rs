@@ -1,11 +1,11 @@
 //! The hard rule: a member goes to the domain of the members that are placed already.
 
-use stowage_framework::{Context, Filter, Gang, Member, MemberState, NodeSet, Prepared, Table, Verdict, View, facet};
+use stowage_framework::{Context, Filter, Gang, Member, NodeSet, Prepared, Table, Verdict, View, facet};
 use stowage_model::{Labels, Name, Operator};
 
 use super::Topology;
 use super::asks::{self, Asks, REQUIRED, SLICE_REQUIRED, Slice};
-use super::rank::positions;
+use super::slices::sliced_members;
 
 /// One domain that a member must stay in.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -96,17 +96,8 @@ fn placed_in_slice<'a>(slice: &Slice, gang: &'a Gang, cx: &Context<'_>) -> Vec<&
     if gang.placed() == 0 {
         return Vec::new();
     }
-    let is_live = |member: &&Member| {
-        member.state.is_placed() || matches!(member.state, MemberState::Pending | MemberState::Gated)
-    };
-    let asks_the_same = |member: &&Member| {
-        let annotations = &member.pod.template.annotations;
-        *annotations == cx.pod().annotations
-            || Asks::of(&member.pod.template, None).is_ok_and(|asks| asks.slice.as_ref() == Some(slice))
-    };
-    let sliced: Vec<_> = gang.members().iter().filter(is_live).filter(asks_the_same).collect();
-    let positions = positions(&sliced.iter().map(|member| &*member.pod).collect::<Vec<_>>());
-    let own = sliced.iter().position(|member| member.pod.uid == *cx.uid()).map(|at| positions[at] / slice.size);
-    let peers = sliced.into_iter().zip(positions).filter(|(_, position)| Some(position / slice.size) == own);
+    let sliced = sliced_members(slice, cx.pod(), gang);
+    let own = sliced.iter().find(|(member, _)| member.pod.uid == *cx.uid()).map(|(_, position)| position / slice.size);
+    let peers = sliced.into_iter().filter(|(_, position)| Some(position / slice.size) == own);
     peers.map(|(member, _)| member).filter(|member| member.state.is_placed()).collect()
 }

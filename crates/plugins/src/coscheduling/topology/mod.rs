@@ -9,8 +9,12 @@ mod asks;
 mod domains;
 mod filter;
 mod rank;
+#[cfg(test)]
+mod shortcut_tests;
+mod slices;
 mod solver;
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub(super) use asks::{PREFERRED, REQUIRED, SLICE_REQUIRED, SLICE_SIZE};
@@ -38,7 +42,13 @@ impl GangPlacement for Topology {
     }
 
     fn placements(&self, gang: &Gang, members: &[Arc<Pod>], cluster: Cluster<'_>) -> Option<Vec<Placement>> {
-        domains::asked_for(&self.levels, gang, members, cluster).or_else(|| domains::of_pod_affinity(members, cluster))
+        let sets = asks::pod_sets(gang.key(), members, cluster.objects());
+        let domains =
+            domains::asked_for(&self.levels, &sets, cluster).or_else(|| domains::of_pod_affinity(members, cluster));
+        let Some(parts) = slices::parts(&sets, members, gang) else { return domains };
+        let mut placements = domains.unwrap_or_else(|| vec![Placement::default()]);
+        placements.iter_mut().for_each(|placement| placement.parts = Rc::clone(&parts));
+        Some(placements)
     }
 
     fn describe(&self, trial: &mut dyn GangTrial) -> Option<String> {

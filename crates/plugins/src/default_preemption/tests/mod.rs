@@ -1,3 +1,5 @@
+mod gangs;
+
 use serde_json::{Value, json};
 use stowage_engine::Event;
 use stowage_model::{DisruptionBudget, Kind};

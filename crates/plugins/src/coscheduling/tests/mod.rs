@@ -1,3 +1,9 @@
+mod reports;
+mod runs;
+mod topology;
+
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use crate::world::{With, World, node, object, pod};
@@ -16,6 +22,10 @@ fn native_group(policy: Value) -> Value {
 
 fn native_member(name: &str, cores: u32) -> Value {
     pod(name, cores).with("spec schedulingGroup podGroupName", "train")
+}
+
+fn running(pod: Value, node: &str) -> Value {
+    pod.with("spec nodeName", node).with("status phase", "Running")
 }
 
 fn placed(world: &mut World) -> usize {
