@@ -7,7 +7,7 @@ use stowage_framework::facet::{self, Mask};
 use stowage_framework::{Facets, GangKey, Member, MemberState, Outcome, Slot, Verdict};
 use stowage_model::Pod;
 
-use crate::cache::{Bulletin, SchedulerCache};
+use crate::cache::{Bulletin, NodeChange, SchedulerCache};
 use crate::decide::{CycleContext, Judge};
 use crate::evaluator::Evaluator;
 use crate::gang;
@@ -120,8 +120,21 @@ fn effect_on_pod(cycle: CycleContext<'_>, is_outdated: bool, news: &Bulletin) ->
     if !news.facets.meets(reads) {
         return Effect::None;
     }
-    let changed = news.nodes.iter().filter(|change| change.facets.meets(reads)).map(|change| change.slot);
+    // Which objects were read for a node depends on the columns, so a change to one counts only if it alters the verdict.
+    let matters = |change: &&NodeChange| {
+        let is_only_objects = !change.facets.meets(reads.without(facet::Objects::MASK));
+        change.facets.meets(reads)
+            && !(cycle.nominated == Some(change.slot) && is_only_objects && awaits_room(cycle, change.slot))
+    };
+    let changed = news.nodes.iter().filter(matters).map(|change| change.slot);
     Effect::helps_if(any_has_room(cycle, changed, preempts))
+}
+
+/// Whether all that keeps the pod from a node could be mended by pods leaving it.
+fn awaits_room(cycle: CycleContext<'_>, slot: Slot) -> bool {
+    let mut verdict = Verdict::default();
+    Judge::new(cycle).judge(slot, &mut verdict);
+    verdict.outcome() == Outcome::Rejected
 }
 
 /// A gang can only be helped by a node on which room was freed, and only if one of its members could use that node.

@@ -1,10 +1,10 @@
-//! Gangs, under the definition of PodGroup that the project ships.
+//! Gangs, under the definitions of PodGroup that the project ships.
 
 use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_e2e::{Cluster, Object, documents, node, pod, repository, stays, until};
+use stowage_e2e::{Cluster, Object, Options, documents, node, pod, repository, stays, until};
 
 fn add_group(cluster: &Cluster, min_members: usize) {
     cluster.create_all(documents(&fs::read_to_string(repository("config/crds/pod-group.yaml")).unwrap()));
@@ -88,4 +88,75 @@ fn after_a_restart_in_mid_gang_the_rest_go_first() {
     let _stowage = cluster.stowage();
     cluster.pending("rival", "Insufficient cpu");
     until("the whole gang", || bound_members(&cluster) == MEMBERS);
+}
+
+#[test]
+fn a_gang_is_evicted_whole_and_its_group_is_told() {
+    let cluster = Cluster::shared();
+    cluster.create_all(["a", "b"].map(|name| node(name, "4", "8Gi")));
+    add_group(&cluster, 2);
+    let _stowage = cluster.stowage();
+    cluster.create_all([member(0, "3"), member(1, "3")]);
+    assert_eq!(cluster.event("train", "Scheduled")["involvedObject"]["kind"], "PodGroup");
+    until("both members to be bound", || bound_members(&cluster) == 2);
+
+    cluster.create(pod("notebook", "3").with(json!({"spec": {"priorityClassName": "system-cluster-critical"}})));
+    until("both members to terminate", || terminating(&cluster) == ["train-0", "train-1"]);
+    let told = cluster.event("train", "Preempted");
+    assert_eq!(told["message"], format!("all 2 pods were evicted for {}/notebook", cluster.namespace()));
+}
+
+#[test]
+fn a_gang_is_warned_and_counted_as_waiting_only_once_it_has_its_pods() {
+    let cluster = Cluster::shared();
+    cluster.create(node("a", "4", "8Gi"));
+    add_group(&cluster, 2);
+    let stowage = cluster.stowage();
+    cluster.create(member(0, "3"));
+    assert_eq!(cluster.pending("train-0", "has 1 of the 2 pods")["reason"], "SchedulerError");
+    assert_eq!(cluster.event("train", "Waiting")["type"], "Normal");
+    let has_warning = || cluster.list("Event").iter().any(|event| event["type"] == "Warning");
+    stays(Duration::from_millis(500), "nobody is warned", || !has_warning());
+    assert_eq!(stowage.metric("scheduler_schedule_attempts_total", &[]), 0.0);
+    assert_eq!(stowage.metric("stowage_waiting_gangs", &[]), 0.0);
+    assert_eq!(stowage.metric("stowage_longest_gang_wait_seconds", &[]), 0.0);
+
+    cluster.create(member(1, "3"));
+    assert_eq!(cluster.event("train", "FailedScheduling")["type"], "Warning");
+    assert_eq!(stowage.metric("stowage_waiting_gangs", &[]), 1.0);
+    until("the wait to show", || stowage.metric("stowage_longest_gang_wait_seconds", &[]) > 0.0);
+}
+
+#[test]
+fn volcanos_phases_are_written_with_and_without_a_status_subresource() {
+    let read = |path| documents(&fs::read_to_string(repository(path)).unwrap()).remove(0);
+    for has_subresource in [true, false] {
+        // A cluster of its own, in which the kind PodGroup can mean only Volcano's.
+        let cluster = Cluster::start(Options::default());
+        let mut definition = read("config/volcano/pod-group.yaml");
+        if !has_subresource {
+            definition["spec"]["versions"][0]["subresources"] = Value::Null;
+        }
+        cluster.create_all([definition, node("a", "4", "8Gi")]);
+        let spec = json!({"minMember": 2, "minTaskMember": {"worker": 2}, "networkTopology": {"mode": "soft"}});
+        let group = json!({"kind": "PodGroup", "metadata": {"name": "train"}, "spec": spec});
+        until("the definition to be served", || cluster.try_create(group.clone()).is_ok());
+        let _stowage = cluster.stowage_with(json!({"profiles": read("config/profiles/volcano.yaml")["profiles"]}));
+        let reaches = |phase: &str| until(phase, || cluster.get("PodGroup", "train")["status"]["phase"] == phase);
+
+        // Kubeflow's training operator waits for this before it makes any pod.
+        reaches("Inqueue");
+        let annotations = json!({"scheduling.k8s.io/group-name": "train", "volcano.sh/task-spec": "worker"});
+        let patch = json!({"metadata": {"annotations": annotations}, "spec": {"schedulerName": "volcano"}});
+        let workers = ["worker-0", "worker-1"];
+        cluster.create_all(workers.map(|name| pod(name, "1").with(patch.clone())));
+        for (state, phase) in [("Running", "Running"), ("Succeeded", "Completed")] {
+            for name in workers {
+                cluster.bound(name);
+                cluster.patch_status("Pod", name, json!({"phase": state}));
+            }
+            reaches(phase);
+        }
+        assert_eq!(cluster.get("PodGroup", "train")["spec"], spec);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -51,4 +52,17 @@ fn gpu_packing_keeps_a_gpus_cpu_for_the_pod_that_needs_both() {
     let items = [with_gpu, node("plain", "8", "64Gi"), pod("batch", "6"), training];
     assert!(placed(None, &items).contains_key("pending"));
     assert!(!placed(Some("gpu-packing"), &items).contains_key("pending"));
+}
+
+#[test]
+fn the_names_that_operators_force_are_served_only_by_their_profiles() {
+    for (profile, scheduler) in [("volcano", "volcano"), ("kuberay", "scheduler-plugins-scheduler")] {
+        let file = repository(&format!("config/profiles/{profile}.yaml"));
+        let serves = |arguments: &[&Path]| {
+            let output = Command::new(stowage_binary()).arg("config").args(arguments).output().unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            String::from_utf8_lossy(&output.stdout).contains(&format!("schedulerName: {scheduler}"))
+        };
+        assert_eq!((serves(&[]), serves(&[&file])), (false, true));
+    }
 }

@@ -20,8 +20,8 @@ use stowage_framework::{Facets, GangKey, RequestSums, Slot, facet};
 use stowage_model::{Api, Kind, Meta, Name, Node, Pod, Uid, Version};
 
 pub(crate) use log::{ChangeLog, Cursor};
-pub(crate) use news::Bulletin;
 use news::News;
+pub(crate) use news::{Bulletin, NodeChange};
 pub(crate) use nominations::Nominations;
 pub(crate) use record::PodRecord;
 

@@ -58,6 +58,12 @@ pub(super) fn make_room(trial: &mut dyn GangTrial) -> bool {
     if found.is_empty() && !search.trial.is_plain() {
         found = all.filter_map(|placement| search.by_emptying(placement)).collect();
     }
+    let members = search.trial.members().len();
+    if found.is_empty() && search.placements.iter().all(|placement| (1..members).contains(&placement.members.len())) {
+        // The members that may go anywhere can need victims outside the domain of the others.
+        search.placements.push(Placement::default());
+        found.extend(search.by_emptying(search.placements.len() - 1));
+    }
     found.sort_by(|a, b| a.price.cmp(&b.price));
     let finalists = found.into_iter().take(FINALISTS).map(|clearance| search.trimmed(clearance));
     let Some(mut best) = finalists.min_by(|a, b| a.price.cmp(&b.price)) else { return false };
@@ -85,7 +91,10 @@ impl Search<'_> {
         let mut left: Vec<_> = (0..self.trial.members().len()).collect();
         left.sort_by_cached_key(|member| {
             let requests = &self.trial.members()[*member].spec().requests;
-            Reverse((requests.scalars().iter().map(|(_, amount)| amount).sum::<i128>(), requests.cpu, requests.memory))
+            let size =
+                (requests.scalars().iter().map(|(_, amount)| amount).sum::<i128>(), requests.cpu, requests.memory);
+            // Those that may go anywhere must not take the domain's room from those that may not.
+            Reverse((self.placements[placement].confines(*member), size))
         });
         let mut seats = Vec::new();
         // A member may need another's company, so those left get another turn after any round that placed one.

@@ -2,6 +2,7 @@
 
 use super::layout::{Layout, Unit};
 use super::model::{Gang, Pod};
+use crate::generate::HOST;
 use crate::network::Coverage;
 
 /// The cluster at one moment, as the engine has been shown it and with the pods that it has assumed.
@@ -74,8 +75,10 @@ impl<'a> Moment<'a> {
             assert!(!self.layout.has_room_for(&unit), "{what}, and {} of them fit", unit.needed);
             saw(coverage, "pending gang", unit.needed > 1 && unit.candidates.len() >= unit.needed);
 
-            // As in kube-scheduler, nobody is evicted to meet a pod affinity or for a pod whose affinity needs a victim.
-            if unit.candidates.iter().all(|it| it.priority == pod.priority && it.affinity.is_none()) {
+            // As in kube-scheduler, no victim is sought on another node for the sake of a rule between pods.
+            let repels_widely = |pod: &Pod| pod.anti_affinity.as_ref().is_some_and(|term| term.key != HOST);
+            let is_simple = |it: &&Pod| it.priority == pod.priority && it.affinity.is_none() && !repels_widely(it);
+            if unit.candidates.iter().all(is_simple) && !self.layout.seats.iter().any(|seat| repels_widely(seat.pod)) {
                 let may_go = |victim: &&Pod| {
                     let peers = victim.gang.map_or_else(|| vec![*victim], |gang| self.layout.members(gang));
                     (victim.gang.is_none() || victim.gang != pod.gang)

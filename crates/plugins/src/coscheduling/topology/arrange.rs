@@ -141,6 +141,7 @@ impl Problem {
         let sliced = self.slicing.map(|it| format!(", with each {} in one {}", it.size, self.keys[it.level]));
         let sliced = sliced.unwrap_or_default();
         Some(match self.required {
+            None if most == 0 => format!("there is no room for {pods}{sliced}"),
             None => format!("there is room for only {most} of {pods}{sliced}"),
             Some(_) if most == 0 => format!("no {key} that it may use has room for {pods}{sliced}"),
             Some(level) => {

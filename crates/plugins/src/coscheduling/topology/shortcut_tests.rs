@@ -151,7 +151,8 @@ fn the_filters_pass_over_all_nodes_agrees_with_each_node() {
         }
         for name in ["w", "x", "y", "z"] {
             let manifest = member(name, 1).with("metadata uid", name).with("metadata annotations", annotations.clone());
-            let pod = Arc::new(Decoder::default().pod(&manifest.to_string()).unwrap());
+            let decoder = Decoder { annotations: true, ..Decoder::default() };
+            let pod = Arc::new(decoder.pod(&manifest.to_string()).unwrap());
             let join = |store: &mut Store, standing| {
                 store.set_member(&pod, standing, |pod| Some((grouping, grouping.membership(pod)?)), None);
             };
