@@ -11,7 +11,7 @@ test:
 
 # Plays 100,000 seeds of the simulation test, or SEEDS=FIRST..END; a million pods, to look for leaks; and the fuzzer.
 soak:
-	SEEDS=$(or $(SEEDS),0..100000) $(CARGO) test $(RELEASE) --test simulation -- --nocapture cached_and_plain
+	SEEDS=$(or $(SEEDS),0..100000) $(CARGO) test $(RELEASE) --test simulation -- --nocapture cached_and_plain gangs_start
 	$(CARGO) build $(RELEASE) --bin churn
 	$(TARGET)/release/churn
 	STOWAGE_FUZZ_ROUNDS=2000000 $(CARGO) test --release --locked --package stowage-model fuzz
