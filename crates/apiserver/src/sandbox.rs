@@ -18,6 +18,10 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const MOST_IDLE_STEPS: usize = 100_000;
 const STEPS_A_POD: usize = 100;
 
+/// The engine is answered once it has issued this many commands. Until then its assumed pods keep their columns in the
+/// cache, and would crowd out those of the pods that are still queued.
+const MOST_UNANSWERED: usize = 256;
+
 /// Hears what a [`Sandbox`] does.
 pub trait Observer {
     /// The engine has tried a pod or a gang.
@@ -84,7 +88,6 @@ impl Sandbox {
     /// Creates pods that are already decoded, and has the engine queue them in this order.
     pub fn submit(&mut self, pods: &[Arc<Pod>]) {
         self.engine.expect_pods(self.server.store.pods().len(), pods.len());
-        self.unanswered.reserve(pods.len());
         pods.iter().for_each(|pod| self.server.store.load_pod(Arc::clone(pod)));
         let (started, now) = (Instant::now(), self.server.now());
         pods.iter().for_each(|pod| self.engine.handle(Event::Pod(Arc::clone(pod)), now));
@@ -115,14 +118,14 @@ impl Sandbox {
         let most_steps = MOST_IDLE_STEPS + STEPS_A_POD * self.server.store.pods().len();
         let mut steps_left = most_steps;
         loop {
-            self.decide(&mut steps_left, observer)?;
+            let has_tried_all = self.decide(&mut steps_left, observer)?;
             let is_at_rest = self.unanswered.is_empty();
             let has_decided = self.answer(observer)?;
             if has_decided {
                 steps_left = most_steps;
                 self.last_decision = self.server.now();
             }
-            if std::mem::take(&mut self.stopwatch.has_new_pods) || has_decided {
+            if (has_tried_all && std::mem::take(&mut self.stopwatch.has_new_pods)) || has_decided {
                 self.stopwatch.at_last_decision = self.stopwatch.total;
             }
             if is_at_rest {
@@ -177,11 +180,11 @@ impl Sandbox {
         waiting
     }
 
-    /// Steps the engine until it rests or evicts.
+    /// Steps the engine until it rests, evicts or has many commands open. Returns whether it rests.
     ///
     /// Other commands can wait for their answers, since the engine already counts on them. A victim's room is not free
     /// until it has gone, and meanwhile later pods would be tried before the one that it was evicted for.
-    fn decide(&mut self, steps_left: &mut usize, observer: &mut impl Observer) -> Result<(), Error> {
+    fn decide(&mut self, steps_left: &mut usize, observer: &mut impl Observer) -> Result<bool, Error> {
         let (started, now) = (Instant::now(), self.server.now());
         loop {
             *steps_left = steps_left.checked_sub(1).ok_or(Error::Restless)?;
@@ -194,9 +197,10 @@ impl Sandbox {
             if attempt.is_some() {
                 observer.attempted();
             }
-            if attempt.is_none() || evicts {
+            if attempt.is_none() || evicts || (self.unanswered.len() >= MOST_UNANSWERED && !self.engine.is_mid_round())
+            {
                 self.stopwatch.total += started.elapsed();
-                return Ok(());
+                return Ok(attempt.is_none());
             }
         }
     }

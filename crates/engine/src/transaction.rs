@@ -22,9 +22,10 @@ use crate::reservation::{Overlay, Reserved};
 /// What takes back one change.
 enum Undo {
     Pod(PodRecord),
-    /// With the number of placements before it, on which the choice among equal nodes depends.
     Placement {
+        pod: PodRecord,
         overlays: Vec<Overlay>,
+        /// The number of placements before it, on which the choice among equal nodes depends.
         placements: u64,
     },
     Draw(Allowance),
@@ -102,9 +103,9 @@ impl<'a> Transaction<'a> {
     /// Assumes a pod on the node in `slot`, with what it reserves there. The caller has checked that it fits.
     pub fn place(&mut self, info: &PodInfo, plan: &Rc<Plan>, slot: Slot) -> Result<Reserved, Failure> {
         let reserved = self.evaluator.reserve(info, plan, slot, self.now)?;
-        self.save(&info.pod);
+        let pod = self.cache().record(&info.pod.uid);
         let placements = self.evaluator.decider_mut().placements();
-        self.log.push(Undo::Placement { overlays: reserved.overlays.clone(), placements });
+        self.push(Undo::Placement { pod, overlays: reserved.overlays.clone(), placements });
         self.evaluator.assume(&info.pod, slot, &reserved.overlays);
         Ok(reserved)
     }
@@ -160,9 +161,10 @@ impl<'a> Transaction<'a> {
         {
             match undo {
                 Undo::Pod(record) => self.evaluator.cache_mut().restore(record),
-                Undo::Placement { overlays, placements } => {
+                Undo::Placement { pod, overlays, placements } => {
                     self.evaluator.drop_overlays(&overlays);
                     self.evaluator.decider_mut().rewind_placements(placements);
+                    self.evaluator.cache_mut().restore(pod);
                 }
                 Undo::Draw(allowance) => *self.drawn.entry(allowance).or_insert(1) -= 1,
             }

@@ -109,6 +109,8 @@ impl BindingCycles {
         });
         // A volume or a device gets the time that its own plugin allows, and the others wait for it at least that long.
         let slowest = members.iter().filter_map(|member| member.reserved.timeout).max();
+        self.cycles.reserve(members.len());
+        self.requests.reserve(members.len().min(self.free_slots));
         for member in members {
             let timeout = member.reserved.timeout.or_else(|| timeout.map(|it| it.max(slowest.unwrap_or_default())));
             self.start_behind(barrier.clone(), member, timeout, handle);

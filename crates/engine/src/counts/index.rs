@@ -51,9 +51,17 @@ struct Cohorts {
     by_template: HashMap<(Shared<Template>, bool), usize>,
     /// By a tag that they have, and then by their namespace.
     by_tag: BTreeSet<(Tag, Tag, u32)>,
+    /// `by_tag` is kept only from the first count on. Batch jobs have a cohort for each pod, and seldom any count.
+    is_indexed: bool,
 }
 
 impl Cohorts {
+    fn start_indexing(&mut self) {
+        if !std::mem::replace(&mut self.is_indexed, true) {
+            self.by_tag = self.all.iter().flat_map(|(id, cohort)| index_entries(&cohort.template, id)).collect();
+        }
+    }
+
     /// The cohorts with one of `tags` in the namespaces of `query`, some perhaps twice.
     fn candidates<'a>(&'a self, query: &'a PodQuery, tags: &'a [Tag]) -> impl Iterator<Item = usize> + 'a {
         let named = tags::namespaces(query);
@@ -97,6 +105,7 @@ impl CountIndex {
             let horizon = self.counts_made.saturating_sub(IDLE_COUNTS);
             self.drop_counts(|count| count.last_used.get() < horizon);
         }
+        self.cohorts.start_indexing();
         let make = |declared: Count| {
             let rarity = |tags: &Vec<Tag>| self.cohorts.candidates(&declared.pods, tags).take(64).count();
             let mut choices = Tag::choices(&declared.pods);
@@ -216,7 +225,7 @@ impl CountIndex {
     }
 
     pub fn entries(&self) -> usize {
-        let Cohorts { all, by_template, by_tag } = &self.cohorts;
+        let Cohorts { all, by_template, by_tag, .. } = &self.cohorts;
         let cohorts = all.len() + by_template.len() + by_tag.len();
         cohorts + self.counts.len() + self.counts_by_tag.len() + self.layouts.len() + self.rules.len()
     }
@@ -251,11 +260,12 @@ impl CountIndex {
         let (template, id) = (&key.0, self.cohorts.all.vacant_key());
         let mut cohort =
             Cohort { template: template.clone(), terminating: key.1, slots: SmallVec::new(), counts: SmallVec::new() };
-        let namespace = Tag::everything_in(&template.namespace);
-        for tag in Tag::of_pod(template) {
-            self.cohorts.by_tag.insert((tag, namespace, id as u32));
-            let candidates = [tag, tag.mixed(namespace)].into_iter().filter_map(|tag| self.counts_by_tag.get(&tag));
-            candidates.flatten().filter_map(Weak::upgrade).for_each(|count| cohort.join(&count));
+        if self.cohorts.is_indexed {
+            for entry @ (tag, namespace, _) in index_entries(template, id) {
+                self.cohorts.by_tag.insert(entry);
+                let candidates = [tag, tag.mixed(namespace)].into_iter().filter_map(|tag| self.counts_by_tag.get(&tag));
+                candidates.flatten().filter_map(Weak::upgrade).for_each(|count| cohort.join(&count));
+            }
         }
         self.count_rules(template, true, store);
         self.cohorts.by_template.insert(key, id);
@@ -264,11 +274,18 @@ impl CountIndex {
 
     fn disband_cohort(&mut self, id: usize, store: &mut Store) {
         let Cohort { template, terminating, .. } = self.cohorts.all.remove(id);
-        let namespace = Tag::everything_in(&template.namespace);
-        Tag::of_pod(&template).for_each(|tag| _ = self.cohorts.by_tag.remove(&(tag, namespace, id as u32)));
+        if self.cohorts.is_indexed {
+            index_entries(&template, id).for_each(|entry| _ = self.cohorts.by_tag.remove(&entry));
+        }
         self.count_rules(&template, false, store);
         self.cohorts.by_template.remove(&(template, terminating));
     }
+}
+
+/// The entries of the cohort `id` in [`Cohorts::by_tag`].
+fn index_entries(template: &Template, id: usize) -> impl Iterator<Item = (Tag, Tag, u32)> {
+    let namespace = Tag::everything_in(&template.namespace);
+    Tag::of_pod(template).map(move |tag| (tag, namespace, id as u32))
 }
 
 /// The tags under which new cohorts look for `count`.
