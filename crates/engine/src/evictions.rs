@@ -44,7 +44,7 @@ impl Evictions {
 
     /// Evicts the victims of one unit, whose pods have been nominated to the nodes in `nominees`.
     pub fn evict_for(&mut self, nominees: &[(Arc<Pod>, Slot)], victims: &[Arc<Pod>], handle: &mut Handle<'_>) {
-        let Some((leader, _)) = nominees.first() else { return };
+        let Some((leader, _)) = nominees.iter().rev().max_by_key(|(pod, _)| pod.spec().priority) else { return };
         let by_node: HashMap<_, _> = nominees.iter().rev().map(|(pod, slot)| (*slot, pod)).collect();
         let cache = handle.evaluator.cache_mut();
         let is_leaving = |victim: &Pod| victim.terminating && victim.preempted;
@@ -59,6 +59,8 @@ impl Evictions {
                 *whole_gangs.entry(gang.key().clone()).or_default() += 1;
             }
             let preemptor = cache.placed(&victim.uid).and_then(|placed| by_node.get(&placed.slot).copied());
+            // Members of unlike priority may swap nodes after the victims were chosen.
+            let preemptor = preemptor.filter(|pod| pod.spec().priority > victim.spec().priority);
             let preemptor = Arc::clone(preemptor.unwrap_or(leader));
             self.victims += 1;
             self.send(
