@@ -19,6 +19,7 @@ use crate::admission::LimitRanges;
 const KINDS_OF_NODE: usize = 12;
 const MOST_EDITS: usize = 16;
 const MOST_SUGGESTIONS: usize = 5;
+const MOST_OF_ONE_SORT: usize = 3;
 
 /// Edits with which the pod gets a node, with nobody evicted. It needs every one of them.
 pub struct Suggestion {
@@ -51,6 +52,13 @@ pub fn suggest(
     found.sort_by_key(|it| (it.edits.len(), it.edits.iter().map(Edit::cost).sum::<Amount>(), Reverse(it.nodes)));
     let mut seen = AHashSet::new();
     found.retain(|suggestion| seen.insert(suggestion.edits.iter().map(Edit::in_kind).collect::<Vec<_>>()));
+    // A cluster with many taints would otherwise get nothing but tolerations.
+    let mut counts = AHashMap::<Vec<_>, usize>::new();
+    found.retain(|suggestion| {
+        let count = counts.entry(suggestion.edits.iter().map(std::mem::discriminant).collect()).or_default();
+        *count += 1;
+        *count <= MOST_OF_ONE_SORT
+    });
     found.truncate(MOST_SUGGESTIONS);
     found
 }

@@ -21,6 +21,13 @@ fn the_smallest_edits_come_first_and_no_ailing_node_is_advised() {
 }
 
 #[test]
+fn many_taints_do_not_crowd_out_other_advice() {
+    let mut cluster = Vec::from(["t1", "t2", "t3", "t4", "t5"].map(|name| tainted(name, 8, name)));
+    cluster.extend([node("a", 1), pod("p", &needs("4"))]);
+    assert_eq!(json_of(&cluster, "p")["suggestions"][3]["text"], "3 cpu less (1 in all)");
+}
+
+#[test]
 fn edits_are_combined_if_none_is_enough_alone() {
     let spec = format!("nodeSelector: {{disk: ssd}}, {}", needs("1"));
     let text = explained(&[tainted("g", 8, "gpu"), pod("p", &spec)], "p");
