@@ -41,12 +41,17 @@ impl Drop for Kubelet {
 /// Whatever fails, by a conflict or for want of a server, is tried again in the next round.
 fn tend(api: &Api) {
     let bound = api.call("GET", "/api/v1/pods?fieldSelector=spec.nodeName!%3D", &Value::Null).unwrap_or_default();
-    for pod in bound["items"].as_array().into_iter().flatten() {
+    bound["items"].as_array().into_iter().flatten().for_each(|pod| api.tend(pod));
+}
+
+impl Api {
+    /// Does once what its kubelet would do to a bound pod. It does nothing if the pod has changed meanwhile.
+    pub fn tend(&self, pod: &Value) {
         let metadata = &pod["metadata"];
-        let path = api.path("Pod", &format!("{}/{}", metadata["namespace"].as_str().unwrap_or_default(), pod.name()));
+        let path = self.path("Pod", &format!("{}/{}", metadata["namespace"].as_str().unwrap_or_default(), pod.name()));
         if metadata["deletionTimestamp"].is_string() {
             let now = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": metadata["uid"]}});
-            let _ = api.call("DELETE", &path, &now);
+            let _ = self.call("DELETE", &path, &now);
         } else if pod["status"]["phase"] == "Pending" {
             let mut conditions = pod["status"]["conditions"].as_array().cloned().unwrap_or_default();
             conditions
@@ -55,7 +60,7 @@ fn tend(api: &Api) {
                 "metadata": {"resourceVersion": metadata["resourceVersion"]},
                 "status": {"phase": "Running", "conditions": conditions},
             });
-            let _ = api.call("PATCH", &format!("{path}/status"), &running);
+            let _ = self.call("PATCH", &format!("{path}/status"), &running);
         }
     }
 }

@@ -16,3 +16,4 @@ mod referee;
 mod scheduling;
 mod serving;
 mod storage;
+mod what_if;
