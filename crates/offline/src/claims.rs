@@ -1,8 +1,9 @@
 //! The claims that go with their pod.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use stowage_apiserver::{Store, unreserve};
-use stowage_model::{Api, Name, Pod, Template};
+use stowage_model::storage::CsiDriver;
+use stowage_model::{Api, Name, Object, Pod, Template};
 
 use crate::records::{Record, Records};
 use crate::{Error, edit, kinds};
@@ -13,7 +14,7 @@ pub fn belongs_to_a_pod(claim: &Record) -> Result<bool, Error> {
 }
 
 /// Takes from a PersistentVolumeClaim all that ties it to a volume or a node.
-pub fn unbind(claim: &mut serde_json::Value) {
+pub fn unbind(claim: &mut Value) {
     for bound in ["/spec/volumeName", "/metadata/annotations", "/status"] {
         edit::take(claim, bound);
     }
@@ -79,4 +80,25 @@ fn copy_claim(api: &'static Api, name: &mut Name, owner: &Pod, store: &mut Store
     let copy = json!({"apiVersion": claim["apiVersion"], "kind": api.kind, "metadata": metadata, "spec": spec});
     store.put(api, copy)?;
     Ok(())
+}
+
+/// A lasting claim of `pod` whose volume can be attached to only one node. The scheduler does not look at that, so a
+/// second pod with this claim may get another node, and never start there.
+pub fn attached_to_one_node(pod: &Pod, store: &Store) -> Option<Name> {
+    let is_attached = |claim: &Name| {
+        let volume = store.get(&kinds::CLAIMS, pod.namespace(), claim)?["spec"]["volumeName"].as_str()?;
+        let spec = &store.get(&kinds::VOLUMES, "", volume)?["spec"];
+        let is_shared = |mode: &Value| mode == "ReadWriteMany" || mode == "ReadOnlyMany";
+        let needs_attaching = match spec["csi"]["driver"].as_str() {
+            Some(driver) => {
+                store.get(&CsiDriver::API, "", driver).is_none_or(|it| it["spec"]["attachRequired"] != false)
+            }
+            None => {
+                ["awsElasticBlockStore", "gcePersistentDisk", "azureDisk"].iter().any(|disk| spec[disk].is_object())
+            }
+        };
+        Some(needs_attaching && !edit::items(&spec["accessModes"]).iter().any(is_shared))
+    };
+    let lasting = pod.template.claims.iter().filter(|claim| !claim.ephemeral);
+    lasting.map(|claim| &claim.name).find(|claim| is_attached(claim) == Some(true)).cloned()
 }

@@ -133,21 +133,29 @@ impl<'a> Cluster<'a> {
             node.is_some_and(|node| !self.unreachable.contains(node))
                 && !pod.terminating
                 && !self.traits.of(&pod.uid).is_unready
+                && !self.start_failures.contains_key(&pod.uid)
         })
     }
 
-    /// The pods that a controller would move off `nodes`, by name. DaemonSet and mirror pods belong to their node.
+    /// The pods that a controller would move off `nodes`, by name.
     pub fn movable_pods(&self, nodes: &[Node]) -> Vec<Arc<Pod>> {
+        self.guests(nodes).into_iter().filter(|pod| !pod.terminating).collect()
+    }
+
+    /// The pods on `nodes` that do not belong there, by name.
+    pub fn guests(&self, nodes: &[Node]) -> Vec<Arc<Pod>> {
         let names: AHashSet<&Name> = nodes.iter().map(|node| &node.name).collect();
         let states = self.sandbox.engine.nodes().filter(|state| names.contains(&state.node().name));
         let stored = states.flat_map(|state| state.pods()).filter_map(|pod| self.store().pod(&pod.uid));
-        let mut pods: Vec<_> = stored.filter(|pod| pod.node.is_some() && self.is_movable(pod)).cloned().collect();
+        let mut pods: Vec<_> =
+            stored.filter(|pod| pod.node.is_some() && !self.belongs_to_its_node(pod)).cloned().collect();
         pods.sort_by(|a, b| (a.namespace(), &a.name).cmp(&(b.namespace(), &b.name)));
         pods
     }
 
-    pub fn is_movable(&self, pod: &Pod) -> bool {
-        !pod.terminating && !remake::is_daemon(pod) && !self.traits.of(&pod.uid).is_mirror
+    /// Whether it is a DaemonSet's pod or a mirror pod.
+    pub fn belongs_to_its_node(&self, pod: &Pod) -> bool {
+        remake::is_daemon(pod) || self.traits.of(&pod.uid).is_mirror
     }
 
     /// Whether `pod` is a DaemonSet's, for a node that is not there.
@@ -239,9 +247,12 @@ impl<'a> Cluster<'a> {
         self.held.push(Decision { pod: Arc::clone(pod), node: None, message: Some(cause.into()), from });
     }
 
-    /// Has `pod` count as pending even if it gets a node.
-    pub fn fail_to_start(&mut self, pod: &Pod, cause: String) {
-        self.start_failures.insert(pod.uid.clone(), cause.into());
+    /// With a cause, `pod` counts as pending even if it gets a node.
+    pub fn set_start_failure(&mut self, pod: &Uid, cause: Option<String>) {
+        match cause {
+            Some(cause) => self.start_failures.insert(pod.clone(), cause.into()),
+            None => self.start_failures.remove(pod),
+        };
     }
 
     fn origin(&self, pod: &Pod) -> Option<Name> {

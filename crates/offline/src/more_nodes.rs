@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ahash::AHashSet;
 use stowage_model::Name;
 
 use crate::copies::{Copier, NodeCopy};
@@ -101,7 +102,7 @@ impl Search<'_> {
 fn pods_to_place(Scenario { world, what_if, .. }: Scenario<'_>) -> usize {
     let rolled: usize = world.rollouts.iter().map(|rollout| rollout.new.len()).sum();
     let chosen = world.nodes.iter().filter(|node| what_if.disrupts(node));
-    let chosen: ahash::AHashSet<&Name> = chosen.map(|node| &node.name).collect();
+    let chosen: AHashSet<&Name> = chosen.map(|node| &node.name).collect();
     let moved = world.bound.iter().filter(|pod| pod.node.as_ref().is_some_and(|node| chosen.contains(node))).count();
     world.pending.len() + rolled + moved
 }

@@ -23,7 +23,8 @@ impl News {
     pub fn new(records: &Records, pods: &[InputPod], made: &[InputPod], quotas: &Quotas) -> Self {
         let workloads = kinds::WORKLOADS.iter().chain(&kinds::OPERATED).flat_map(|api| records.all(api));
         let (edited, stored): (Vec<&Record>, Vec<_>) = workloads.partition(|record| record.may_be_edited());
-        let any = !edited.is_empty() || pods.iter().any(|entry| Uids::is_made_here(&entry.pod.uid));
+        let is_new_and_pending = |InputPod { pod, .. }: &InputPod| pod.node.is_none() && Uids::is_made_here(&pod.uid);
+        let any = !edited.is_empty() || pods.iter().any(is_new_and_pending);
 
         // A stored workload may lack pods because it comes from another cluster, or a new autoscaler has raised it.
         // So its pods count as new, unless it is plain that the cluster would not have them now either.

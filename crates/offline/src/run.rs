@@ -85,6 +85,12 @@ impl Run {
         }
         let rollouts = rollout::play(&world.rollouts, strategies, &mut cluster)?;
 
+        // Counting on the room of surplus pods could be too hopeful, but so could counting on them to meet a budget.
+        if !what_if.drain.nodes.is_empty() && !world.scale_downs.is_empty() {
+            world.scale_downs.iter().for_each(|scale_down| scale_down.play(&mut cluster));
+            cluster.play(|_| Ok(false))?;
+        }
+
         // A copy shares the fate of its zone, but is new and needs no drain.
         let all_nodes = remaining().chain(copies.iter().map(|copy| &copy.node));
         let unreachable: Vec<_> = all_nodes.filter(|node| picks(&what_if.outage, node)).cloned().collect();

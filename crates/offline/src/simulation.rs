@@ -30,7 +30,12 @@ impl Simulation {
             Scenario { world: &world, what_if, copies: &[], strategies: &strategies, settings, progress };
         let (mut run, added) = match copier {
             Some(mut copier) => {
-                let (run, added) = more_nodes::fewest_copies(scenario, &mut copier)?;
+                let unmeasured = WhatIf { headroom: None, ..what_if.clone() };
+                let (mut run, added) =
+                    more_nodes::fewest_copies(Scenario { what_if: &unmeasured, ..scenario }, &mut copier)?;
+                if what_if.headroom.is_some() {
+                    run = Run::new(Scenario { copies: &added.copies, ..scenario })?;
+                }
                 (run, Some(added))
             }
             None => (Run::new(scenario)?, None),

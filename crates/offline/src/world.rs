@@ -18,7 +18,7 @@ use crate::input_pod::InputPod;
 use crate::news::News;
 use crate::pod_traits::{PodTraits, Traits};
 use crate::records::{Record, Records, Uids};
-use crate::rollout::{self, Rollout};
+use crate::rollout::{self, Rollout, ScaleDown};
 use crate::text::{count, some_of};
 use crate::{Error, Input, Remarks, WhatIf, binder, claims, gaps, kinds, stored};
 
@@ -37,6 +37,7 @@ pub(crate) struct World {
     pub parents: Parents,
     /// The changed workloads whose old pods are among the bound and the pending, and whose new ones are not.
     pub rollouts: Vec<Rollout>,
+    pub scale_downs: Vec<ScaleDown>,
     pub traits: PodTraits,
     /// Charged with the pods that exist already, and not with those that are yet to be created.
     pub quotas: Quotas,
@@ -112,6 +113,7 @@ impl World {
         world.traits = std::mem::take(&mut admission.traits);
         world.read_for_disruption(what_if, &records)?;
         if old_pods == OldPods::Roll {
+            world.scale_downs = done.shrunk.iter().map(|shrunk| ScaleDown::new(shrunk, &pods)).collect();
             world.rollouts = rollout::take_from(&mut done, &pods, &mut world.remarks)?;
         }
         let daemons = world.take_pods(pods, done, &mut records)?;
@@ -149,7 +151,7 @@ impl World {
         done: Reconciled,
         records: &mut Records,
     ) -> Result<Vec<DaemonSet>, Error> {
-        let Reconciled { made, outdated, changed, fixed, daemons, parents, idle, warnings } = done;
+        let Reconciled { made, outdated, changed, fixed, daemons, parents, idle, warnings, .. } = done;
         self.remarks.warnings.extend(warnings);
         self.parents = parents;
         let unchecked = made.iter().filter(|entry| entry.pod.node.is_some()).count();

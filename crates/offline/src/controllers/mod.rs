@@ -16,7 +16,7 @@ use creation::PodCreator;
 use factory::PodFactory;
 pub use factory::{DaemonSet, pinned, target_node};
 pub use operators::GANG_SIZE;
-pub use outcome::{Changed, Reconciled};
+pub use outcome::{Changed, Reconciled, Shrunk};
 use outcome::{Missing, Shortfall};
 pub use ownership::Parents;
 use ownership::PodsByWorkload;
@@ -81,8 +81,11 @@ fn reconcile_workloads(
             done.outdated.extend(&alive);
             done.changed.extend((!alive.is_empty()).then(|| Changed { record: workload.record.clone(), pods: alive }));
             kept.clear();
-        } else if workload.names_node() {
-            done.fixed.extend(&alive);
+        } else {
+            if workload.names_node() {
+                done.fixed.extend(&alive);
+            }
+            done.shrunk.extend(shrunk(&workload, alive));
         }
         let succeeded = ended.iter().filter(|at| pods[**at].pod.phase == Phase::Succeeded).count() as u64;
         let missing = missing(&workload, &kept, succeeded, nodes, admission)?;
@@ -104,6 +107,16 @@ fn reconcile_workloads(
     let staying = staying.map(|(_, entry)| &*entry.pod).collect::<Vec<_>>();
     PodCreator::new(records, admission, progress, &staying, &mut done).create_all(shortfalls)?;
     Ok(done)
+}
+
+fn shrunk(workload: &Workload<'_>, pods: Vec<usize>) -> Option<Shrunk> {
+    let Record { api, .. } = workload.record;
+    let replicas = workload.replicas();
+    let has_replicas = kinds::SCALABLE.iter().any(|scalable| kinds::same(scalable, api));
+    let first = workload.first_ordinal();
+    let ordinals = (api.kind == "StatefulSet").then(|| first..first.saturating_add(replicas));
+    let has_shrunk = has_replicas && workload.record.may_be_edited() && pods.len() as u64 > replicas;
+    has_shrunk.then_some(Shrunk { pods, replicas, ordinals })
 }
 
 fn missing(

@@ -1,5 +1,6 @@
 //! What the controllers find missing, and what they leave behind.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ahash::AHashSet;
@@ -20,6 +21,7 @@ pub struct Reconciled {
     pub outdated: AHashSet<usize>,
     /// Those workloads.
     pub changed: Vec<Changed>,
+    pub shrunk: Vec<Shrunk>,
     /// The indexes of the pods whose template sets `nodeName`, and which so cannot move to another node.
     pub fixed: AHashSet<usize>,
     /// Kept so that a node which is added later gets their pods too.
@@ -42,6 +44,15 @@ pub struct Changed {
     pub record: Record,
     /// The indexes of its old pods.
     pub pods: Vec<usize>,
+}
+
+/// A workload whose manifest asks for fewer replicas than it has.
+pub struct Shrunk {
+    /// The indexes of its pods.
+    pub pods: Vec<usize>,
+    pub replicas: u64,
+    /// Those that a StatefulSet keeps.
+    pub ordinals: Option<Range<u64>>,
 }
 
 /// A workload that lacks pods.

@@ -8,6 +8,7 @@ use stowage_model::{Effect, Name, Node, Pod, Taint, Uid};
 use super::budgets::Budgets;
 use super::owners::{Owners, Remake};
 use crate::cluster::Cluster;
+use crate::pod_traits::UNREACHABLE;
 use crate::text::{count, some_of};
 use crate::world::World;
 use crate::{Drain, Error, Remarks};
@@ -92,7 +93,7 @@ impl Drainer<'_> {
     /// Cordons `nodes` and evicts their pods, and returns how many of the nodes are blocked.
     fn drain(&mut self, nodes: &[Node], cluster: &mut Cluster<'_>) -> Result<usize, Error> {
         nodes.iter().for_each(|node| cluster.update_node(cordoned(node)));
-        let mut pods = cluster.movable_pods(nodes);
+        let mut pods = cluster.guests(nodes);
         // kubectl evicts nothing from a node on which it objects to any pod.
         let mut blocked = AHashSet::new();
         for pod in &pods {
@@ -100,7 +101,7 @@ impl Drainer<'_> {
                 block(pod, &objection, &mut blocked, cluster);
             }
         }
-        pods.retain(|pod| !blocked.contains(&pod.node));
+        pods.retain(|pod| !pod.terminating && !blocked.contains(&pod.node));
 
         let mut refused: Vec<_> = pods.into_iter().map(|pod| (pod, String::new())).collect();
         cluster.play(|cluster| {
@@ -126,6 +127,12 @@ impl Drainer<'_> {
 
     /// Why kubectl would not go on with `pod` on the node.
     fn objection(&self, pod: &Pod, cluster: &Cluster<'_>) -> Option<String> {
+        let node = cluster.store().node(pod.node.as_ref()?)?;
+        if node.taints.iter().any(|taint| taint.key == UNREACHABLE) {
+            return Some("the node is unreachable, so the pod never finishes terminating".into());
+        } else if pod.terminating {
+            return None;
+        }
         let mut objections = Vec::new();
         if pod.template.owner.is_none() && !self.options.force {
             objections.push("it has no controller (--force would delete it for good)");

@@ -6,15 +6,12 @@
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use serde_json::Value;
-use stowage_apiserver::Store;
-use stowage_model::storage::CsiDriver;
-use stowage_model::{Effect, Name, Node, Object, Pod, Taint};
+use stowage_model::{Effect, Name, Node, Pod, Taint};
 
 use super::owners::{Owners, Remake};
 use crate::cluster::Cluster;
 use crate::pod_traits::UNREACHABLE;
-use crate::{Error, edit, kinds};
+use crate::{Error, claims};
 
 /// kube-controller-manager's defaults: in a zone of at most so many nodes, nothing is evicted while so large a share
 /// of them is down, unless all are.
@@ -60,12 +57,12 @@ fn evict(pod: &Arc<Pod>, owners: &mut Owners, cluster: &mut Cluster<'_>) -> Resu
     let cause = match owners.lose(pod) {
         Remake::AtOnce => {
             let replacement = cluster.replacement(pod)?;
-            if let Some(claim) = attached_claim(pod, cluster.store()) {
+            if let Some(claim) = claims::attached_to_one_node(pod, cluster.store()) {
                 let cause = format!(
                     "stuck: the volume of its claim {claim} stays attached to the unreachable node, until that is \
                      deleted or tainted node.kubernetes.io/out-of-service"
                 );
-                cluster.fail_to_start(&replacement, cause);
+                cluster.set_start_failure(&replacement.uid, Some(cause));
             }
             return Ok(Some(replacement));
         }
@@ -78,26 +75,6 @@ fn evict(pod: &Arc<Pod>, owners: &mut Owners, cluster: &mut Cluster<'_>) -> Resu
     };
     cluster.hold(pod, cause);
     Ok(None)
-}
-
-/// A claim that the pod's replacement needs too, and whose volume can be attached to only one node.
-fn attached_claim(pod: &Pod, store: &Store) -> Option<Name> {
-    let is_attached = |claim: &Name| {
-        let volume = store.get(&kinds::CLAIMS, pod.namespace(), claim)?["spec"]["volumeName"].as_str()?;
-        let spec = &store.get(&kinds::VOLUMES, "", volume)?["spec"];
-        let is_shared = |mode: &Value| mode == "ReadWriteMany" || mode == "ReadOnlyMany";
-        let needs_attaching = match spec["csi"]["driver"].as_str() {
-            Some(driver) => {
-                store.get(&CsiDriver::API, "", driver).is_none_or(|it| it["spec"]["attachRequired"] != false)
-            }
-            None => {
-                ["awsElasticBlockStore", "gcePersistentDisk", "azureDisk"].iter().any(|disk| spec[disk].is_object())
-            }
-        };
-        Some(needs_attaching && !edit::items(&spec["accessModes"]).iter().any(is_shared))
-    };
-    let lasting = pod.template.claims.iter().filter(|claim| !claim.ephemeral);
-    lasting.map(|claim| &claim.name).find(|claim| is_attached(claim) == Some(true)).cloned()
 }
 
 #[derive(Default)]

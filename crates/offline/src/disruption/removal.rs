@@ -23,7 +23,7 @@ pub fn remove(
     let mut replacements = Vec::new();
     let mut unowned = Vec::new();
     for pod in world.bound.iter().filter(|pod| pod.node.as_ref().is_some_and(|node| names.contains(node))) {
-        if cluster.is_movable(pod) {
+        if !pod.terminating && !cluster.belongs_to_its_node(pod) {
             replacements.push(cluster.replacement(pod)?);
             if let Remake::Never(reason) = owners.lose(pod) {
                 unowned.push(format!("{pod} ({reason})"));

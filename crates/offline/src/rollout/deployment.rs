@@ -1,21 +1,20 @@
-//! The Deployment controller's rolling update, with the ReplicaSet controller's choice of pods to delete.
+//! The Deployment controller's rolling update.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
-use ahash::AHashMap;
-use stowage_model::{Name, Pod, Uid};
+use stowage_model::{Pod, Uid};
 
+use super::replica_set;
 use super::strategy::Pace;
 use crate::Error;
-use crate::claims::Renew;
+use crate::claims::{self, Renew};
 use crate::cluster::Cluster;
 
 pub struct RollingDeployment<'a> {
     /// None if all the new pods come before any old one goes.
     pace: Option<Pace>,
     old: Vec<Uid>,
-    /// One for each replica.
+    /// One for each replica, of which there is at least one.
     new: &'a [Arc<Pod>],
     created: usize,
 }
@@ -44,6 +43,7 @@ impl<'a> RollingDeployment<'a> {
     pub fn act(&mut self, cluster: &mut Cluster<'_>) -> Result<bool, Error> {
         let replicas = self.new.len();
         self.old.retain(|uid| cluster.current(uid).is_some());
+        self.attach_volume(cluster);
         self.create_new(cluster)?;
         // Old pods that are not ready go first, and cost no availability, so all the old ones count here.
         let ready = self.new[..self.created].iter().filter(|pod| cluster.is_ready(&pod.uid)).count();
@@ -54,7 +54,7 @@ impl<'a> RollingDeployment<'a> {
         };
         self.delete_old(spare, cluster);
         self.create_new(cluster)?;
-        Ok(self.old.is_empty() && self.created == replicas)
+        Ok(self.old.is_empty() && ready == replicas)
     }
 
     fn create_new(&mut self, cluster: &mut Cluster<'_>) -> Result<(), Error> {
@@ -65,26 +65,24 @@ impl<'a> RollingDeployment<'a> {
         Ok(())
     }
 
-    /// Deletes first the pods without a node, then the unready, the cheap, those that share a node, and the young.
+    /// If the pods share a volume that attaches to one node, keeps the new pods on other nodes from starting.
+    fn attach_volume(&self, cluster: &mut Cluster<'_>) {
+        let Some(claim) = claims::attached_to_one_node(&self.new[0], cluster.store()) else { return };
+        let new = || self.new[..self.created].iter().map(|pod| &pod.uid);
+        let running = new().filter(|uid| cluster.is_ready(uid));
+        let pods = self.old.iter().chain(running).chain(new()).filter_map(|uid| cluster.current(uid));
+        let mut users = pods.filter(|pod| pod.template.claims.iter().any(|mounted| mounted.name == claim));
+        let Some(attached) = users.find_map(|pod| pod.node.clone()) else { return };
+        for uid in new() {
+            let elsewhere = cluster.current(uid).and_then(|pod| pod.node.as_ref()).filter(|node| **node != attached);
+            let cause = elsewhere.map(|node| {
+                format!("it cannot start on node {node}, as the volume of its claim {claim} is attached to {attached}")
+            });
+            cluster.set_start_failure(uid, cause);
+        }
+    }
+
     fn delete_old(&mut self, count: usize, cluster: &mut Cluster<'_>) {
-        if count == 0 {
-            return;
-        }
-        let mut old: Vec<_> = self.old.iter().filter_map(|uid| cluster.current(uid)).collect();
-        let new = self.new[..self.created].iter().filter_map(|pod| cluster.current(&pod.uid));
-        let mut on_node = AHashMap::<Option<&Name>, usize>::new();
-        for pod in old.iter().copied().chain(new) {
-            *on_node.entry(pod.node.as_ref()).or_default() += 1;
-        }
-        old.sort_by_cached_key(|pod| {
-            let cost = cluster.traits.of(&pod.uid).deletion_cost;
-            let neighbours = on_node.get(&pod.node.as_ref()).copied();
-            let started = pod.started.unwrap_or(i64::MAX);
-            (pod.node.is_some(), cluster.is_ready(&pod.uid), cost, Reverse(neighbours), Reverse(started))
-        });
-        self.old = old.iter().map(|pod| pod.uid.clone()).collect();
-        for uid in self.old.drain(..count.min(self.old.len())) {
-            cluster.delete(&uid);
-        }
+        replica_set::scale_down(&mut self.old, count, &self.new[..self.created], cluster);
     }
 }

@@ -2,6 +2,8 @@
 
 mod daemon_set;
 mod deployment;
+mod replica_set;
+mod scale_down;
 mod stateful_set;
 mod strategy;
 mod swap;
@@ -11,6 +13,7 @@ use std::sync::Arc;
 use ahash::{AHashMap, AHashSet};
 use daemon_set::RollingDaemonSet;
 use deployment::RollingDeployment;
+pub use scale_down::ScaleDown;
 use stateful_set::RollingStatefulSet;
 use stowage_model::{Pod, Uid};
 use strategy::Pace;
@@ -41,9 +44,9 @@ pub struct Rolled {
     pub workload: String,
     /// How many new pods it was to create.
     pub wanted: usize,
-    /// How many of them have a node.
+    /// How many of them are ready.
     pub updated: usize,
-    /// The new pods that it created and that have none.
+    /// The new pods that it created and that are not.
     pub stuck: Vec<Uid>,
     /// A setting with which it was tried too, and went through.
     pub remedy: Option<String>,

@@ -124,16 +124,17 @@ impl Strategy {
 
     /// Strategies that need less spare room, the mildest first, each with the setting that selects it.
     pub fn remedies(self, replicas: usize) -> Vec<(Self, String)> {
+        let all_at_once = Self::Deployment(Pace { max_surge: 0, max_unavailable: replicas });
+        let all_at_once = (all_at_once, "maxSurge: 0 and maxUnavailable: 100%, or Recreate,".into());
         match self {
             Self::Deployment(pace) => {
                 let max_unavailable = pace.max_unavailable + 1;
                 let milder = Self::Deployment(Pace { max_unavailable, ..pace });
-                let recreate = Self::Deployment(Pace { max_surge: 0, max_unavailable: replicas });
-                vec![(milder, format!("maxUnavailable: {max_unavailable}")), (recreate, "the strategy Recreate".into())]
+                vec![(milder, format!("maxUnavailable: {max_unavailable}")), all_at_once]
             }
             Self::BlueGreen => {
                 let canary = Self::Deployment(Pace { max_surge: 0, max_unavailable: 1 });
-                vec![(canary, "a plain canary with maxSurge: 0 and maxUnavailable: 1".into())]
+                vec![(canary, "a plain canary with maxSurge: 0 and maxUnavailable: 1".into()), all_at_once]
             }
             Self::DaemonSet(Some(pace)) if pace.max_surge > 0 => {
                 let in_place = Self::DaemonSet(Some(Pace { max_surge: 0, max_unavailable: 1 }));

@@ -92,15 +92,20 @@ fn nothing_is_evicted_from_a_small_zone_that_is_mostly_down() {
     assert_eq!(["a1,a2", "a1,a2,a3", "a1,a2,a3,a4"].map(down), [[1, 0], [0, 1], [1, 0]]);
 }
 
+/// A volume and its claim, and the spec of a pod that mounts it.
+pub fn disk(mode: &str) -> ([String; 2], String) {
+    let terms = format!("accessModes: [{mode}], storageClassName: disk");
+    let volume = format!("spec: {{{terms}, capacity: {{storage: 1Gi}}, csi: {{driver: d, volumeHandle: h}}}}");
+    let claim = format!("spec: {{{terms}, resources: {{requests: {{storage: 1Gi}}}}}}");
+    let storage =
+        [object("v1", "PersistentVolume", "v", &volume), object("v1", "PersistentVolumeClaim", "data", &claim)];
+    (storage, format!("volumes: [{{name: v, persistentVolumeClaim: {{claimName: data}}}}], {}", needs("1")))
+}
+
 #[test]
 fn a_disk_stays_attached_to_an_unreachable_node() {
     let places = |mode: &str, what_if| {
-        let terms = format!("accessModes: [{mode}], storageClassName: disk");
-        let volume = format!("spec: {{{terms}, capacity: {{storage: 1Gi}}, csi: {{driver: d, volumeHandle: h}}}}");
-        let claim = format!("spec: {{{terms}, resources: {{requests: {{storage: 1Gi}}}}}}");
-        let storage =
-            [object("v1", "PersistentVolume", "v", &volume), object("v1", "PersistentVolumeClaim", "data", &claim)];
-        let mounts = format!("volumes: [{{name: v, persistentVolumeClaim: {{claimName: data}}}}], {}", needs("1"));
+        let (storage, mounts) = disk(mode);
         answer(&on_two_nodes(&[&storage, &running("Deployment", "web", "", &mounts, &["a"])]), &what_if).places()
     };
     assert_eq!(places("ReadWriteOnce", outage("a")), "web-0:-");
@@ -197,4 +202,23 @@ fn a_moved_pod_gets_its_ephemeral_volume_and_its_device_anew_each_time() {
         [&device_node("a")[..], &device_node("b"), &[default_class(), workload("Deployment", "web", "", &spec)]];
     let upgraded = answer(&cluster.concat(), &upgrade(1));
     assert_eq!((upgraded.places().as_str(), &upgraded.0["warnings"]), ("web-0:a", &json!([])));
+}
+
+#[test]
+fn pods_that_a_manifest_scales_away_do_not_meet_a_budget() {
+    for kind in ["Deployment", "StatefulSet"] {
+        let drained = |replicas| {
+            let manifest = [workload(kind, "web", replicas, &needs("1")), budget("few", "minAvailable: 2")];
+            let cluster = on_two_nodes(&[&running(kind, "web", "", &needs("1"), &["a", "b", "b"]), &manifest]);
+            answer(&cluster, &drain("a")).places()
+        };
+        assert_eq!(["replicas: 3,", "replicas: 2,"].map(drained), ["web-0:b", "web-0:-"], "{kind}");
+    }
+}
+
+#[test]
+fn a_node_that_is_unreachable_cannot_be_drained() {
+    let dead = node_with("a", 4, "spec: {taints: [{key: node.kubernetes.io/unreachable, effect: NoSchedule}]},");
+    let cluster = on_two_nodes(&[&[dead], &running("Deployment", "web", "", &needs("1"), &["a"])]);
+    answer(&cluster, &drain("a")).says("never finishes terminating");
 }

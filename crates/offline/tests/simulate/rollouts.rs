@@ -68,7 +68,7 @@ fn the_remedy_is_one_that_was_tried() {
 
     // The new pods cannot run beside any old one.
     let alone = apart("web").replace("{app: web}", "{pod-template-hash: old}");
-    roll(&[node("a", 4)], &old, released("Deployment", "web", "", &alone)).says("with the strategy Recreate it");
+    roll(&[node("a", 4)], &old, released("Deployment", "web", "", &alone)).says("or Recreate, it goes through");
 }
 
 #[test]
@@ -169,4 +169,18 @@ fn a_strategy_that_the_server_would_refuse_is_refused() {
         let error = try_simulation(&[&three(1), &old[..], &[new]].concat(), &WhatIf::default()).err().unwrap();
         assert!(error.to_string().contains("Deployment default/web") && error.to_string().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_surge_on_another_node_cannot_attach_the_old_pods_disk() {
+    let with = |mode, nodes: &[String], strategy| {
+        let (storage, mounts) = disruptions::disk(mode);
+        let old = [&storage[..], &running("Deployment", "web", "", &mounts, &["a"])].concat();
+        roll(nodes, &old, released("Deployment", "web", strategy, &mounts))
+    };
+    let stuck = with("ReadWriteOnce", &three(1), "");
+    assert_eq!(stuck.counts(), [0, 1]);
+    stuck.says("its claim data is attached to a. The rollout hangs with 0 of 1 updated; with maxUnavailable: 1 it");
+    assert_eq!(with("ReadWriteOnce", &[node("a", 2)], "").counts(), [1, 0]);
+    assert_eq!(with("ReadWriteMany", &three(1), "").counts(), [1, 0]);
 }

@@ -26,7 +26,8 @@ const TIE_BREAKS: u64 = 8;
 const POLL: Duration = Duration::from_millis(200);
 /// What has not gone through is stuck once no pod has changed for so long. A Job waits 10 s before it replaces a pod.
 const STILLNESS: Duration = Duration::from_secs(12);
-const PATIENCE: Duration = Duration::from_secs(180);
+/// Generous, since each step of an upgrade takes a pass over all cases, which is slow on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -44,8 +45,11 @@ fn simulate_says_that_a_change_goes_through_exactly_when_it_does() {
     });
     let cases: Vec<_> = seeds.clone().map(generate::case).collect();
     let mut counts = BTreeMap::new();
-    let wrong: Vec<_> = cases.chunks(CASES_AT_ONCE).flat_map(|cases| play(cases, &mut counts)).collect();
-    println!("{counts:#?}");
+    let mut wrong = Vec::new();
+    for cases in cases.chunks(CASES_AT_ONCE) {
+        wrong.extend(play(cases, &mut counts));
+        println!("up to seed {}: {counts:?}", cases[cases.len() - 1].seed);
+    }
     assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
     if seeds == USUAL_SEEDS {
         assert!(counts.values().all(|it| it.went_through > 0 && it.stuck > 0), "an answer was never put to the test");
