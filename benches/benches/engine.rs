@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 use serde_json::json;
-use stowage_benches::Cluster;
 use stowage_benches::workloads::{self, Workload};
+use stowage_benches::{Cluster, sharing};
 use stowage_engine::SchedulerCache;
 use stowage_model::{Phase, Pod};
 
@@ -74,6 +74,16 @@ fn features(criterion: &mut Criterion) {
     measure(criterion, "feature", BenchmarkId::new("expressions/cached", 5_000), 5_000, || cluster.time_backlog());
 }
 
+/// Queues and holds, beside the same replicas without them. Reclaiming takes 4,000 times its figure in all.
+fn queues(criterion: &mut Criterion) {
+    backlog(criterion, "queues", ("basic", workloads::basic), 5_000, 5_000, true);
+    backlog(criterion, "queues", ("queued", sharing::queued), 5_000, 5_000, true);
+    backlog(criterion, "queues", ("reclaim", sharing::reclaim), 500, 4_000, true);
+    let cluster =
+        LazyCell::new(|| Cluster::new(sharing::held, 5_000, 5_000, &json!({"Backfill": {"holdAfter": "0s"}})));
+    measure(criterion, "queues", BenchmarkId::new("held/cached", 5_000), 5_000, || cluster.time_backlog());
+}
+
 /// A call of the cache, given a pod as it is pending, bound and running.
 type Call = fn(&mut SchedulerCache, &[Arc<Pod>; 3]);
 
@@ -114,5 +124,5 @@ fn cache_calls(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(benches, cache_calls, decisions, features);
+criterion_group!(benches, cache_calls, decisions, features, queues);
 criterion_main!(benches);

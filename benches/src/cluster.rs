@@ -18,6 +18,8 @@ pub struct Cluster {
     pub nodes: Vec<Node>,
     /// The pods to place, in order.
     pub backlog: Vec<Arc<Pod>>,
+    /// Pods that are pending before the backlog comes, and stay so.
+    waiting: Vec<Arc<Pod>>,
     running: Vec<Arc<Pod>>,
     objects: Vec<Arc<StoredObject>>,
     kinds: Vec<Kind>,
@@ -37,6 +39,7 @@ impl Cluster {
             settings,
             nodes: Vec::new(),
             backlog: Vec::new(),
+            waiting: Vec::new(),
             running: Vec::new(),
             objects: Vec::new(),
             decoder,
@@ -62,20 +65,30 @@ impl Cluster {
     }
 
     /// How long a new engine takes to queue the backlog and decide on it, from before any column exists.
-    /// Panics unless every pod is bound.
+    /// Panics unless all of it is bound.
     pub fn time_backlog(&self) -> Duration {
         let mut sandbox = self.sandbox();
+        if !self.waiting.is_empty() {
+            sandbox.submit(&self.waiting);
+            sandbox.run(&mut ()).expect("the pods come to rest");
+            assert!(sandbox.engine.waiting_units().iter().all(|unit| !unit.holds.is_empty()));
+        }
+        let before = sandbox.scheduling_time();
         sandbox.submit(&self.backlog);
         sandbox.settle(&mut ()).expect("the pods come to rest");
         let pending = sandbox.server.store.pods().filter(|pod| pod.node.is_none()).count();
-        assert_eq!((pending, sandbox.engine.stats().totals.disagreements), (0, 0));
-        sandbox.scheduling_time()
+        assert_eq!((pending, sandbox.engine.stats().totals.disagreements), (self.waiting.len(), 0));
+        sandbox.scheduling_time() - before
     }
 
     fn add(&mut self, mut object: Value) {
         if object["kind"] == "Pod" {
             let pod = self.decode_pod(object);
-            let pods = if pod.node.is_some() { &mut self.running } else { &mut self.backlog };
+            let pods = match &pod.node {
+                Some(_) => &mut self.running,
+                None if pod.name.starts_with("waiting-") => &mut self.waiting,
+                None => &mut self.backlog,
+            };
             return pods.push(pod);
         }
         self.give_uid(&mut object);

@@ -2,6 +2,7 @@
 
 mod cluster;
 pub mod fixtures;
+pub mod sharing;
 pub mod workloads;
 
 pub use cluster::Cluster;

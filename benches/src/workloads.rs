@@ -6,7 +6,7 @@ use stowage_e2e::Object;
 use crate::fixtures::{self, HOSTNAME, ZONE, cores, node_name, resident};
 
 /// The size of a set of replicas, unless a workload says otherwise.
-const SET_SIZE: u32 = 250;
+pub(crate) const SET_SIZE: u32 = 250;
 
 /// Takes each object of a workload.
 pub type Add<'a> = &'a mut dyn FnMut(Value);
@@ -15,7 +15,7 @@ pub type Add<'a> = &'a mut dyn FnMut(Value);
 pub type Workload = fn(u32, u32, Add<'_>);
 
 /// Nodes with one small pod each.
-fn cloud(nodes: u32, add: Add<'_>) {
+pub(crate) fn cloud(nodes: u32, add: Add<'_>) {
     (0..nodes).map(fixtures::node).chain((0..nodes).map(|n| resident(n, n, 100))).for_each(add);
 }
 
@@ -51,7 +51,7 @@ fn sets<T: Fn(u32, Value) -> Value>(
     (0..count).map(move |n| numbered(n, templates[n as usize % templates.len()].clone()))
 }
 
-fn replica_sets(count: u32, size: u32, add: Add<'_>, template: impl Fn(u32, Value) -> Value) {
+pub(crate) fn replica_sets(count: u32, size: u32, add: Add<'_>, template: impl Fn(u32, Value) -> Value) {
     sets("ReplicaSet", (count, size), add, template).for_each(add);
 }
 

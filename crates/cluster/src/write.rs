@@ -69,8 +69,8 @@ impl Writers {
                 Command::Report(report) => self.reports.push(report),
                 Command::Read(pod) => self.reads.push(pod),
                 Command::Write { ticket, writes } => self.edits.push(&self.context, Edits { ticket, writes }),
-                Command::Evict { ticket, victim, node, preemptor } => {
-                    self.evictions.push(Evict { ticket, victim, node, preemptor });
+                Command::Evict { ticket, victim, node, preemptor, cause } => {
+                    self.evictions.push(Evict { ticket, victim, node, preemptor, cause });
                 }
                 Command::Consult { ticket, pod, extenders, question } => {
                     self.extender_calls.push(&self.context, ExtenderCall { ticket, pod, extenders, question });

@@ -20,6 +20,7 @@ const TRIES_FOR_A_GANG: u32 = 6;
 struct Eviction {
     victim: Arc<Pod>,
     preemptor: Arc<Pod>,
+    cause: Option<String>,
     goes_with_its_gang: bool,
     tries: u32,
 }
@@ -62,9 +63,16 @@ impl Evictions {
             // Members of unlike priority may swap nodes after the victims were chosen.
             let preemptor = preemptor.filter(|pod| pod.spec().priority > victim.spec().priority);
             let preemptor = Arc::clone(preemptor.unwrap_or(leader));
+            let cause = cache.ask_accounts(|accounts| accounts.eviction_cause(&preemptor, victim)).flatten();
             self.victims += 1;
             self.send(
-                Eviction { victim: Arc::clone(victim), preemptor, goes_with_its_gang: whole.is_some(), tries: 0 },
+                Eviction {
+                    victim: Arc::clone(victim),
+                    preemptor,
+                    cause,
+                    goes_with_its_gang: whole.is_some(),
+                    tries: 0,
+                },
                 handle,
             );
         }
@@ -115,7 +123,8 @@ impl Evictions {
         let Some(placed) = cache.placed(&eviction.victim.uid) else { return };
         let node = cache.node(placed.slot).name.clone();
         let (victim, preemptor) = (Arc::clone(&placed.pod), Arc::clone(&eviction.preemptor));
-        let ticket = handle.outbox.ask(|ticket| Command::Evict { ticket, victim, node, preemptor });
+        let cause = eviction.cause.clone();
+        let ticket = handle.outbox.ask(|ticket| Command::Evict { ticket, victim, node, preemptor, cause });
         self.open.insert(ticket, Eviction { tries: eviction.tries + 1, ..eviction });
     }
 }
@@ -123,7 +132,7 @@ impl Evictions {
 /// Takes their nominations from the pods that were counting on room that is now the nominee's.
 fn displace(nominee: &Pod, slot: Slot, handle: &mut Handle<'_>) {
     let cache = handle.cache();
-    let overruled = cache.nominations().overruled_by(&cache.node(slot).name, nominee);
+    let overruled = cache.overruled_by(&cache.node(slot).name, nominee);
     let strangers = overruled.filter(|pod| !cache.store().gangs().are_peers(&pod.uid, &nominee.uid));
     for id in strangers.filter_map(|pod| handle.pods.id(&pod.uid)).collect::<Vec<_>>() {
         handle.nominate(id, None);

@@ -9,6 +9,7 @@ use ahash::HashMap;
 use stowage_framework::{NodeSet, Outcome, Refusal, Verdict};
 use stowage_model::{Pod, Uid};
 
+use crate::admission::{self, Clearance, Clearing};
 use crate::decide::{Candidate, CycleContext, Judge, PreemptionOutcome, plain_scores};
 use crate::equivalence::{Check, ClassKey, Plan, Rating};
 use crate::evaluator::Evaluator;
@@ -56,6 +57,8 @@ fn judge(
 ) -> Explanation {
     let was_cached = evaluator.decider_mut().use_cache(false);
     evaluator.cache_mut().set_explaining(true);
+    let judged = edited_peers.iter().flat_map(BTreeMap::values).chain([&info]).map(|info| &info.pod);
+    let supposition = evaluator.cache_mut().suppose_waiting(judged);
     let mut transaction = Transaction::begin(evaluator, now);
     transaction.make_pending(&info.pod);
     for peer in edited_peers.iter().flat_map(BTreeMap::values) {
@@ -65,6 +68,7 @@ fn judge(
     let outcome = explainer.explain();
     let mut explanation = std::mem::take(&mut explainer.explanation);
     drop(explainer);
+    evaluator.cache_mut().end_supposition(supposition);
     evaluator.cache_mut().set_explaining(false);
     evaluator.decider_mut().use_cache(was_cached);
     if let Err(Failure(condition)) = outcome {
@@ -81,7 +85,8 @@ pub(crate) fn why_held(pod: &Pod, pods: &PendingPods, evaluator: &mut Evaluator,
     if let Some(refusal) = &transaction.plan(info).refusal {
         return Some(message_for(refusal, &transaction));
     }
-    gang::demand(&mut transaction, info, &RefCell::default()).err().map(|refusal| refusal.cause().into())
+    let refusal = gang::demand(&mut transaction, info, &RefCell::default()).err();
+    refusal.or_else(|| transaction.cache().admit(std::slice::from_ref(&info.pod)).err()).map(|it| it.cause().into())
 }
 
 fn message_for(refusal: &Refusal, transaction: &Transaction<'_>) -> String {
@@ -126,8 +131,25 @@ impl Explainer<'_> {
                     Some(Preemption { node: transaction.cache().node(slot).name.clone(), victims });
             }
         }
-        self.explain_gang();
+        let unit = self.explain_gang().unwrap_or_else(|| vec![self.info.clone()]);
+        self.explain_admission(&unit);
         Ok(())
+    }
+
+    /// Replaces the outcome if the pod's queue refuses its `unit`.
+    fn explain_admission(&mut self, unit: &[PodInfo]) {
+        let pods: Vec<_> = unit.iter().map(|info| Arc::clone(&info.pod)).collect();
+        let Err(refusal) = self.transaction.cache().admit(&pods) else { return };
+        let is_gang = self.explanation.gang.is_some();
+        self.explanation.node = None;
+        self.explanation.message = Some(refusal.cause().into());
+        self.explanation.preemption = match admission::clear(&mut self.transaction, unit, is_gang) {
+            Clearing::Evicts(Clearance { nominees, victims }) => {
+                let own = nominees.iter().find(|(pod, _)| pod.uid == self.info.pod.uid).or(nominees.first());
+                own.map(|(_, slot)| Preemption { node: self.transaction.cache().node(*slot).name.clone(), victims })
+            }
+            Clearing::UnderWay | Clearing::Impossible => None,
+        };
     }
 
     fn explain_refusal(&mut self, plan: &Plan, refusal: &Refusal) {
@@ -141,16 +163,17 @@ impl Explainer<'_> {
         self.explanation.message = Some(message_for(refusal, &self.transaction));
     }
 
-    /// Replaces the pod's own outcome with its gang's, if it must start with one.
-    fn explain_gang(&mut self) {
+    /// Replaces the pod's own outcome with its gang's, if it must start with one. Returns the members that must start
+    /// together, which are none if the gang is not ready for that.
+    fn explain_gang(&mut self) -> Option<Vec<PodInfo>> {
         let Self { transaction, pods, info, edited_peers, explanation } = self;
         let (minimum, demand) = match gang::demand(transaction, info, &RefCell::default()) {
-            Ok(None) => return,
+            Ok(None) => return None,
             Ok(Some(demand)) => demand,
             Err(refusal) => {
                 (explanation.node, explanation.preemption) = (None, None);
                 explanation.message = Some(refusal.cause().into());
-                return;
+                return Some(Vec::new());
             }
         };
         let info_of = |pod: &Arc<Pod>| {
@@ -162,8 +185,9 @@ impl Explainer<'_> {
         };
         let candidates: Vec<_> = demand.candidates.iter().filter_map(info_of).collect();
         if candidates.len() < demand.needed.members {
-            return;
+            return None;
         }
+        let unit = gang::most_wanted(&candidates, &demand.needed, transaction.cache());
         let decision = gang::decide(transaction, candidates, demand.needed, true);
         let cache = transaction.cache();
         let fitted: Vec<_> =
@@ -185,6 +209,7 @@ impl Explainer<'_> {
             placed: indexed.gang.placed(),
             fitted,
         });
+        Some(unit)
     }
 
     fn explain_class(&mut self, plan: &Rc<Plan>) -> ClassExplanation {

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use stowage_model::{Name, Owner, Pod};
 
+use crate::overview::WaitingUnit;
+
 /// What would happen to a pod if it were tried now.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -21,7 +23,7 @@ pub struct Explanation {
     /// How its gang would fare, if it must start with one.
     pub gang: Option<GangExplanation>,
     /// Its queue, its wait and what is held for it, if it is pending.
-    pub waiting: Option<crate::overview::WaitingUnit>,
+    pub waiting: Option<WaitingUnit>,
     /// Its class.
     pub class: ClassExplanation,
 }

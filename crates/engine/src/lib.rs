@@ -10,6 +10,7 @@
 //!
 //! Between any two of these it may call [`Engine::review`], for a write that another scheduler is about to make.
 
+mod admission;
 mod binding;
 mod cache;
 mod counts;
@@ -27,6 +28,7 @@ mod gang;
 mod gang_statuses;
 mod guard;
 mod handle;
+mod holding;
 mod levels;
 mod membership;
 mod outbox;
@@ -35,6 +37,7 @@ mod pending;
 mod pod_info;
 mod protocol;
 mod queue;
+mod queue_statuses;
 mod referee;
 mod reservation;
 mod settings;

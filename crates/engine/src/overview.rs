@@ -1,12 +1,13 @@
 //! Who waits, in which order, and for what.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use stowage_framework::GangKey;
 use stowage_model::{Name, Pod};
 
 use crate::cache::SchedulerCache;
+use crate::holding::holder_of;
 use crate::pending::PendingPods;
 use crate::protocol::Time;
 use crate::queue::Unit;
@@ -36,13 +37,17 @@ pub(crate) fn waiting_units(pods: &PendingPods, cache: &SchedulerCache, now: Tim
     pods.turns(cache).into_iter().map(|order| describe(order.unit, pods, cache, now)).collect()
 }
 
-pub(crate) fn describe(unit: Unit, pods: &PendingPods, _cache: &SchedulerCache, now: Time) -> WaitingUnit {
+pub(crate) fn describe(unit: Unit, pods: &PendingPods, cache: &SchedulerCache, now: Time) -> WaitingUnit {
     let ids = pods.pods_of(unit);
+    let hold = cache.holds().of(&holder_of(unit, pods));
+    let held = hold.iter().flat_map(|hold| &hold.room);
     WaitingUnit {
         pods: ids.iter().map(|id| Arc::clone(pods.pod(*id))).collect(),
         gang: unit.gang().map(|gang| pods.gang_key(gang).clone()),
         waited: ids.iter().map(|id| now.saturating_sub(pods.created(*id))).max().unwrap_or_default(),
         cause: pods.message(ids[0]),
-        ..WaitingUnit::default()
+        queue: cache.ask_accounts(|accounts| accounts.queue_name(pods.leader(unit))).flatten(),
+        holds: held.map(|(slot, _)| cache.node(*slot).name.clone()).collect(),
+        expected_start: hold.and_then(|hold| hold.expected_start?.duration_since(SystemTime::UNIX_EPOCH).ok()),
     }
 }

@@ -147,6 +147,8 @@ pub enum Command {
         node: Name,
         /// The pod that needs the room.
         preemptor: Arc<Pod>,
+        /// Why it may have it, if more than its priority has a part in that.
+        cause: Option<String>,
     },
     /// Ask extenders, in order.
     Consult {

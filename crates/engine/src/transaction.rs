@@ -118,6 +118,7 @@ impl<'a> Transaction<'a> {
         let cache = self.evaluator.cache_mut();
         let lifted = cache.lift(&pod.uid)?;
         cache.set_member(&lifted.pod, MemberState::Terminating, None);
+        cache.suppose_devices_free(&lifted.pod, lifted.slot);
         Some(record)
     }
 

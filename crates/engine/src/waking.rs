@@ -3,6 +3,8 @@
 //! No unit waits for a periodic sweep, so a wake must never be missed. A needless one only costs an attempt. The answer
 //! must not depend on which columns happen to be cached, or the cached and the plain path would take different turns.
 
+use std::sync::Arc;
+
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::{Facets, GangKey, Member, MemberState, Outcome, Slot, Verdict};
 use stowage_model::Pod;
@@ -38,14 +40,14 @@ impl Effect {
 /// freed room goes to the earliest unit that can use it. Returns how many gangs were woken.
 pub(crate) fn look_over_parked(pods: &mut PendingPods, evaluator: &mut Evaluator, now: Time) -> usize {
     let news = evaluator.cache_mut().take_news();
-    if news.facets == Mask::NONE || pods.queue().parked() == 0 {
+    if (news.facets == Mask::NONE && !news.touches_accounts) || pods.queue().parked() == 0 {
         return 0;
     }
     let asleep: Vec<_> = pods.queue().classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
     let mut gangs = 0;
     for id in asleep {
         let class = pods.queue().class(id);
-        match effect_on(class, &news, evaluator) {
+        match effect_on(class, &news, pods, evaluator) {
             Effect::None => {}
             Effect::Outdates => pods.outdate(id),
             Effect::MayHelp => {
@@ -75,15 +77,30 @@ pub(crate) fn gang_changed(key: &GangKey, changed: &Pod, pods: &mut PendingPods,
     }
 }
 
-fn effect_on(class: &Class, news: &Bulletin, evaluator: &mut Evaluator) -> Effect {
+fn effect_on(class: &Class, news: &Bulletin, pods: &PendingPods, evaluator: &mut Evaluator) -> Effect {
+    let Some(first) = class.members().next() else { return Effect::None };
+    // Holds and queues know pods apart that are alike to every filter. The first has the best chance.
+    let lone = first.pod().map(|id| pods.pod(id));
+    if news.touches_accounts && is_helped_by_accounts(class, pods.leader(first), evaluator.cache()) {
+        return Effect::MayHelp;
+    }
     let mut judge = |sample: &Sample, effect: &dyn Fn(CycleContext<'_>) -> Effect| {
         evaluator.cache_mut().ready_counts(sample.plan.filter_counts());
-        let cycle = evaluator.context(&sample.pod, &sample.plan);
+        let cycle = evaluator.context(lone.unwrap_or(&sample.pod), &sample.plan);
         // A panic will show again in the attempt, which reports it.
         guard(|| if counts_moved(sample, news) { Effect::MayHelp } else { effect(cycle) }).unwrap_or(Effect::MayHelp)
     };
     match class.wake_on() {
         WakeOn::Nothing => Effect::None,
+        WakeOn::Admission { refusal, members, sample } => judge(sample, &|cycle| {
+            let unit = lone.map_or(&members[..], std::slice::from_ref);
+            let is_nominated = cycle.cache.nominations().node_of(&cycle.pod.uid).is_some();
+            // A nominee waits only while the evictions under way will do; another, only while none would help.
+            let may_evict = || cycle.victims_for_admission(unit, &[]).map_or(is_nominated, |it| !it.is_empty());
+            let may_help = cycle.cache.admit(unit).err().as_ref() != Some(refusal) || may_evict();
+            if may_help { Effect::MayHelp } else { Effect::None }
+        }),
+        _ if news.facets == Mask::NONE => Effect::None,
         // The message has the number of nodes in it.
         WakeOn::Message if news.facets.meets(facet::Name::MASK) => Effect::Outdates,
         WakeOn::Message => Effect::None,
@@ -94,6 +111,17 @@ fn effect_on(class: &Class, news: &Bulletin, evaluator: &mut Evaluator) -> Effec
         }
         WakeOn::AnyRoom { also } => Effect::helps_if(news.frees_room || news.facets.meets(*also)),
     }
+}
+
+/// Whether a unit that found no room might now take some back from another queue, or pass a hold.
+fn is_helped_by_accounts(class: &Class, leader: &Arc<Pod>, cache: &SchedulerCache) -> bool {
+    let lacks_room = matches!(class.wake_on(), WakeOn::Fit(_) | WakeOn::RoomForOneOf(_) | WakeOn::AnyRoom { .. });
+    if !lacks_room || cache.nominations().node_of(&leader.uid).is_some() {
+        return false;
+    }
+    let entitlement = cache.ask_accounts(|accounts| accounts.entitlement(leader)).unwrap_or_default();
+    // A unit that has come to be over a limit must stop asking autoscalers for a node.
+    entitlement.is_over_limit || (entitlement.is_guaranteed && !cache.holds().is_empty()) || cache.may_reclaim(leader)
 }
 
 /// One placement can move a count for a whole zone, so there is no short list of nodes to look at.

@@ -12,6 +12,8 @@
 //! | --- | --- | --- |
 //! | sort | when a pod is queued | [`Sort`] |
 //! | admit | before any node | [`Admit`] |
+//! | share | between queues | [`Sharing`], [`Accounts`] |
+//! | hold | for units that have waited long | [`Holding`] |
 //! | gang | for pods that start together | [`Grouping`], [`GangPlacement`] |
 //! | filter | per node, or per domain | [`Filter`], [`CountFilter`] |
 //! | post-filter | when no node fits | [`Release`], [`EvictionRule`], [`PostFilter`], [`GangPostFilter`] |
@@ -50,15 +52,17 @@ pub use host::NodeState;
 pub use indexes::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
 pub use node_set::{Members, NodeSet, Slot};
 pub use node_tree::{NodeTree, TreeDomain};
-pub use objects::Objects;
+pub use objects::{Objects, Supposed};
 pub use plugin::{Plugin, Point};
 pub use profile::Profile;
 pub use queue_report::QueueReport;
 pub use registry::Registry;
 pub use stages::{
-    Admit, Allowance, Arrangement, Bind, Binding, Consent, CountFilter, CountScore, Counting, EvictionRule, Filter,
-    GangPlacement, GangPostFilter, GangTrial, Grouping, Groups, Input, KeyRange, MAX_SCORE, Placement, PostFilter,
-    Progress, Proposal, Release, Relief, Reservation, Reserve, Savepoint, Score, Sort, StatusWriter, Step, Trial,
+    Accounts, Admit, Allowance, Arrangement, Bind, Binding, Consent, Contender, CountFilter, CountScore, Counting,
+    Entitlement, EvictionRule, Filter, GangPlacement, GangPostFilter, GangTrial, Grouping, Groups, Head, Hold,
+    HoldTrial, Holding, Input, KeyRange, MAX_SCORE, MOST_HOLDS, Placement, PostFilter, Progress, Proposal, QueueId,
+    Release, Relief, Reservation, Reserve, Savepoint, Score, Sharing, Sort, Standing, StatusWriter, Step, Trial,
+    Waiter,
 };
 pub use stowage_model as model;
 pub use sums::RequestSums;

@@ -1,9 +1,10 @@
 //! The reader through which plugins reach objects other than the pod and the node.
 
 use std::cell::RefCell;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+use std::time::SystemTime;
 
-use stowage_model::{Kind, Name, Object, Pod, Resources};
+use stowage_model::{Kind, Name, Object, Pod, Resources, Uid};
 
 use crate::host::{Read, Store};
 use crate::{Gang, GangKey, Member, Minimum, Refusal, RequestSums, Slot};
@@ -25,6 +26,18 @@ enum Reader<'a> {
     Nobody,
     List(&'a RefCell<Vec<Read>>),
     Node(Slot),
+    Supposing(&'a Supposed<'a>),
+}
+
+/// What a trial on a copy of one node supposes.
+#[doc(hidden)]
+pub struct Supposed<'a> {
+    /// The node.
+    pub slot: Slot,
+    /// The pods that have been taken off it.
+    pub gone: &'a [Uid],
+    /// The nominated pods that have been put on it.
+    pub nominees: &'a [Arc<Pod>],
 }
 
 impl Store {
@@ -42,6 +55,11 @@ impl Store {
     #[inline]
     pub fn objects_for(&self, slot: Slot) -> Objects<'_> {
         Objects { store: self, reader: Reader::Node(slot) }
+    }
+
+    /// The same for a copy of the node.
+    pub fn objects_supposing<'a>(&'a self, supposed: &'a Supposed<'a>) -> Objects<'a> {
+        Objects { store: self, reader: Reader::Supposing(supposed) }
     }
 }
 
@@ -94,7 +112,8 @@ impl<'a> Objects<'a> {
         self.gang_key_of(pod).is_some()
     }
 
-    pub(crate) fn gang_key_of(self, pod: &Pod) -> Option<&'a GangKey> {
+    /// The name of the gang of `pod`. No read is recorded either.
+    pub fn gang_key_of(self, pod: &Pod) -> Option<&'a GangKey> {
         self.store.gangs().of(&pod.uid).map(|(indexed, _)| indexed.gang.key())
     }
 
@@ -114,6 +133,45 @@ impl<'a> Objects<'a> {
     /// The gang's [minimum](crate::Grouping::minimum), if it has one that can be read.
     pub fn minimum_of(self, gang: &Gang) -> Option<Minimum> {
         self.store.gangs().get(gang.key())?.grouping.minimum(gang, self).ok()?
+    }
+
+    /// Whether a trial has evicted the pod with this UID from the node that is being judged, so that the devices which
+    /// only it uses count as free. That is so only in trials for gangs and for pods in a queue.
+    #[inline]
+    pub fn is_supposed_gone(self, uid: &Uid) -> bool {
+        let evicted_from = self.store.supposed_gone(uid);
+        match self.reader {
+            Reader::Supposing(supposed) => supposed.gone.contains(uid) || evicted_from == Some(supposed.slot),
+            Reader::Node(slot) => evicted_from == Some(slot),
+            Reader::Nobody | Reader::List(_) => evicted_from.is_some(),
+        }
+    }
+
+    /// The members of gangs and the queued pods that are nominated to the node that is being judged, and for whose
+    /// devices the incoming pod must leave room.
+    pub fn nominees(self) -> &'a [Arc<Pod>] {
+        if let Reader::Supposing(supposed) = self.reader { supposed.nominees } else { &[] }
+    }
+
+    /// Whether `deadline` has come. If not, this is a read whose answer changes then.
+    pub fn has_passed(self, deadline: SystemTime) -> bool {
+        let deadline = deadline.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let has_passed = deadline <= self.store.clock().now();
+        if !has_passed {
+            self.record(Read::clock);
+            self.store.clock().ring_by(deadline);
+        }
+        has_passed
+    }
+
+    /// The time. No read is recorded, so an answer that is kept must use [`Objects::has_passed`] instead.
+    pub fn now(self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + self.store.clock().now()
+    }
+
+    /// The [minimum](crate::Grouping::minimum) of the gang of `pod`, without a read of the gang's members.
+    pub fn minimum_for(self, pod: &Pod) -> Option<Minimum> {
+        self.minimum_of(&self.store.gangs().of(&pod.uid)?.0.gang)
     }
 
     /// Whether some plugin watches the kind, so that it may be read.
@@ -140,7 +198,9 @@ impl<'a> Objects<'a> {
         match self.reader {
             Reader::Nobody => {}
             Reader::List(reads) => reads.borrow_mut().push(read()),
-            Reader::Node(slot) => self.store.node_reads().record(read(), slot),
+            Reader::Node(slot) | Reader::Supposing(&Supposed { slot, .. }) => {
+                self.store.node_reads().record(read(), slot)
+            }
         }
     }
 }

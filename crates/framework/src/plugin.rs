@@ -6,8 +6,8 @@ use stowage_model::{Kind, Object};
 
 use crate::host::Stage;
 use crate::{
-    Admit, Bind, CountFilter, CountScore, EvictionRule, Filter, GangPlacement, GangPostFilter, Grouping, PostFilter,
-    Release, RequestSums, Reserve, Score, Sort,
+    Admit, Bind, CountFilter, CountScore, EvictionRule, Filter, GangPlacement, GangPostFilter, Grouping, Holding,
+    PostFilter, Release, RequestSums, Reserve, Score, Sharing, Sort,
 };
 
 /// The extension points of a configuration at which stages run, in the order in which they do.
@@ -15,11 +15,11 @@ use crate::{
 pub enum Point {
     /// [`Sort`].
     QueueSort,
-    /// [`Admit`], and the [`RequestSums`] that it may read.
+    /// [`Admit`], the [`RequestSums`] that it may read, and [`Sharing`].
     PreEnqueue,
     /// A [`Filter`] that runs before all others.
     PreFilter,
-    /// [`Filter`] and [`CountFilter`].
+    /// [`Filter`], [`CountFilter`] and [`Holding`].
     Filter,
     /// [`Release`], [`EvictionRule`], [`PostFilter`] and [`GangPostFilter`].
     PostFilter,
@@ -93,6 +93,16 @@ impl Plugin {
     /// Adds an admission check.
     pub fn admit(self, stage: impl Admit) -> Self {
         self.with(Point::PreEnqueue, Stage::Admit(Arc::new(stage)))
+    }
+
+    /// Adds a way to share the cluster between queues.
+    pub fn sharing(self, stage: impl Sharing) -> Self {
+        self.with(Point::PreEnqueue, Stage::Sharing(Arc::new(stage)))
+    }
+
+    /// Adds a way to hold room for units that wait.
+    pub fn holding(self, stage: impl Holding) -> Self {
+        self.with(Point::Filter, Stage::Holding(Arc::new(stage)))
     }
 
     /// Adds a source of gangs.

@@ -40,6 +40,8 @@ enum Wording {
 #[derive(Debug, Default)]
 pub struct Verdict {
     outcome: Outcome,
+    /// See [`Verdict::unless_objects_are_freed`].
+    awaits_objects: bool,
     wording: Wording,
     /// Those past `used` are kept for their buffers.
     findings: Vec<Finding>,
@@ -67,6 +69,24 @@ impl Verdict {
     #[inline]
     pub fn rule_out(&mut self, reason: impl Display) -> &mut Self {
         self.object(Outcome::Hopeless, reason)
+    }
+
+    /// Qualifies [`Verdict::rule_out`]: evictions would help if they freed what other objects hold for the victims, such
+    /// as devices. kube-scheduler does not evict for that, so only gangs and pods in a queue do. See
+    /// [`Objects::is_supposed_gone`](crate::Objects::is_supposed_gone).
+    #[inline]
+    pub fn unless_objects_are_freed(&mut self) -> &mut Self {
+        self.awaits_objects = true;
+        self
+    }
+
+    /// Takes a node that was ruled out [`Verdict::unless_objects_are_freed`] for merely rejected, if `frees_objects`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn settle(&mut self, frees_objects: impl FnOnce() -> bool) {
+        if self.awaits_objects && self.outcome == Outcome::Hopeless && frees_objects() {
+            self.outcome = Outcome::Rejected;
+        }
     }
 
     /// The filter cannot tell. If no other filter turns the node down, the pod stays pending with this error.
@@ -106,6 +126,7 @@ impl Verdict {
     #[inline]
     pub fn reset(&mut self) {
         (self.outcome, self.used) = (Outcome::Fits, 0);
+        self.awaits_objects = false;
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stowage_framework::{PluginError, Point, Profile, Registry};
 
 /// The default `multiPoint` list, with the weights of scores. Its order is the order of filters.
-pub const DEFAULTS: [(&str, i32); 21] = [
+pub const DEFAULTS: [(&str, i32); 23] = [
     ("SchedulingGates", 1),
     ("PrioritySort", 1),
     ("NodeUnschedulable", 1),
@@ -26,6 +26,8 @@ pub const DEFAULTS: [(&str, i32); 21] = [
     ("DefaultBinder", 1),
     ("NodeDeclaredFeatures", 1),
     ("Coscheduling", 1),
+    ("FairShare", 1),
+    ("Backfill", 1),
 ];
 
 /// A profile of the default plugins, made without a configuration file. `args` maps a plugin's name to its arguments,

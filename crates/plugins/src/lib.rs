@@ -1,5 +1,6 @@
 //! Built-in plugins of the stowage scheduler.
 
+mod backfill;
 mod cel;
 mod coscheduling;
 mod default_binder;
@@ -7,6 +8,7 @@ mod default_preemption;
 mod defaults;
 mod dynamic_resources;
 mod expressions;
+mod fair_share;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
@@ -25,6 +27,8 @@ mod volumes;
 #[cfg(test)]
 mod world;
 
+use std::time::{Duration, SystemTime};
+
 pub use default_preemption::LowerPriority;
 pub use defaults::{DEFAULTS, default_profile};
 use stowage_framework::{KeyRange, MAX_SCORE, Registry};
@@ -32,11 +36,13 @@ use stowage_framework::{KeyRange, MAX_SCORE, Registry};
 /// Every built-in plugin.
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
+    registry.register("Backfill", backfill::plugin);
     registry.register("Coscheduling", coscheduling::plugin);
     registry.register("DefaultBinder", default_binder::plugin);
     registry.register("DefaultPreemption", default_preemption::plugin);
     registry.register(dynamic_resources::NAME, dynamic_resources::plugin);
     registry.register("Expressions", expressions::plugin);
+    registry.register("FairShare", fair_share::plugin);
     registry.register("ImageLocality", image_locality::plugin);
     registry.register("InterPodAffinity", inter_pod_affinity::plugin);
     registry.register("NodeAffinity", node_affinity::plugin);
@@ -62,4 +68,9 @@ pub struct NoArgs {}
 /// Scales keys that are not negative so that the greatest scores 100. If all are 0, so are the scores.
 fn share_of_best(key: i32, range: KeyRange) -> i32 {
     (i64::from(MAX_SCORE) * i64::from(key)).checked_div(range.max.into()).unwrap_or(0) as i32
+}
+
+/// A timestamp of the model as a time. One before 1970 counts as 1970.
+fn unix_time(seconds: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(seconds.max(0).unsigned_abs())
 }

@@ -56,6 +56,7 @@ enum Reason {
     Preempted {
         node: Name,
         by: Arc<Pod>,
+        cause: Option<String>,
     },
 }
 
@@ -93,8 +94,8 @@ impl Events {
         self.start();
     }
 
-    pub(super) fn preempted(self: &Arc<Self>, victim: Arc<Pod>, node: Name, by: Arc<Pod>) {
-        self.enqueue(Subject::Pod(victim, Reason::Preempted { node, by }));
+    pub(super) fn preempted(self: &Arc<Self>, victim: Arc<Pod>, node: Name, by: Arc<Pod>, cause: Option<String>) {
+        self.enqueue(Subject::Pod(victim, Reason::Preempted { node, by, cause }));
         self.start();
     }
 
@@ -193,11 +194,14 @@ impl QueuedEvent {
                 (cause, time) = events.causes.remove(&pod.uid).unwrap_or_default().1;
                 ("Warning", "FailedScheduling", "Scheduling", cause.to_string(), None)
             }
-            Reason::Preempted { node, by } => (
+            Reason::Preempted { node, by, cause } => (
                 "Normal",
                 "Preempted",
                 "Preempting",
-                format!("Preempted by pod {} on node {node}", by.uid),
+                match cause {
+                    Some(cause) => format!("Preempted by pod {} on node {node}, for {by}: {cause}", by.uid),
+                    None => format!("Preempted by pod {} on node {node}", by.uid),
+                },
                 Some(&**by),
             ),
         };

@@ -42,17 +42,23 @@ pub(super) struct Evict {
     pub(super) victim: Arc<Pod>,
     pub(super) node: Name,
     pub(super) preemptor: Arc<Pod>,
+    pub(super) cause: Option<String>,
 }
 
 impl Evict {
     /// Sets the `DisruptionTarget` condition and deletes the pod, as kube-scheduler does. Both are safe to repeat.
     async fn mark_and_delete(&self, context: &WriteContext) -> Result<(), CallError> {
         let (client, path) = (&context.client, paths::pod(&self.victim)?);
+        let scheduler = &self.preemptor.spec().scheduler_name;
+        let message = match &self.cause {
+            Some(cause) => format!("{scheduler}: preempting to accommodate pod {}: {cause}", self.preemptor),
+            None => format!("{scheduler}: preempting to accommodate a higher priority pod"),
+        };
         let condition = json!({
             "type": "DisruptionTarget",
             "status": "True",
             "reason": "PreemptionByScheduler",
-            "message": format!("{}: preempting to accommodate a higher priority pod", self.preemptor.spec().scheduler_name),
+            "message": message,
             "lastTransitionTime": transition_time(),
         });
         let patch = json!({"metadata": {"uid": self.victim.uid}, "status": {"conditions": [condition]}});
@@ -72,7 +78,7 @@ impl Job for Evict {
         let result = loop {
             let Err(failure) = self.mark_and_delete(context).await else {
                 tracing::info!(%victim, %node, %preemptor, "preempted a pod");
-                events.preempted(victim.clone(), node.clone(), preemptor.clone());
+                events.preempted(victim.clone(), node.clone(), preemptor.clone(), self.cause.clone());
                 break Ok(());
             };
             // A new pod with the victim's name makes the patch invalid, and the deletion a conflict.

@@ -50,6 +50,7 @@ impl SchedulerCache {
         stats.objects = self.store.len();
         stats.index_entries += self.count_index.entries() + self.deadlines.len() + self.pods_by_priority.len();
         stats.index_entries += self.being_evicted.len() + self.store.pod_entries();
+        stats.index_entries += self.books.entries() + self.holds.len();
     }
 
     fn is_placed_at(&self, pod: &Arc<stowage_model::Pod>, slot: Slot) -> bool {

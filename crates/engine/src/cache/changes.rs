@@ -66,6 +66,17 @@ impl SchedulerCache {
         self.news.is_urgent()
     }
 
+    /// Whether room has been freed since [`SchedulerCache::take_news`].
+    pub(crate) fn has_freed_room(&self) -> bool {
+        self.news.frees_room
+    }
+
+    /// Sets the time that plugins see.
+    #[inline]
+    pub(crate) fn set_time(&mut self, now: crate::protocol::Time) {
+        self.change_objects(|store| store.set_time(now));
+    }
+
     /// What has changed on nodes since the last call.
     pub(crate) fn take_news(&mut self) -> Bulletin {
         self.news.take()
@@ -152,6 +163,7 @@ impl SchedulerCache {
     pub(super) fn nomination_changed(&mut self, pod: &Pod, node: &Name, present: bool) {
         self.count_index.count_rules(&pod.template, present, &mut self.store);
         self.count_mounts(pod, present);
+        self.account_nomination(&pod.uid);
         if let Some(slot) = self.live_slot(node) {
             // Columns leave nominations out, but proposals and waiting pods depend on them in every filter.
             self.log.record(slot, facet::Pods::MASK, self.nodes.capacity());
@@ -165,7 +177,7 @@ impl SchedulerCache {
         self.tell(slot, facets, frees_room);
     }
 
-    fn tell(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
+    pub(super) fn tell(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
         if !self.in_transaction() {
             self.news.record(slot, facets, frees_room);
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use stowage_framework::host::{GangChange, IndexedGang};
-use stowage_framework::{Member, MemberState, Slot};
+use stowage_framework::{Facets, Member, MemberState, Slot, facet};
 use stowage_model::{Phase, Pod, Uid};
 
 use super::SchedulerCache;
@@ -43,6 +43,11 @@ impl SchedulerCache {
         !self.being_evicted.is_empty() && self.being_evicted.contains(uid)
     }
 
+    /// Whether a placed pod is terminating, or is about to be.
+    pub(crate) fn is_leaving(&self, pod: &Pod) -> bool {
+        pod.terminating || self.is_being_evicted(&pod.uid)
+    }
+
     /// Notes that a pod's eviction is being sent. Returns false if it already was.
     pub(crate) fn mark_evicted(&mut self, uid: &Uid) -> bool {
         let is_new = self.being_evicted.insert(uid.clone());
@@ -64,12 +69,14 @@ impl SchedulerCache {
     pub(crate) fn set_member(&mut self, pod: &Arc<Pod>, state: MemberState, node: Option<Slot>) {
         let log = (self.transactions == 0).then_some(&mut self.gang_changes);
         self.store.set_member(pod, (state, node), |template| self.groupings.membership(template), log);
+        self.account(pod, state);
         self.absorb_object_changes();
     }
 
     pub(super) fn remove_member(&mut self, uid: &Uid) {
         let log = (self.transactions == 0).then_some(&mut self.gang_changes);
         self.store.remove_member(uid, log);
+        self.unaccount(uid);
         self.absorb_object_changes();
     }
 
@@ -97,7 +104,10 @@ impl SchedulerCache {
         if let Some(placed) = self.placed.get(uid) {
             let pod = Arc::clone(&placed.pod);
             let state = if placed.assumed { self.state_of_assumed(&pod) } else { self.state_of_bound(&pod) };
-            self.set_member(&pod, state, Some(placed.slot));
+            let slot = placed.slot;
+            self.set_member(&pod, state, Some(slot));
+            // What preempting on its node costs a pod in a queue depends on who is leaving.
+            self.log.record(slot, facet::Pods::MASK, self.nodes.capacity());
         }
     }
 }

@@ -1,7 +1,10 @@
 //! The scheduler cache: which pods take room where.
 
+mod accounts;
 mod audit;
 mod changes;
+mod devices;
+mod holds;
 mod log;
 mod members;
 mod news;
@@ -19,6 +22,8 @@ use stowage_framework::host::{GangChange, NodeState, Nodes, Read, Stage, Store};
 use stowage_framework::{Facets, GangKey, RequestSums, Slot, facet};
 use stowage_model::{Api, Kind, Meta, Name, Node, Pod, Uid, Version};
 
+pub(crate) use devices::may_have_devices;
+pub(crate) use holds::{Binding as HoldBinding, Holder, Holds, holding_stage};
 pub(crate) use log::{ChangeLog, Cursor};
 use news::News;
 pub(crate) use news::{Bulletin, NodeChange};
@@ -75,6 +80,9 @@ pub struct SchedulerCache {
     gang_changes: Vec<GangChange>,
     /// The sums that plugins have asked for.
     sums: Vec<RequestSums>,
+    books: accounts::Bookkeeper,
+    holds: Holds,
+    departed: devices::Departed,
 }
 
 /// A pod that takes room.
@@ -125,6 +133,9 @@ impl SchedulerCache {
             groupings: Groupings::default(),
             gang_changes: Vec::new(),
             sums: Vec::new(),
+            books: accounts::Bookkeeper::default(),
+            holds: Holds::default(),
+            departed: devices::Departed::default(),
         }
     }
 
@@ -139,7 +150,8 @@ impl SchedulerCache {
                 sums.push(wanted.clone());
             }
         }
-        Self { groupings: Groupings::new(&settings.profiles), sums, ..Self::new(&settings.kinds()) }
+        let books = accounts::Bookkeeper::new(settings);
+        Self { groupings: Groupings::new(&settings.profiles), sums, books, ..Self::new(&settings.kinds()) }
     }
 
     /// Stores a node, new or changed. Pods that outlived an earlier node of its name count on it.
@@ -190,6 +202,7 @@ impl SchedulerCache {
     }
 
     fn release(&mut self, uid: &Uid) {
+        self.note_departure(uid);
         self.unnominate(uid);
         self.lift(uid);
         self.drop_met_deadlines();
@@ -262,12 +275,14 @@ impl SchedulerCache {
         placed.chain(self.nominations.uids()).chain(self.store.gangs().uids())
     }
 
-    /// The pods on a node, with those that we are evicting shown as the watch soon will.
-    pub(crate) fn pods_as_they_will_be(&self, slot: Slot) -> impl Iterator<Item = Arc<Pod>> {
-        self.state(slot).pods().iter().map(|pod| match self.is_being_evicted(&pod.uid) {
+    /// The pods on a node, with those that we are evicting shown as the watch soon will. If `nominee` may have evicted
+    /// for devices, victims that have only just gone are among them.
+    pub(crate) fn pods_as_they_will_be(&self, slot: Slot, nominee: &Pod) -> impl Iterator<Item = Arc<Pod>> {
+        let pods = self.state(slot).pods().iter().map(|pod| match self.is_being_evicted(&pod.uid) {
             true => Arc::new(Pod { terminating: true, preempted: true, ..Pod::clone(pod) }),
             false => Arc::clone(pod),
-        })
+        });
+        pods.chain(self.evicts_for_devices(nominee).then(|| self.departed_from(slot)).into_iter().flatten())
     }
 
     /// The object that stands for a gang, if it has one.
@@ -364,6 +379,9 @@ impl SchedulerCache {
         }
         if facets.meets(facet::Labels::MASK) {
             self.store.announce(Read::node_labels());
+        }
+        if facets.meets(facet::Allocatable::MASK) {
+            self.outdate_survey();
         }
         if facets.meets(facet::Images::MASK) {
             self.store.announce(Read::nodes());

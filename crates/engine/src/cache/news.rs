@@ -16,6 +16,8 @@ pub(super) struct News {
     pub facets: Mask,
     /// An object changed on which some pod's message rests.
     pub touches_message: bool,
+    /// What some queue uses or waits for has changed.
+    pub touches_accounts: bool,
     /// Each changed node once.
     nodes: Vec<NodeChange>,
     /// By slot, one more than its place in `nodes`, or 0.
@@ -36,6 +38,7 @@ pub(crate) struct Bulletin {
     pub frees_room: bool,
     pub facets: Mask,
     pub touches_message: bool,
+    pub touches_accounts: bool,
     pub nodes: Vec<NodeChange>,
 }
 
@@ -65,6 +68,7 @@ impl News {
         let nodes = std::mem::take(&mut self.nodes);
         nodes.iter().for_each(|change| self.places[change.slot] = 0);
         Bulletin {
+            touches_accounts: std::mem::take(&mut self.touches_accounts),
             touches_message: std::mem::take(&mut self.touches_message),
             frees_room: std::mem::take(&mut self.frees_room),
             facets: std::mem::take(&mut self.facets),

@@ -5,15 +5,35 @@ use std::sync::Arc;
 use ahash::HashMap;
 use stowage_model::{Name, Pod, Uid};
 
+use super::SchedulerCache;
+
 #[derive(Debug, Default)]
 pub(crate) struct Nominations {
     node_by_pod: HashMap<Uid, Name>,
     pods_by_node: HashMap<Name, Vec<Arc<Pod>>>,
 }
 
-/// Kubernetes' rule for `nominatedNodeName`, which every scheduler on the cluster must share.
-fn holds_against(nominated: &Pod, pod: &Pod) -> bool {
-    nominated.spec().priority >= pod.spec().priority
+impl SchedulerCache {
+    /// The pods nominated to `node` for which `pod` must leave room.
+    pub(crate) fn rivals<'a>(&'a self, node: &Name, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.nominations.on(node).iter().filter(|other| other.uid != pod.uid && self.holds_against(other, pod))
+    }
+
+    /// The pods nominated to `node` whose room `pod` may take.
+    pub(crate) fn overruled_by<'a>(
+        &'a self,
+        node: &Name,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        self.nominations.on(node).iter().filter(|other| !self.holds_against(other, pod))
+    }
+
+    /// Kubernetes' rule for `nominatedNodeName`, which every scheduler on the cluster must share. Queues may ask more.
+    fn holds_against(&self, nominee: &Pod, pod: &Pod) -> bool {
+        nominee.spec().priority >= pod.spec().priority
+            || (self.queue_of(&pod.uid).is_some()
+                && self.ask_accounts(|accounts| accounts.respects_nomination(pod, nominee)) == Some(true))
+    }
 }
 
 impl Nominations {
@@ -41,16 +61,6 @@ impl Nominations {
 
     pub fn on(&self, node: &Name) -> &[Arc<Pod>] {
         self.pods_by_node.get(node).map_or(&[], Vec::as_slice)
-    }
-
-    /// The pods nominated to `node` for which `pod` must leave room.
-    pub fn rivals<'a>(&'a self, node: &Name, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        self.on(node).iter().filter(|other| holds_against(other, pod) && other.uid != pod.uid)
-    }
-
-    /// The pods nominated to `node` whose room `pod` may take.
-    pub fn overruled_by<'a>(&'a self, node: &Name, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        self.on(node).iter().filter(|other| !holds_against(other, pod))
     }
 
     pub(super) fn insert(&mut self, pod: Arc<Pod>, node: Name) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use stowage_framework::MemberState;
+use stowage_framework::{MemberState, Slot};
 use stowage_model::{Name, Pod, Uid};
 
 use super::{Placed, SchedulerCache};
@@ -15,6 +15,8 @@ pub(crate) struct PodRecord {
     placed: Option<(Placed, Name)>,
     nomination: Option<(Arc<Pod>, Name)>,
     member: Option<(Arc<Pod>, MemberState)>,
+    /// The node on which its devices count as free.
+    gone_from: Option<Slot>,
 }
 
 impl SchedulerCache {
@@ -24,10 +26,12 @@ impl SchedulerCache {
             placed: self.placed.get(uid).map(|placed| (placed.clone(), self.node(placed.slot).name.clone())),
             nomination: self.nominations.of(uid).map(|(pod, node)| (Arc::clone(pod), node.clone())),
             member: self.member(uid).map(|(_, member)| (Arc::clone(&member.pod), member.state)),
+            gone_from: self.store.supposed_gone(uid),
         }
     }
 
-    pub(crate) fn restore(&mut self, PodRecord { uid, placed, nomination, member }: PodRecord) {
+    pub(crate) fn restore(&mut self, PodRecord { uid, placed, nomination, member, gone_from }: PodRecord) {
+        self.suppose_gone(&uid, gone_from);
         let slot = match placed {
             Some((placed, node)) => {
                 let slot = self.nodes.slot_for(&node);

@@ -10,7 +10,8 @@ use stowage_framework::host::Read;
 use stowage_framework::{Facets, GangDemand, GangKey, Refusal};
 use stowage_model::{Condition, Pod, Reason};
 
-use super::{SchedulingCycle, result_of};
+use super::admission::Applicant;
+use super::{SchedulingCycle, VICTIM_RECHECK, result_of};
 use crate::binding::Assignment;
 use crate::gang::{self, GangDecision, GangOutcome, MemberPlacement};
 use crate::handle::Handle;
@@ -21,9 +22,6 @@ use crate::transaction::Transaction;
 
 /// A gang whose pods or group are still being created is told so only after this long.
 const TIME_TO_ASSEMBLE: Duration = Duration::from_secs(3);
-
-/// A gang that has evicted is tried again after this long at the latest, in case its victims never go.
-const VICTIM_RECHECK: Duration = Duration::from_secs(60);
 
 /// A gang with more shapes of member than this is tried whenever any room is freed, without a look at the node first.
 const MOST_SHAPES_WATCHED: usize = 8;
@@ -121,6 +119,13 @@ impl SchedulingCycle<'_> {
             let cause = format!("gang {key} has too few pending pods, and needs {} more", needed.members - infos.len());
             return self.refuse_gang(unit, key.clone(), &Refusal::Wait(cause), &reads);
         }
+        if handle.cache().accounts().is_some() {
+            let members = gang::most_wanted(&infos, &needed, handle.cache());
+            let pods: Vec<_> = members.iter().map(|info| Arc::clone(&info.pod)).collect();
+            if let Err(refusal) = handle.cache().admit(&pods) {
+                return self.wait_for_admission(Applicant { unit: Unit::Gang(unit), members, refusal });
+            }
+        }
         let class_key = Key::Gang(key.clone(), Some(Reason::Unschedulable));
         let has_answers = infos.iter().any(|info| !info.answers.is_empty());
         let wants_message = has_answers || handle.pods.any_needs_message(&members, &class_key, handle.now);
@@ -129,6 +134,15 @@ impl SchedulingCycle<'_> {
         drop(transaction);
 
         if matches!(decision.outcome, GangOutcome::Starts) {
+            // The search may have chosen other members than the most wanted, and larger ones.
+            if handle.cache().accounts().is_some() {
+                let pods: Vec<_> = decision.placements.iter().map(|it| Arc::clone(&it.pod)).collect();
+                if let Err(refusal) = handle.cache().admit(&pods) {
+                    let ids = pods.iter().filter_map(|pod| handle.pods.id(&pod.uid));
+                    let members = ids.map(|id| handle.pods.info(id).clone()).collect();
+                    return self.wait_for_admission(Applicant { unit: Unit::Gang(unit), members, refusal });
+                }
+            }
             self.start_gang(key, decision.placements, timeout);
             return AttemptResult::Scheduled;
         }

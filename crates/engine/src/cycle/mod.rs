@@ -1,7 +1,10 @@
 //! The scheduling cycle: one attempt at one unit of the queue.
 
+mod admission;
 mod gang;
 mod pod;
+
+use std::time::Duration;
 
 use stowage_model::Reason;
 
@@ -11,6 +14,9 @@ use crate::handle::Handle;
 use crate::pending::Notice;
 use crate::queue::Unit;
 use crate::stats::{Attempt, AttemptResult};
+
+/// A gang or a queued pod that has evicted is tried again after this long at the latest, in case its victims never go.
+const VICTIM_RECHECK: Duration = Duration::from_secs(60);
 
 /// Turns a decision into its consequences: binding cycles, evictions, or a wait with a message. It lives for one
 /// attempt, and has no state of its own.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use stowage_framework::Refusal;
 use stowage_model::{Condition, Reason};
 
-use super::{SchedulingCycle, result_of};
+use super::admission::Applicant;
+use super::{SchedulingCycle, VICTIM_RECHECK, result_of};
 use crate::binding::Assignment;
 use crate::decide::{Candidate, PreemptionOutcome, Refused};
 use crate::equivalence::{ClassKey, Plan};
@@ -35,6 +36,9 @@ impl SchedulingCycle<'_> {
         let plan = handle.evaluator.plan(handle.pods.info(id));
         if let Some(refusal) = &plan.refusal {
             return Ok(self.refuse(id, &plan, refusal));
+        }
+        if let Err(refusal) = handle.cache().admit(std::slice::from_ref(handle.pods.pod(id))) {
+            return self.refused_by_its_queue(id, &plan, refusal);
         }
         if handle.extenders.joins_line(id, Verb::Bind, handle.pods) || self.asks_filter_extenders(id, &plan, false)? {
             return Ok(AttemptResult::Deferred);
@@ -71,6 +75,22 @@ impl SchedulingCycle<'_> {
         result
     }
 
+    fn refused_by_its_queue(&mut self, id: PodId, plan: &Rc<Plan>, refusal: Refusal) -> Result<AttemptResult, Failure> {
+        // Nobody is evicted for a pod that its extenders would then turn down.
+        if self.lacks_filter_answer(id) {
+            let info = self.handle.pods.info(id);
+            let victims = self
+                .handle
+                .evaluator
+                .decide(info, plan, |_, cycle| cycle.victims_for_admission(std::slice::from_ref(cycle.pod), &[]))?;
+            if victims.is_some_and(|victims| !victims.is_empty()) && self.asks_filter_extenders(id, plan, true)? {
+                return Ok(AttemptResult::Deferred);
+            }
+        }
+        let members = vec![self.handle.pods.info(id).clone()];
+        Ok(self.wait_for_admission(Applicant { unit: Unit::Pod(id), members, refusal }))
+    }
+
     fn class_key(&self, id: PodId, plan: &Rc<Plan>) -> Key {
         Key::Alike(Box::new(ClassKey::of(self.handle.pods.pod(id), plan, self.handle.cache())))
     }
@@ -99,6 +119,9 @@ impl SchedulingCycle<'_> {
             PreemptionOutcome::Found(_) => (Key::Alone(pod.uid.clone()), false),
             _ => (self.class_key(id, plan), !is_nominated),
         };
+        let awaits_victims = matches!(outcome, PreemptionOutcome::Coming(_) | PreemptionOutcome::Found(_));
+        let recheck_at = (awaits_victims && self.handle.cache().evicts_for_devices(&pod))
+            .then_some(self.handle.now + VICTIM_RECHECK);
         let sample = Sample::new(pod, Rc::clone(plan), self.handle.cache().version());
         let handle = &mut self.handle;
         let class = handle.pods.class_for(key, WakeOn::Fit(sample));
@@ -134,6 +157,9 @@ impl SchedulingCycle<'_> {
         }
         handle.pods.forget_message(id);
         handle.park(Unit::Pod(id), class, plan.reads(), Some(Notice::warning(condition)));
+        if let Some(time) = recheck_at {
+            handle.pods.wake_by(class, time);
+        }
         if let Some(Candidate { slot, victims }) = chosen {
             self.evictions.evict_for(&[(Arc::clone(handle.pods.pod(id)), slot)], &victims, handle);
         }

@@ -11,6 +11,7 @@ use stowage_framework::{NodeSet, Outcome, Verdict, Write};
 use stowage_model::Resources;
 
 use super::{CycleContext, Decider, Judge, PreemptionOutcome, Shortage};
+use crate::cache::HoldBinding;
 use crate::equivalence::Rules;
 
 /// The most diagnoses that are kept.
@@ -68,7 +69,7 @@ pub(crate) struct Diagnosis {
 #[derive(Default)]
 pub(super) struct Diagnoses {
     version: u64,
-    by_rules: HashMap<(Rules, bool), Rc<Diagnosis>>,
+    by_rules: HashMap<(Rules, bool, HoldBinding), Rc<Diagnosis>>,
 }
 
 /// A pod's message, and the writes that would give back what an earlier attempt reserved for it.
@@ -114,7 +115,10 @@ impl Decider {
             && cycle.extender_verdicts.is_none()
             && !cycle.plan.has_uncached_filter
             && !cycle.cache.in_transaction();
-        let key = is_shared.then(|| (Rules::of(cycle.pod, cycle.plan, cycle.cache), cycle.skips_improvable_filters));
+        let key = is_shared.then(|| {
+            let holds = cycle.cache.binding_of(cycle.pod, cycle.profile);
+            (Rules::of(cycle.pod, cycle.plan, cycle.cache), cycle.skips_improvable_filters, holds)
+        });
         if let Some(known) = key.as_ref().and_then(|key| kept.by_rules.get(key)).filter(|it| it.fitting == fitting) {
             return Some(Rc::clone(known));
         }

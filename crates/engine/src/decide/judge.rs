@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use stowage_framework::host::{NodeRef, NodeState};
-use stowage_framework::{Allowance, Facets, Objects, Outcome, Slot, Totals, Trial, Verdict, facet};
-use stowage_model::Pod;
+use stowage_framework::{Allowance, Facets, Objects, Outcome, Slot, Supposed, Totals, Trial, Verdict, facet};
+use stowage_model::{Pod, Uid};
 
 use super::CycleContext;
+use crate::cache::{HoldBinding, may_have_devices};
 use crate::counts::DomainCount;
 use crate::equivalence::{Check, PlanStep};
 
@@ -16,10 +17,13 @@ use crate::equivalence::{Check, PlanStep};
 pub(crate) struct Judge<'a> {
     pub cycle: CycleContext<'a>,
     totals: SmallVec<[Totals; 4]>,
+    /// The holds that keep the pod out.
+    pub holds: HoldBinding,
 }
 
 /// One node as the filters see it.
 struct Evidence<'a> {
+    slot: Slot,
     node: NodeRef<'a>,
     /// The value here of the plan's count at some place.
     here: &'a dyn Fn(usize) -> Option<u32>,
@@ -28,7 +32,8 @@ struct Evidence<'a> {
 
 impl<'a> Judge<'a> {
     pub fn new(cycle: CycleContext<'a>) -> Self {
-        Self { cycle, totals: cycle.plan.filter_counts().iter().map(|count| count.figures().totals()).collect() }
+        let totals = cycle.plan.filter_counts().iter().map(|count| count.figures().totals()).collect();
+        Self { cycle, totals, holds: cycle.cache.binding_of(cycle.pod, cycle.profile) }
     }
 
     pub(super) fn totals(&self) -> &[Totals] {
@@ -42,7 +47,7 @@ impl<'a> Judge<'a> {
     /// Leaves the objections of the first filter that has any in `verdict`, and returns its stage.
     pub fn judge(&self, slot: Slot, verdict: &mut Verdict) -> Option<usize> {
         let CycleContext { cache, pod, .. } = self.cycle;
-        if cache.nominations().len() > 0 && cache.nominations().rivals(&cache.node(slot).name, pod).next().is_some() {
+        if cache.nominations().len() > 0 && cache.rivals(&cache.node(slot).name, pod).next().is_some() {
             return self.copy_of(slot).judge(verdict);
         }
         self.with_evidence(slot, |evidence| self.first_objection(evidence, verdict))
@@ -90,14 +95,17 @@ impl<'a> Judge<'a> {
     /// A copy of the node to try changes on.
     pub fn copy_of(&self, slot: Slot) -> NodeCopy<'a, '_> {
         let changes = SmallVec::from_elem(0, self.totals.len());
-        NodeCopy { judge: self, slot, state: self.cycle.cache.state(slot).clone(), changes, elsewhere: Vec::new() }
+        let CycleContext { cache, plan, pod, .. } = self.cycle;
+        let gone = (plan.facets.meets(facet::Objects::MASK) && cache.evicts_for_devices(pod)).then(Vec::new);
+        let state = cache.state(slot).clone();
+        NodeCopy { judge: self, slot, state, changes, elsewhere: Vec::new(), gone, nominees: Vec::new() }
     }
 
     #[inline]
     fn with_evidence<T>(&self, slot: Slot, use_it: impl FnOnce(&Evidence<'_>) -> T) -> T {
         let CycleContext { cache, plan, .. } = self.cycle;
         let here = |count: usize| plan.counts[count].figures().at(slot);
-        use_it(&Evidence { node: cache.nodes().node_ref(slot, cache.store()), here: &here, totals: &self.totals })
+        use_it(&Evidence { slot, node: cache.nodes().node_ref(slot, cache.store()), here: &here, totals: &self.totals })
     }
 
     /// An error counts only on a node that no other filter turns down, whatever their order.
@@ -108,12 +116,21 @@ impl<'a> Judge<'a> {
             self.check(step, evidence, verdict);
             match verdict.outcome() {
                 Outcome::Fits => {}
-                Outcome::Rejected | Outcome::Hopeless => return Some(step.stage),
+                Outcome::Rejected => return Some(step.stage),
+                Outcome::Hopeless => {
+                    verdict.settle(|| self.cycle.cache.evicts_for_devices(self.cycle.pod));
+                    return Some(step.stage);
+                }
                 Outcome::Failed => {
                     failed = failed.or(Some(step));
                     verdict.reset();
                 }
             }
+        }
+        if !self.holds.is_empty()
+            && let Some(stage) = self.check_holds(evidence.slot, evidence.node.state, verdict)
+        {
+            return Some(stage);
         }
         failed.inspect(|step| self.check(step, evidence, verdict)).map(|step| step.stage)
     }
@@ -142,6 +159,10 @@ pub(crate) struct NodeCopy<'a, 'j> {
     changes: SmallVec<[i32; 4]>,
     /// The same for other nodes: the count's place, the node and the change.
     elsewhere: Vec<(usize, Slot, i32)>,
+    /// The pods that were taken away, if their devices count as free.
+    gone: Option<Vec<Uid>>,
+    /// The rivals that were added and may have evicted for devices.
+    nominees: Vec<Arc<Pod>>,
 }
 
 impl NodeCopy<'_, '_> {
@@ -149,10 +170,13 @@ impl NodeCopy<'_, '_> {
     fn judge(&mut self, verdict: &mut Verdict) -> Option<usize> {
         let CycleContext { cache, pod, .. } = self.judge.cycle;
         let node = &cache.node(self.slot).name;
-        if cache.nominations().rivals(node, pod).next().is_some() {
-            cache.nominations().rivals(node, pod).for_each(|rival| self.add(rival));
+        if cache.rivals(node, pod).next().is_some() {
+            cache.rivals(node, pod).for_each(|rival| self.add(rival));
+            let wants_devices = |rival: &&Arc<Pod>| may_have_devices(rival) && cache.evicts_for_devices(rival);
+            self.nominees.extend(cache.rivals(node, pod).filter(wants_devices).cloned());
             let objector = self.judge_as_it_is(verdict);
-            cache.nominations().rivals(node, pod).for_each(|rival| self.remove(rival));
+            self.nominees.clear();
+            cache.rivals(node, pod).for_each(|rival| _ = self.take(rival));
             if objector.is_some() {
                 return objector;
             }
@@ -167,13 +191,25 @@ impl NodeCopy<'_, '_> {
         };
         let (here, totals): (SmallVec<[_; 4]>, SmallVec<[_; 4]>) =
             self.judge.cycle.plan.filter_counts().iter().enumerate().map(figures).unzip();
-        let node = NodeRef { state: &self.state, objects: self.objects() };
-        self.judge.first_objection(&Evidence { node, here: &|count| here[count], totals: &totals }, verdict)
+        let supposed =
+            Supposed { slot: self.slot, gone: self.gone.as_deref().unwrap_or_default(), nominees: &self.nominees };
+        let node = NodeRef { state: &self.state, objects: self.judge.cycle.cache.store().objects_supposing(&supposed) };
+        self.judge
+            .first_objection(&Evidence { slot: self.slot, node, here: &|count| here[count], totals: &totals }, verdict)
     }
 
     fn add(&mut self, pod: &Arc<Pod>) {
         self.state.add(Arc::clone(pod));
         self.count(pod, 1);
+    }
+
+    /// Takes a pod off this node, and returns whether it was there.
+    fn take(&mut self, pod: &Arc<Pod>) -> bool {
+        let was_here = self.state.remove(pod);
+        if was_here {
+            self.count(pod, -1);
+        }
+        was_here
     }
 
     /// The node of `pod`, if that is not this one.
@@ -213,14 +249,19 @@ impl<'a> Trial<'a> for NodeCopy<'a, '_> {
     }
 
     fn remove(&mut self, pod: &Arc<Pod>) {
-        if self.state.remove(pod) {
-            self.count(pod, -1);
+        if self.take(pod) {
+            if let Some(gone) = &mut self.gone {
+                gone.push(pod.uid.clone());
+            }
         } else if let Some(slot) = self.other_node_of(pod) {
             self.count_elsewhere(pod, slot, -1);
         }
     }
 
     fn restore(&mut self, pod: &Arc<Pod>) {
+        if let Some(gone) = &mut self.gone {
+            gone.retain(|uid| *uid != pod.uid);
+        }
         match self.other_node_of(pod) {
             Some(slot) => self.count_elsewhere(pod, slot, 1),
             None => self.add(pod),

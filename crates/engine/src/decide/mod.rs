@@ -6,6 +6,7 @@
 mod capacity;
 mod cells;
 mod diagnosis;
+mod holds;
 mod judge;
 mod preemption;
 mod ranking;
@@ -109,8 +110,9 @@ pub(crate) struct Decider {
     cells: cells::Cells,
     scoring: scoring::Scratch,
     rankings: preemption::Rankings,
-    /// By profile, what a new ranking starts from.
-    untried: HashMap<usize, ranking::Ranking>,
+    /// By profile and by whether the pod is in a queue, what a new ranking starts from.
+    untried: HashMap<(usize, bool), ranking::Ranking>,
+    hold_columns: holds::HoldColumns,
     capacities: capacity::Capacities,
     diagnoses: diagnosis::Diagnoses,
 }
@@ -303,9 +305,11 @@ impl Decider {
                 return false;
             }
         }
+        if !judge.holds.is_empty() {
+            self.hold_columns.narrow(judge, fitting);
+        }
         if cache.nominations().len() > 0 && !fitting.is_empty() {
-            let contested =
-                cache.nominations().nodes().filter(|node| cache.nominations().rivals(node, pod).next().is_some());
+            let contested = cache.nominations().nodes().filter(|node| cache.rivals(node, pod).next().is_some());
             let mut verdict = Verdict::default();
             for slot in contested.filter_map(|node| cache.live_slot(node)) {
                 // The pod must fit without its rivals too.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 use stowage_framework::host::Stage;
-use stowage_framework::{Consent, NodeSet, Objects, Outcome, PostFilter, Proposal, Slot, Verdict};
+use stowage_framework::{Accounts, Consent, NodeSet, Objects, Outcome, PostFilter, Proposal, Slot, Verdict};
 use stowage_model::{Pod, Uid};
 
 use super::diagnosis::{Reasons, unavailable};
@@ -17,6 +17,7 @@ use crate::equivalence::Rules;
 const MOST_RANKINGS: usize = 16;
 
 const NO_VICTIMS: &str = "No preemption victims found for incoming pod";
+const VICTIMS_LEAVING: &str = "not eligible due to a terminating pod on the nominated node.";
 const NOT_HELPFUL: &str = "Preemption is not helpful for scheduling";
 
 /// A node, and who would have to go to make room there.
@@ -78,9 +79,19 @@ impl<'a> CycleContext<'a> {
         })
     }
 
-    /// Whether the pod may evict at all, and some pod is of a priority that its rules might allow.
+    /// Whether the pod may evict at all, and there is some pod that its rules or its queue might allow.
     pub fn can_preempt(self) -> bool {
-        !self.pod.spec().never_preempts && self.cache.has_pods_below(self.plan.eviction_ceiling())
+        self.cache.may_reclaim(self.pod)
+            || (!self.pod.spec().never_preempts && self.cache.has_pods_below(self.plan.eviction_ceiling()))
+    }
+
+    pub fn is_queued(self) -> bool {
+        self.cache.queue_of(&self.pod.uid).is_some()
+    }
+
+    /// Whether its profile has a way to make room.
+    pub fn has_post_filter(self) -> bool {
+        self.post_filters().next().is_some()
     }
 
     /// Whether the pod may evict `victim`.
@@ -88,11 +99,24 @@ impl<'a> CycleContext<'a> {
         let running = self.plan.last_stage();
         let consent = self.plan.eviction_rules.iter().map(|step| self.plan.enter(step).judge(victim, objects)).max();
         self.plan.enter_stage(running);
-        consent == Some(Consent::Allow)
+        let of_queues = self.cache.accounts().map(|accounts| accounts.consent(self.pod, victim, objects));
+        consent.max(of_queues) == Some(Consent::Allow)
             && !self.pod.spec().never_preempts
             && !self.cache.is_stand_in(&victim.uid)
             && !self.cache.store().gangs().are_peers(&self.pod.uid, &victim.uid)
             && !self.spared.is_some_and(|is_spared| is_spared(victim))
+    }
+
+    /// See [`Accounts::victims_for_admission`]. The pod is the most important of `unit`.
+    pub fn victims_for_admission(self, unit: &[Arc<Pod>], going: &[Arc<Pod>]) -> Option<Vec<Arc<Pod>>> {
+        let (accounts, objects) = (self.cache.accounts()?, self.cache.store().objects());
+        if !self.has_post_filter() || unit.iter().any(|pod| pod.spec().never_preempts) {
+            return None;
+        }
+        let may_evict = |victim: &Pod| self.may_evict(victim, objects);
+        accounts
+            .victims_for_admission(unit, going, &may_evict, objects)
+            .filter(|all| all.iter().all(|it| may_evict(it)))
     }
 
     /// Why nobody should be evicted for the pod now.
@@ -102,8 +126,16 @@ impl<'a> CycleContext<'a> {
             Judge::new(self).judge(*slot, &mut verdict);
             verdict.outcome() != Outcome::Hopeless
         });
-        let pods = hopeful.map(|slot| self.cache.pods_as_they_will_be(slot).collect::<Vec<_>>());
-        self.post_filters().find_map(|post_filter| post_filter.hold_off(self.pod, pods.as_deref()))
+        let pods = hopeful.map(|slot| self.cache.pods_as_they_will_be(slot, self.pod).collect::<Vec<_>>());
+        self.post_filters().find_map(|post_filter| post_filter.hold_off(self.pod, pods.as_deref())).or_else(|| {
+            // Stages tell a pod's victims by their priority, which says nothing between queues.
+            let is_victim = |it: &Arc<Pod>| {
+                it.terminating
+                    && it.preempted
+                    && (self.cache.placed(&it.uid).is_none() || self.may_evict(it, self.cache.store().objects()))
+            };
+            (self.is_queued() && pods?.iter().any(is_victim)).then(|| VICTIMS_LEAVING.to_owned())
+        })
     }
 }
 
@@ -115,17 +147,33 @@ impl Judge<'_> {
             return None;
         }
         self.judge(slot, &mut verdict);
-        (verdict.outcome() == Outcome::Rejected).then(|| self.propose(slot, &mut verdict))?
+        let mut proposal = (verdict.outcome() == Outcome::Rejected).then(|| self.propose(slot, &mut verdict))??;
+        // Room that is coming free anyway costs nothing. kube-scheduler charges for it, so pods in no queue do too.
+        if self.cycle.is_queued() && proposal.victims.iter().all(|victim| self.cycle.cache.is_leaving(victim)) {
+            proposal.cost.clear();
+        }
+        Some(proposal)
     }
 
     /// The least that a proposal for one node could cost, if there could be one.
     pub(super) fn least_cost(&self, slot: Slot) -> Option<Vec<i64>> {
         let pods = Some(self.cycle.cache.state(slot).pods()).filter(|pods| !pods.is_empty())?;
+        if self.cycle.is_queued() && pods.iter().any(|pod| self.cycle.cache.is_leaving(pod)) {
+            return Some(Vec::new());
+        }
         self.cycle.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
     }
 
+    /// A digest of what the queues say of each pod on a node. That can change while the node does not.
+    pub(super) fn consents(&self, slot: Slot, accounts: &dyn Accounts) -> u64 {
+        let CycleContext { cache, pod, .. } = self.cycle;
+        let consents = cache.state(slot).pods().iter().map(|it| accounts.consent(pod, it, cache.store().objects()));
+        consents.fold(0, |digest: u64, consent| digest.wrapping_mul(3).wrapping_add(consent as u64))
+    }
+
     fn has_evictable_pod(&self, slot: Slot) -> bool {
-        let (cycle, ceiling) = (self.cycle, self.cycle.plan.eviction_ceiling());
+        let cycle = self.cycle;
+        let ceiling = if cycle.is_queued() { i64::MAX } else { cycle.plan.eviction_ceiling() };
         let is_evictable = |pod: &Arc<Pod>| {
             i64::from(pod.spec().priority) < ceiling && cycle.may_evict(pod, cycle.cache.store().objects_for(slot))
         };
@@ -147,7 +195,7 @@ impl Judge<'_> {
 impl Decider {
     /// What preemption can do for a pod that fits nowhere, with up to `most` candidates.
     pub fn make_room(&mut self, cycle: CycleContext<'_>, most: usize) -> PreemptionOutcome {
-        if cycle.post_filters().next().is_none() {
+        if !cycle.has_post_filter() {
             PreemptionOutcome::Unasked
         } else if cycle.pod.spec().never_preempts {
             PreemptionOutcome::Forbidden
@@ -214,7 +262,7 @@ impl Decider {
         }
         let ranking = rankings.entry(rules).or_default();
         ranking.last_used = self.columns.decisions();
-        ranking.catch_up(judge, self.untried.entry(judge.cycle.plan.profile).or_default());
+        ranking.catch_up(judge, self.untried.entry((judge.cycle.plan.profile, judge.cycle.is_queued())).or_default());
         ranking
     }
 }

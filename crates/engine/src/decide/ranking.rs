@@ -10,7 +10,7 @@ use stowage_framework::{Facets, Proposal, Slot};
 use stowage_model::Pod;
 
 use super::{Candidate, CycleContext, Judge};
-use crate::cache::Cursor;
+use crate::cache::{Cursor, HoldBinding};
 
 type Cost = Rc<[i64]>;
 
@@ -24,6 +24,10 @@ pub(super) struct Ranking {
     cursor: Cursor,
     /// The sum of its counts' revisions, none before the first use. A count that moves can change every node.
     revision: Option<u64>,
+    /// The plan of holds that it was made under, and those that bound the pod.
+    holds: (u64, HoldBinding),
+    /// For a pod in a queue, [`Judge::consents`] for each node when it was tried.
+    consents: HashMap<Slot, u64>,
     pub last_used: u64,
 }
 
@@ -40,13 +44,19 @@ impl Ranking {
     pub fn catch_up(&mut self, judge: &Judge<'_>, untried: &mut Self) {
         let CycleContext { cache, plan, .. } = judge.cycle;
         let revision = Some(plan.filter_counts().iter().map(|count| count.revision()).sum());
-        if self.revision != revision || !self.reset_changed(judge) {
+        let holds = (if judge.holds.is_empty() { 0 } else { cache.holds().version() }, judge.holds);
+        if self.revision != revision || self.holds != holds || !self.reset_changed(judge) {
             if untried.revision.is_none() || !untried.reset_changed(judge) {
                 *untried = Self::default();
                 cache.nodes().live().iter().for_each(|slot| untried.reset(slot, judge));
                 (untried.cursor, untried.revision) = (cache.log().end(), Some(0));
             }
-            *self = Self { revision, last_used: self.last_used, ..untried.clone() };
+            *self = Self { revision, holds, last_used: self.last_used, ..untried.clone() };
+        }
+        if let Some(accounts) = cache.accounts() {
+            let changed = self.consents.iter().filter(|(slot, known)| judge.consents(**slot, accounts) != **known);
+            let changed: Vec<_> = changed.map(|(slot, _)| *slot).collect();
+            changed.into_iter().for_each(|slot| self.reset(slot, judge));
         }
     }
 
@@ -64,6 +74,7 @@ impl Ranking {
     }
 
     fn reset(&mut self, slot: Slot, judge: &Judge<'_>) {
+        self.consents.remove(&slot);
         self.set(slot, judge.least_cost(slot).map(|cost| (cost, None)));
     }
 
@@ -71,6 +82,9 @@ impl Ranking {
     pub fn best(&mut self, most: usize, judge: &Judge<'_>) -> Vec<Candidate> {
         while let Some((&(_, slot), _)) = self.by_cost.iter().take(most).find(|(_, victims)| victims.is_none()) {
             self.try_node(slot, judge);
+            if let Some(accounts) = judge.cycle.cache.accounts().filter(|_| judge.cycle.is_queued()) {
+                self.consents.insert(slot, judge.consents(slot, accounts));
+            }
         }
         let leaders = self.by_cost.iter().take(most);
         leaders.filter_map(|((_, slot), victims)| Some(Candidate { slot: *slot, victims: victims.clone()? })).collect()

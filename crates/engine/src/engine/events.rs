@@ -23,7 +23,7 @@ enum Source {
 impl Engine {
     /// Takes in an event. Pods of equal rank are tried in the order in which they come in.
     pub fn handle(&mut self, event: Event, now: Time) {
-        self.now = now;
+        self.set_time(now);
         let SchedulingCycle { mut handle, bindings, evictions } = self.cycle();
         let cache = handle.evaluator.cache_mut();
         match event {
@@ -48,6 +48,7 @@ impl Engine {
             Event::Written(ticket, outcome) => {
                 bindings.written(ticket, &outcome, &mut handle);
                 self.gang_statuses.written(ticket, &outcome, now);
+                self.queue_statuses.written(ticket, &outcome);
                 self.with_referee(now, |referee, handle| referee.written(ticket, &outcome, handle));
             }
             Event::Evicted(ticket, result) => evictions.answered(ticket, result, &mut handle),
@@ -142,6 +143,9 @@ impl Engine {
             bindings.pod_bound(id, pod, added == Added::Confirmed, &mut handle);
             handle.pods.remove(id);
         }
+        if matches!(added, Added::New | Added::Moved) {
+            self.holds.outdate_if_needed();
+        }
         if added == Added::New && source == Source::Watch && !self.is_ours(pod) {
             self.detect_collision(pod, node);
         }
@@ -170,8 +174,12 @@ impl Engine {
         handle.evaluator.cache_mut().nominate(&pod, pod.nominated_node.as_ref().filter(|_| !pod.terminating));
         if let Some(profile) = handle.evaluator.settings().profile_of(&pod).filter(|_| !pod.terminating) {
             handle.evaluator.cache_mut().mark_pending(&pod);
-            let id = handle.pods.insert(pod, profile, handle.now);
+            let queue = handle.cache().queue_of(&pod.uid);
+            let id = handle.pods.insert(pod, profile, queue, handle.now);
             handle.pods.activate(id);
+            if queue.is_some() {
+                self.holds.expect(self.pods.pod(id), self.pods.created(id), self.evaluator.cache());
+            }
         }
     }
 
@@ -183,7 +191,8 @@ impl Engine {
             return bindings.pod_updated(id, template_changed, &mut handle);
         }
         if pod.terminating {
-            return handle.remove_pod(&pod.uid);
+            handle.remove_pod(&pod.uid);
+            return self.holds.outdate_if_needed();
         }
         let ours = handle.cache().nominations().node_of(&pod.uid).cloned();
         // Once we have written to the pod, the watch may show a nomination that we have since replaced.
@@ -196,6 +205,7 @@ impl Engine {
             if matches!(state, PodState::AskingExtenders(_)) || handle.pods.is_waiting(id) {
                 handle.pods.activate(id);
             }
+            self.place_in_its_queue(id);
         }
     }
 
@@ -210,6 +220,7 @@ impl Engine {
         if let Some(id) = handle.pods.id(uid) {
             bindings.pod_deleted(id, &mut handle);
             handle.pods.remove(id);
+            self.holds.outdate_if_needed();
         }
     }
 }

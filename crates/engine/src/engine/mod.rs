@@ -1,10 +1,11 @@
 //! The engine's interface. It owns the parts, and routes each call to the ones that it concerns.
 
 mod events;
+mod sharing;
 
 use std::sync::Arc;
 
-use stowage_framework::host::{GangChange, NodeState};
+use stowage_framework::host::{GangChange, NodeState, Read};
 use stowage_framework::{GangKey, QueueReport};
 use stowage_model::{Kind, Pod};
 
@@ -16,11 +17,13 @@ use crate::explanation::Explanation;
 use crate::extenders::ExtenderCalls;
 use crate::gang_statuses::GangStatuses;
 use crate::handle::Handle;
+use crate::holding::{self, HoldPlanner};
 use crate::outbox::Outbox;
 use crate::overview::{self, WaitingUnit};
 use crate::pending::PendingPods;
 use crate::protocol::{Command, Review, Ruling, Time};
 use crate::queue::Unit;
+use crate::queue_statuses::QueueStatuses;
 use crate::referee::Referee;
 use crate::settings::Settings;
 use crate::stats::{Attempt, Stats};
@@ -42,6 +45,8 @@ pub struct Engine {
     evictions: Evictions,
     referee: Referee,
     gang_statuses: GangStatuses,
+    queue_statuses: QueueStatuses,
+    holds: HoldPlanner,
     /// Empty between calls, and kept for its capacity.
     gang_changes: Vec<GangChange>,
     /// How many attempts are left of the round that began when gangs were last woken.
@@ -60,6 +65,8 @@ impl Engine {
             outbox: Outbox::default(),
             bindings: BindingCycles::new(settings.binding_slots),
             evictions: Evictions::default(),
+            holds: HoldPlanner::new(&settings),
+            queue_statuses: QueueStatuses::default(),
             referee: Referee::default(),
             evaluator: Evaluator::new(settings),
             gang_statuses: GangStatuses::default(),
@@ -83,7 +90,8 @@ impl Engine {
     /// Acts on the deadlines that have passed, then tries one unit, a pod or a gang, if one is ready and a binding slot is free.
     /// It may issue commands even when it returns `None`.
     pub fn step(&mut self, now: Time) -> Option<Attempt> {
-        self.now = now;
+        self.set_time(now);
+        self.refresh_accounts();
         if self.next_deadline().is_some_and(|deadline| deadline <= now) {
             let SchedulingCycle { mut handle, bindings, evictions } = self.cycle();
             handle.pods.tick(now);
@@ -91,6 +99,7 @@ impl Engine {
             evictions.tick(&mut handle);
             self.with_referee(now, Referee::tick);
             self.gang_statuses.tick(now, self.evaluator.cache(), &mut self.outbox);
+            self.queue_statuses.tick(now, self.evaluator.cache_mut(), &mut self.outbox);
         }
         self.advance_bindings();
         let Some(unit) = self.next_unit() else {
@@ -98,7 +107,14 @@ impl Engine {
             return None;
         };
         self.round_left = self.round_left.saturating_sub(1);
+        let watched = self
+            .holds
+            .is_watching()
+            .then(|| (holding::holder_of(unit, &self.pods), Arc::clone(self.pods.leader(unit))));
         let attempt = self.cycle().attempt(unit);
+        if let Some((holder, leader)) = watched {
+            self.holds.attempted(holder, &leader, attempt.result, &self.evaluator);
+        }
         self.advance_bindings();
         Some(attempt)
     }
@@ -139,13 +155,16 @@ impl Engine {
             self.evictions.next_deadline(),
             self.referee.next_deadline(),
             self.gang_statuses.next_deadline(),
+            self.queue_statuses.next_deadline(),
             self.evaluator.cache().next_expiry(),
+            self.evaluator.cache().store().clock().alarm(),
         ];
         deadlines.into_iter().flatten().min()
     }
 
     /// Recounts a small part of the caches, and repairs any difference. Returns whether that ended a whole pass.
     pub fn audit(&mut self) -> bool {
+        self.refresh_accounts();
         if self.pods.is_empty() {
             self.pods.drop_empty_classes();
             self.evaluator.rest();
@@ -189,30 +208,38 @@ impl Engine {
     /// Judges `pod` against every node, as if it were pending, and leaves no trace. If a pod with its UID is placed,
     /// that one's room counts as free.
     pub fn explain(&mut self, pod: &Arc<Pod>) -> Explanation {
+        self.refresh_for_explaining();
         explain::explain(pod, &self.pods, &mut self.evaluator, self.now)
     }
 
     /// The same for a pod that is not as the engine knows it. `pod` and `peers`, the members of its gang that were
     /// edited with it, stand in for the pods with their UIDs. The class is left out.
     pub fn explain_edited(&mut self, pod: &Arc<Pod>, peers: &[Arc<Pod>]) -> Explanation {
+        self.refresh_for_explaining();
         explain::explain_edited(pod, peers, &self.pods, &mut self.evaluator, self.now)
     }
 
     /// What holds a pending pod before any node is looked at, if anything does. Unlike [`Engine::explain`], it takes
     /// no longer in a large cluster.
     pub fn why_held(&mut self, pod: &Pod) -> Option<String> {
+        self.refresh_accounts();
         explain::why_held(pod, &self.pods, &mut self.evaluator, self.now)
     }
 
     /// The queues that the profiles' plugins keep, each parent before its children.
     pub fn queues(&self) -> Vec<QueueReport> {
-        Vec::new()
+        self.evaluator.cache().ask_accounts(|accounts| accounts.reports()).unwrap_or_default()
     }
 
     /// Every pod or gang that has no node, in the order in which they would be tried. It takes time in proportion to
     /// their number.
     pub fn waiting_units(&self) -> Vec<WaitingUnit> {
         overview::waiting_units(&self.pods, self.evaluator.cache(), self.now)
+    }
+
+    fn set_time(&mut self, now: Time) {
+        self.now = now;
+        self.evaluator.cache_mut().set_time(now);
     }
 
     fn with_referee<T>(&mut self, now: Time, work: impl FnOnce(&mut Referee, &mut Handle<'_>) -> T) -> T {
@@ -245,6 +272,7 @@ impl Engine {
         if !self.bindings.has_free_slot() {
             return None;
         }
+        self.holds.refresh(&self.pods, &mut self.evaluator);
         // Changes that only take room can help a unit too, through affinity, but they can wait until the queue is empty.
         if self.evaluator.cache().has_urgent_news() || !self.pods.queue().has_active() {
             let gangs = waking::look_over_parked(&mut self.pods, &mut self.evaluator, self.now);
@@ -255,7 +283,7 @@ impl Engine {
         if !self.pods.queue().has_active() {
             self.extenders.advance_lines(&mut self.pods);
         }
-        self.pods.pop()
+        self.pods.pop(self.evaluator.cache_mut())
     }
 
     /// Tells the other parts of the changes to objects and gangs that the cache has recorded.
@@ -263,7 +291,13 @@ impl Engine {
         while let Some(read) = self.evaluator.cache_mut().take_changed_read() {
             self.pods.read_changed(read);
             self.bindings.read_changed(read);
+            self.evaluator.cache_mut().refile_readers(read);
+            if read == Read::clock() {
+                self.holds.outdate();
+            }
         }
+        self.requeue_moved_pods();
+        self.queue_statuses.schedule(self.evaluator.cache(), self.now);
         self.evaluator.cache_mut().take_gang_changes(&mut self.gang_changes);
         let (cache, settings) = (self.evaluator.cache(), self.evaluator.settings());
         for GangChange { key, pod, matters } in self.gang_changes.drain(..) {
@@ -271,6 +305,7 @@ impl Engine {
                 self.gang_statuses.member_changed(&key, settings.profiles[profile].name(), cache, self.now);
             }
             if matters {
+                self.holds.gang_changed(&key, &pod, &self.pods, cache);
                 waking::gang_changed(&key, &pod, &mut self.pods, cache);
             }
         }

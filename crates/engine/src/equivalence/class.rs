@@ -2,11 +2,12 @@
 
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
+use std::time::Duration;
 
 use ahash::AHasher;
 use smallvec::SmallVec;
-use stowage_framework::Refusal;
 use stowage_framework::host::Read;
+use stowage_framework::{QueueId, Refusal};
 use stowage_model::{DeviceClaimRef, Name, Pod, Shared, Spec, Uid};
 
 use super::{Check, Plan};
@@ -55,6 +56,10 @@ pub(crate) struct Rules {
     /// Which nominations it must respect.
     priority: i32,
     never_preempts: bool,
+    queue: Option<QueueId>,
+    evicts_for_devices: bool,
+    /// Which holds it may pass.
+    deadline: Option<Duration>,
     /// Its gang, if that has members on nodes, which it must not evict.
     gang: Option<Read>,
 }
@@ -66,6 +71,9 @@ impl Rules {
             inputs: Inputs(Rc::clone(plan)),
             priority: pod.spec().priority,
             never_preempts: pod.spec().never_preempts,
+            queue: cache.queue_of(&pod.uid),
+            evicts_for_devices: cache.evicts_for_devices(pod),
+            deadline: pod.spec().active_deadline,
             gang: gang.map(|indexed| indexed.read),
         }
     }
@@ -88,6 +96,11 @@ impl ClassKey {
             rules: Rules::of(pod, plan, cache),
             refusal: plan.refusal.clone(),
         }
+    }
+
+    /// The class of those that their queue refuses for this cause, whoever owns them.
+    pub fn refused(self, refusal: Refusal) -> Self {
+        Self { owner: None, refusal: Some(refusal), ..self }
     }
 }
 

@@ -23,7 +23,7 @@ use crate::pod_info::PodInfo;
 use crate::protocol::Time;
 use crate::transaction::Transaction;
 pub(crate) use trial::MemberPlacement;
-use trial::{PlannedPod, Trial};
+use trial::{OpenPlaces, PlannedPod, Trial};
 
 /// What a trial found.
 pub(crate) struct GangDecision {
@@ -102,6 +102,16 @@ pub(crate) fn demand(
     }))
 }
 
+/// The most wanted of `candidates` that make up `needed`, in their order.
+pub(crate) fn most_wanted(candidates: &[PodInfo], needed: &Minimum, cache: &SchedulerCache) -> Vec<PodInfo> {
+    let mut open = OpenPlaces::of(needed);
+    let role = |info: &PodInfo| {
+        let own = cache.member(&info.pod.uid)?.1.role.as_ref()?;
+        needed.roles.iter().position(|(role, _)| role == own)
+    };
+    candidates.iter().filter(|info| open.take(role(info))).cloned().collect()
+}
+
 /// Looks for nodes for `needed` of `candidates`, and failing that for victims. There must be that many candidates.
 pub(crate) fn decide(
     transaction: &mut Transaction<'_>,
@@ -163,7 +173,8 @@ fn awaited_victims(trial: &mut Trial<'_, '_>) -> Option<Time> {
     }
     slots.sort_unstable();
     slots.dedup();
-    let pods: Vec<_> = slots.into_iter().flat_map(|slot| trial.cache().pods_as_they_will_be(slot)).collect();
+    let pods: Vec<_> =
+        slots.into_iter().flat_map(|slot| trial.cache().pods_as_they_will_be(slot, trial.pod(0))).collect();
     let now = trial.now();
     let until = trial.ask_stages(|stage, _| match stage {
         Stage::GangPostFilter(stage) if !pods.is_empty() => stage.wait_for_victims(&pods, now),

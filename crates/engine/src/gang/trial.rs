@@ -362,20 +362,35 @@ impl<'t, 'e> Trial<'t, 'e> {
     }
 }
 
+/// The places of a minimum that no member has taken yet.
+pub(super) struct OpenPlaces {
+    by_role: Vec<usize>,
+    to_any: usize,
+}
+
+impl OpenPlaces {
+    pub fn of(needed: &Minimum) -> Self {
+        let by_role: Vec<usize> = needed.roles.iter().map(|(_, least)| *least).collect();
+        Self { to_any: needed.members - by_role.iter().sum::<usize>(), by_role }
+    }
+
+    /// Gives a place to a member with this role, and returns whether there was one.
+    pub fn take(&mut self, role: Option<usize>) -> bool {
+        let own = role.map(|role| &mut self.by_role[role]).filter(|open| **open > 0);
+        let open = own.unwrap_or(&mut self.to_any);
+        let was_open = *open > 0;
+        *open = open.saturating_sub(1);
+        was_open
+    }
+}
+
 /// Moves the most wanted set of candidates that would do to the front, and keeps their order otherwise.
 fn most_wanted_first(candidates: Vec<Candidate>, needed: &Minimum) -> Vec<Candidate> {
     if needed.roles.is_empty() {
         return candidates;
     }
-    let mut open_by_role: Vec<usize> = needed.roles.iter().map(|(_, least)| *least).collect();
-    let mut open_to_any = needed.members - open_by_role.iter().sum::<usize>();
-    let (mut wanted, others): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|candidate| {
-        let own = candidate.role.map(|role| &mut open_by_role[role]).filter(|open| **open > 0);
-        let open = own.unwrap_or(&mut open_to_any);
-        let is_wanted = *open > 0;
-        *open = open.saturating_sub(1);
-        is_wanted
-    });
+    let mut open = OpenPlaces::of(needed);
+    let (mut wanted, others): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|it| open.take(it.role));
     wanted.extend(others);
     wanted
 }

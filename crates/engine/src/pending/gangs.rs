@@ -47,7 +47,8 @@ impl GangUnits {
     /// A gang takes the turn of its most important member, unless it has started in part: then it goes before all.
     pub fn order(&self, id: GangId, has_started: bool) -> Order {
         let leader = self.units[id.0].members.first().expect("a gang's unit ends with its last member");
-        Order { first: Reverse(has_started), unit: Unit::Gang(id), ..*leader }
+        let queue = leader.queue.filter(|_| !has_started);
+        Order { first: Reverse(has_started), unit: Unit::Gang(id), queue, ..*leader }
     }
 
     /// The unit of the gang `key`, a new one if need be. A member must join it next.

@@ -13,7 +13,7 @@ use ahash::HashMap;
 use slab::Slab;
 use smallvec::{SmallVec, smallvec};
 use stowage_framework::host::Stage;
-use stowage_framework::{Gang, GangKey, MemberState, Sort};
+use stowage_framework::{Gang, GangKey, MemberState, QueueId, Sort};
 use stowage_model::{Name, Pod, Uid};
 
 use crate::cache::SchedulerCache;
@@ -51,6 +51,7 @@ struct Entry {
     state: PodState,
     /// Its rank when it was last queued.
     rank: i64,
+    queue: Option<QueueId>,
     arrival: u64,
     /// When it was first free to be scheduled.
     since: Time,
@@ -140,7 +141,7 @@ impl PendingPods {
     }
 
     /// Adds a pod. The caller must queue it next.
-    pub fn insert(&mut self, pod: Arc<Pod>, profile: usize, now: Time) -> PodId {
+    pub fn insert(&mut self, pod: Arc<Pod>, profile: usize, queue: Option<QueueId>, now: Time) -> PodId {
         let id = PodId(self.entries.vacant_key());
         self.arrivals += 1;
         self.by_uid.insert(pod.uid.clone(), id);
@@ -149,6 +150,7 @@ impl PendingPods {
             info: PodInfo { pod, profile, replicas, answers: ExtenderAnswers::default() },
             state: PodState::Queued,
             rank: 0,
+            queue,
             arrival: self.arrivals,
             since: now,
             attempts: 0,
@@ -183,8 +185,8 @@ impl PendingPods {
 
     /// The turn that the pod has by itself.
     pub fn order(&self, id: PodId) -> Order {
-        let Entry { rank, arrival, .. } = *self.entry(id);
-        Order { first: Reverse(false), rank: Reverse(rank), arrival, unit: Unit::Pod(id) }
+        let Entry { rank, arrival, queue, .. } = *self.entry(id);
+        Order { first: Reverse(false), rank: Reverse(rank), arrival, unit: Unit::Pod(id), queue }
     }
 
     fn order_of(&self, unit: Unit, cache: &SchedulerCache) -> Order {
@@ -224,11 +226,6 @@ impl PendingPods {
     pub fn take_out(&mut self, id: PodId, state: PodState) {
         self.queue.remove(Unit::Pod(id));
         self.set_state(id, state);
-    }
-
-    /// Takes the first active unit for an attempt, which must put it back somewhere.
-    pub fn pop(&mut self) -> Option<Unit> {
-        self.queue.pop()
     }
 
     /// Whether the pod's unit is active or parked, so that it is neither backing off nor busy elsewhere.

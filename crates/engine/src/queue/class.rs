@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stowage_framework::GangKey;
 use stowage_framework::facet::Mask;
 use stowage_framework::host::Read;
+use stowage_framework::{GangKey, Refusal};
 use stowage_model::{Condition, Pod, Reason, Uid};
 
 use super::{Order, Unit};
@@ -36,6 +36,8 @@ pub(crate) enum WakeOn {
     Nothing,
     /// None, but they may change its message.
     Message,
+    /// None, but its queue refuses it, so a change to the accounts may. These are the pods of a gang's unit.
+    Admission { refusal: Refusal, members: Vec<Arc<Pod>>, sample: Sample },
     /// Those after which this pod fits or can preempt.
     Fit(Sample),
     /// Those that free room that one of these members of a gang could use.

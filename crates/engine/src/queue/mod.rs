@@ -12,6 +12,7 @@
 //! A woken class sends only its first unit, its *scout*. If that one comes back, the class sleeps again, so 10,000 stuck replicas
 //! cost one attempt. A class dissolves when something read for its pods changes, since they may no longer be alike.
 
+mod active;
 mod class;
 mod unit;
 
@@ -19,6 +20,7 @@ use std::collections::BTreeSet;
 
 use ahash::HashMap;
 use slab::Slab;
+use stowage_framework::QueueId;
 use stowage_framework::host::Read;
 use stowage_model::Condition;
 
@@ -46,7 +48,7 @@ enum Place {
 pub(crate) struct Queue {
     pod_places: Vec<Place>,
     gang_places: Vec<Place>,
-    active: BTreeSet<Order>,
+    active: active::ActiveUnits,
     delayed: BTreeSet<(Time, Unit)>,
     classes: Slab<Class>,
     by_key: HashMap<Key, ClassId>,
@@ -71,9 +73,14 @@ impl Queue {
         self.set_place(order.unit, Place::Delayed(order, until));
     }
 
-    /// Takes out the first active unit.
-    pub fn pop(&mut self) -> Option<Unit> {
-        let unit = self.active.pop_first()?.unit;
+    /// A plugin's queue whose first active unit may have changed, with that unit. Each change is given once.
+    pub fn take_new_head(&mut self) -> Option<(QueueId, Option<Order>)> {
+        self.active.take_touched().map(|queue| (queue, self.active.first_of(queue)))
+    }
+
+    /// Takes out the first active unit, of those in the queue that was `picked` and those in none.
+    pub fn pop(&mut self, picked: Option<QueueId>) -> Option<Unit> {
+        let unit = self.active.pop(picked)?.unit;
         if let Place::Scouting(_, class) = self.set_place(unit, Place::Out) {
             self.send_scout(class);
         }
@@ -300,11 +307,17 @@ mod tests {
     use super::*;
 
     fn order(id: usize, rank: i64) -> Order {
-        Order { first: Reverse(false), rank: Reverse(rank), arrival: id as u64, unit: Unit::Pod(PodId(id)) }
+        Order {
+            first: Reverse(false),
+            rank: Reverse(rank),
+            arrival: id as u64,
+            unit: Unit::Pod(PodId(id)),
+            queue: None,
+        }
     }
 
     fn drain(queue: &mut Queue) -> Vec<usize> {
-        std::iter::from_fn(|| queue.pop()).filter_map(Unit::pod).map(|id| id.0).collect()
+        std::iter::from_fn(|| queue.pop(None)).filter_map(Unit::pod).map(|id| id.0).collect()
     }
 
     fn stuck(pods: usize, reads: &[Read]) -> (Queue, ClassId) {
@@ -328,9 +341,9 @@ mod tests {
     fn a_woken_class_that_is_still_stuck_costs_one_attempt() {
         let (mut queue, class) = stuck(10_000, &[]);
         queue.wake(class);
-        assert_eq!(queue.pop(), Some(Unit::Pod(PodId(0))));
+        assert_eq!(queue.pop(None), Some(Unit::Pod(PodId(0))));
         queue.park(order(0, 0), class, &[]);
-        assert_eq!((queue.pop(), queue.parked()), (None, 10_000));
+        assert_eq!((queue.pop(None), queue.parked()), (None, 10_000));
     }
 
     #[test]

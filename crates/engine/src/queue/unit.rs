@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use stowage_framework::QueueId;
+
 /// A pending pod's place in their table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct PodId(pub usize);
@@ -48,4 +50,6 @@ pub(crate) struct Order {
     pub rank: Reverse<i64>,
     pub arrival: u64,
     pub unit: Unit,
+    /// The plugin's queue in which it waits. Between two of those, the plugin picks.
+    pub queue: Option<QueueId>,
 }

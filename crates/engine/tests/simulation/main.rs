@@ -12,6 +12,7 @@ mod network;
 mod scenarios;
 mod second_scheduler;
 mod server;
+mod tenants;
 mod users;
 mod world;
 
@@ -29,6 +30,12 @@ fn cached_and_plain_runs_agree_and_give_no_room_away_twice() {
     let rules = ["volume", "device", "spread", "pod affinity", "node affinity", "attach limit"];
     let referee = ["approved binding", "approved allocation", "lost approval", "refused binding", "refused allocation"];
     play_seeds(|seed| World::new(seed).play(), &[&events[..], &rules, &pending, &referee].concat());
+}
+
+#[test]
+fn queues_keep_their_limits_and_guarantees_and_evictions_end() {
+    let wanted = ["bound", "late binding", "restart", "gang", "reclaim", "hold"];
+    play_seeds(|seed| World::with_queues(seed).play(), &wanted);
 }
 
 /// Plays each seed on a thread of its name. Between them, the seeds must reach all that is `wanted`.

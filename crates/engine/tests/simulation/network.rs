@@ -101,8 +101,10 @@ impl Network {
                 }
                 reply
             }
-            Command::Evict { ticket, ref victim, ref preemptor, .. } => {
-                assert!(victim.spec().priority < preemptor.spec().priority, "{preemptor} evicts {victim}");
+            Command::Evict { ticket, ref victim, ref preemptor, ref cause, .. } => {
+                // Evictions between queues have a cause, and rules of their own.
+                let is_outranked = victim.spec().priority < preemptor.spec().priority;
+                assert!(is_outranked || cause.is_some(), "{preemptor} evicts {victim}");
                 self.saw("eviction", usize::from(!fails));
                 if fails { vec![Event::Evicted(ticket, Err("forbidden".into()))] } else { server.answer(command) }
             }

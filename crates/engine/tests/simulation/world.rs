@@ -17,6 +17,7 @@ use crate::generate::{GANG_SIZE, GROUP, REQUIRED, chance, pick};
 use crate::network::{Coverage, Network};
 use crate::second_scheduler::SecondScheduler;
 use crate::server::{LaggingServer, items, name, node_of};
+use crate::tenants::Tenants;
 use crate::users::Users;
 
 pub static PROFILES: LazyLock<Vec<Profile>> = LazyLock::new(|| {
@@ -37,6 +38,8 @@ pub struct World {
     delivered: Delivered,
     server: LaggingServer,
     users: Users,
+    /// If there are queues, these make the changes.
+    tenants: Option<Tenants>,
     second: Option<SecondScheduler>,
     network: Network,
     hostile: bool,
@@ -77,12 +80,20 @@ impl World {
             delivered: Delivered::default(),
             server,
             users,
+            tenants: None,
             second,
             network,
             hostile,
             now,
             verbose,
         }
+    }
+
+    /// One in which teams share a few nodes through queues.
+    pub fn with_queues(seed: u64) -> Self {
+        let mut world = Self { hostile: false, second: None, ..Self::new(seed) };
+        world.tenants = Some(Tenants::new(world.dice.fork(), &mut world.server));
+        world
     }
 
     pub fn play(mut self) -> Coverage {
@@ -94,13 +105,17 @@ impl World {
             checks::no_device_is_given_twice(&self.server);
         }
         self.recover();
+        self.let_evictions_end();
         self.empty_the_cluster();
         self.network.coverage
     }
 
     fn take_a_turn(&mut self) {
         match self.dice.u8(..100) {
-            0..25 => self.users.harmless_change(&mut self.server),
+            0..25 => match &mut self.tenants {
+                Some(tenants) => tenants.change(&mut self.server),
+                None => self.users.harmless_change(&mut self.server),
+            },
             25..37 if self.hostile => {
                 self.users.hostile_change(&mut self.server);
                 self.network.judged = false;
@@ -220,23 +235,36 @@ impl World {
     /// Lets both engines do all that they can, and holds their commands equal.
     fn run_engines(&mut self) {
         let mut placed = placements(&self.cached);
+        let mut ours = Vec::new();
+        if let Some(tenants) = &self.tenants {
+            tenants.check_limits(&self.server);
+            self.network.saw("hold", self.holds_room().into());
+        }
         for steps in 0.. {
             assert!(steps < 10_000, "the engine never comes to rest");
+            // A step also sends again the evictions that failed, and those were judged when they were decided.
+            let is_retrying = self.cached.next_deadline().is_some_and(|deadline| deadline <= self.now);
             let Some(attempt) = self.cached.step(self.now) else { break };
+            let commands: Vec<_> = self.cached.commands().collect();
+            if let Some(tenants) = self.tenants.as_ref().filter(|_| !is_retrying) {
+                self.network.saw("reclaim", tenants.check_evictions(&commands, &placed));
+            }
+            ours.extend(commands);
             let earlier = std::mem::replace(&mut placed, placements(&self.cached));
             self.check_decisions(&earlier, &placed);
             let (before, after) = (gang_sizes(&earlier), gang_sizes(&placed));
             // While some member runs, the others go on with whoever is there.
             let started_in_part = |(gang, size): (&String, &usize)| !before.contains_key(gang) && *size < GANG_SIZE;
             assert!(
-                self.users.deleted_a_node || !after.iter().any(started_in_part),
+                self.users.deleted_a_node || self.tenants.is_some() || !after.iter().any(started_in_part),
                 "a gang is assumed in part: {after:?}"
             );
             self.network.saw("gang", usize::from(attempt.result == AttemptResult::Scheduled && attempt.pods > 1));
         }
         while self.plain.step(self.now).is_some() {}
 
-        let (ours, theirs): (Vec<_>, Vec<_>) = (self.cached.commands().collect(), self.plain.commands().collect());
+        ours.extend(self.cached.commands());
+        let theirs: Vec<_> = self.plain.commands().collect();
         let (described, tickets): (Vec<_>, Vec<_>) = ours.iter().map(describe).unzip();
         let (expected, twins): (Vec<_>, Vec<_>) = theirs.iter().map(describe).unzip();
         described.iter().filter(|_| self.verbose).for_each(|command| println!("  {:?} {command}", self.now));
@@ -306,7 +334,8 @@ impl World {
 
         let is_pending = |pod: &&Value| node_of(pod).is_none() && pod["spec"]["schedulerName"] != "other";
         let sample = self.dice.choose_multiple(self.server.all("Pod").filter(is_pending), 6);
-        if !sample.is_empty() {
+        // Which of two equally old units holds room may differ after a restart.
+        if !sample.is_empty() && !self.holds_room() {
             self.network.saw("pending pod", sample.len());
             let mixed = sample.iter().filter(|pod| pod["metadata"]["labels"][GROUP] == "odd");
             self.network.saw("pending mixed gang", mixed.count());
@@ -314,6 +343,10 @@ impl World {
             sample.iter().for_each(|pod| self.search_for_a_node(pod));
         }
         true
+    }
+
+    fn holds_room(&self) -> bool {
+        self.cached.waiting_units().iter().any(|unit| !unit.holds.is_empty())
     }
 
     /// Panics if an engine that has just started would help one of the `pending` pods, or if one has no message.
@@ -341,7 +374,11 @@ impl World {
         let spec = &pod["spec"];
         let is_plain =
             spec["volumes"].is_null() && spec["resourceClaims"].is_null() && pod["metadata"]["labels"][GROUP].is_null();
-        if !is_plain || self.server.all("Pod").any(|other| !other["status"]["nominatedNodeName"].is_null()) {
+        let is_over_limit = pod["status"]["conditions"].to_string().contains("limit of");
+        if !is_plain
+            || is_over_limit
+            || self.server.all("Pod").any(|other| !other["status"]["nominatedNodeName"].is_null())
+        {
             return;
         }
         let view = View::new(&self.cached, &self.delivered, placements(&self.cached));
@@ -388,6 +425,22 @@ impl World {
             self.wait(Duration::from_secs(31));
         }
         self.network.saw("column hit", self.cached.stats().totals.column_hits as usize);
+    }
+
+    /// With fixed demand, and every victim made again, the cluster settles and stays settled.
+    fn let_evictions_end(&mut self) {
+        let mut quiet_rounds = 0;
+        for rounds in 0.. {
+            let Some(tenants) = self.tenants.as_ref().filter(|_| quiet_rounds < 6) else { return };
+            assert!(rounds < 60, "the evictions do not end");
+            let victims = self.cached.stats().totals.victims;
+            let made = tenants.make_victims_again(&mut self.server);
+            self.users.controllers(&mut self.server, 100);
+            self.wait(Duration::from_secs(31));
+            self.drain();
+            let is_quiet = made == 0 && victims == self.cached.stats().totals.victims;
+            quiet_rounds = if is_quiet { quiet_rounds + 1 } else { 0 };
+        }
     }
 
     fn empty_the_cluster(&mut self) {

@@ -12,8 +12,8 @@ use super::{NodeRef, Nodes, Store};
 use crate::facet::Mask;
 use crate::{
     Admit, Bind, Consent, Context, Count, CountFilter, CountScore, EvictionRule, Facets, Filter, GangPlacement,
-    GangPostFilter, Grouping, Groups, Input, KeyRange, NodeSet, Objects, Outcome, Point, PostFilter, Prepared, Release,
-    RequestSums, Reserve, Score, Sort, Totals, Verdict,
+    GangPostFilter, Grouping, Groups, Holding, Input, KeyRange, NodeSet, Objects, Outcome, Point, PostFilter, Prepared,
+    Release, RequestSums, Reserve, Score, Sharing, Sort, Totals, Verdict,
 };
 
 /// A stage in a profile.
@@ -38,6 +38,8 @@ pub enum Stage {
     Grouping(Arc<dyn Grouping>),
     GangPlacement(Arc<dyn GangPlacement>),
     Sums(RequestSums),
+    Sharing(Arc<dyn Sharing>),
+    Holding(Arc<dyn Holding>),
     Filter(Arc<dyn AnyFilter>),
     CountFilter(Arc<dyn AnyCountFilter>),
     Release(Arc<dyn Release>),

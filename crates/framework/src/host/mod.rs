@@ -2,6 +2,7 @@
 //!
 //! It is no part of the plugin API, and changes freely. Only the built-in plugins' vector shortcuts and tests use it.
 
+mod clock;
 mod erased;
 mod gangs;
 mod nodes;
@@ -9,6 +10,7 @@ mod reads;
 pub mod resource_arrays;
 mod store;
 
+pub use clock::Clock;
 pub use erased::{CountFilterRule, CountScoreRule, Enabled, EvictionInput, FilterRule, Pass, Rule, ScoreRule, Stage};
 pub use gangs::{GangChange, Gangs, IndexedGang};
 pub use nodes::{NodeRef, NodeState, Nodes};

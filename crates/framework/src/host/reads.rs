@@ -31,6 +31,11 @@ impl Read {
         Self::of(6)
     }
 
+    /// A read of whether some deadline has passed.
+    pub fn clock() -> Self {
+        Self::of(9)
+    }
+
     /// A read of every gang.
     pub(crate) fn gangs() -> Self {
         Self::of(7)

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use stowage_model::{AnyObject, Kind, Meta, Name, Pod, Resources, Tag, Template, Uid, Version};
 
 use super::reads::{NodeReads, Read, Words};
-use super::{GangChange, Gangs, IndexedGang};
+use super::{Clock, GangChange, Gangs, IndexedGang};
 use crate::{Grouping, MemberState, Membership, PlacedRule, RequestSums, Slot};
 
 type Stored = Arc<dyn AnyObject>;
@@ -28,6 +28,9 @@ pub struct Store {
     sums: HashMap<(usize, Name), (Resources, usize)>,
     gangs: Gangs,
     changes: Vec<Read>,
+    clock: Clock,
+    /// The pods with devices that a transaction has evicted, each with its node.
+    supposed_gone: HashMap<Uid, Slot>,
 }
 
 pub(crate) struct Shelf {
@@ -82,7 +85,16 @@ impl Store {
         };
         let shelves = [Kind::of::<PlacedRule>()].iter().chain(kinds).copied().map(shelf).collect();
         let (node_reads, mounts, sums, gangs, changes) = Default::default();
-        Self { shelves, node_reads, mounts, sums, gangs, changes }
+        Self {
+            shelves,
+            node_reads,
+            mounts,
+            sums,
+            gangs,
+            changes,
+            clock: Clock::default(),
+            supposed_gone: HashMap::default(),
+        }
     }
 
     /// Whether it keeps objects of `kind`.
@@ -237,6 +249,33 @@ impl Store {
     #[inline]
     pub fn remove_member(&mut self, uid: &Uid, log: Option<&mut Vec<GangChange>>) {
         self.gangs.remove(uid, recorder(&mut self.changes, log));
+    }
+
+    /// The node from which a transaction has evicted a pod with devices.
+    #[inline]
+    pub fn supposed_gone(&self, uid: &Uid) -> Option<Slot> {
+        if self.supposed_gone.is_empty() { None } else { self.supposed_gone.get(uid).copied() }
+    }
+
+    /// Sets what [`Store::supposed_gone`] gives.
+    pub fn suppose_gone(&mut self, uid: &Uid, from: Option<Slot>) {
+        match from {
+            Some(slot) => self.supposed_gone.insert(uid.clone(), slot),
+            None => self.supposed_gone.remove(uid),
+        };
+    }
+
+    /// The time, and the next deadline that a plugin waits for.
+    pub fn clock(&self) -> &Clock {
+        &self.clock
+    }
+
+    /// Sets the time, which is a change if a deadline has passed.
+    #[inline]
+    pub fn set_time(&mut self, now: std::time::Duration) {
+        if self.clock.advance(now) {
+            self.changes.push(Read::clock());
+        }
     }
 
     /// Notes that something kept elsewhere has changed.

@@ -4,20 +4,24 @@
 
 mod filter;
 mod gangs;
+mod holding;
 mod post_filter;
 mod queueing;
 mod reserve;
 mod score;
+mod sharing;
 
 use std::fmt::Debug;
 use std::hash::Hash;
 
 pub use filter::{CountFilter, Filter};
 pub use gangs::{Arrangement, Counting, GangPlacement, GangTrial, Grouping, Placement, Savepoint, StatusWriter};
+pub use holding::{Contender, Hold, HoldTrial, Holding, MOST_HOLDS, Waiter};
 pub use post_filter::{Allowance, Consent, EvictionRule, GangPostFilter, PostFilter, Proposal, Release, Relief, Trial};
 pub use queueing::{Admit, Sort};
 pub use reserve::{Bind, Binding, Progress, Reservation, Reserve, Step};
 pub use score::{CountScore, Groups, KeyRange, MAX_SCORE, Score};
+pub use sharing::{Accounts, Entitlement, Head, QueueId, Sharing, Standing};
 
 /// All that a plugin takes from a pod, and so the key under which its results are kept.
 ///

@@ -62,6 +62,16 @@ pub(super) fn run_of(pod: &Template) -> (Option<GangKey>, Option<&Name>) {
     (workload(pod), pod.labels.get(JOBSET_ATTEMPT))
 }
 
+/// The queue that a gang's PodGroup names.
+pub(crate) fn queue_of_group<'a>(gang: &GangKey, objects: Objects<'a>) -> Option<&'a Name> {
+    match Source::find(gang, objects)? {
+        Source::PodGroup(group) => group.queue.as_ref(),
+        Source::Native(group) => group.queue.as_ref(),
+        Source::Volcano(group) => group.queue.as_ref(),
+        Source::Size => None,
+    }
+}
+
 /// What defines a gang.
 #[derive(Clone, Copy)]
 pub(super) enum Source<'a> {

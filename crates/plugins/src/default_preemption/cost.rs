@@ -53,7 +53,7 @@ pub(super) fn allowance(budget: &DisruptionBudget) -> Allowance {
 
 /// What is left of the budgets that some victims have taken from.
 #[derive(Clone, Default)]
-pub(super) struct Budgets<'a>(SmallVec<[(&'a DisruptionBudget, i64); 4]>);
+pub(crate) struct Budgets<'a>(SmallVec<[(&'a DisruptionBudget, i64); 4]>);
 
 impl<'a> Budgets<'a> {
     /// Takes `pod` from every budget that selects it, and returns whether that overdraws one. `drawn` says how much

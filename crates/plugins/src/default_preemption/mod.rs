@@ -22,6 +22,8 @@ use stowage_framework::{
 };
 use stowage_model::{DisruptionBudget, Pod};
 
+pub(crate) use cost::Budgets;
+
 /// These say how many nodes kube-scheduler samples. Every node is weighed here, so they are only checked.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

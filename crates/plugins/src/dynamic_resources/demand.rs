@@ -105,6 +105,23 @@ impl Demand {
         Ok((!claims.is_empty() || !demand.served.is_empty()).then_some(demand))
     }
 
+    /// This and what the pods that are nominated to a node ask for, if there are any. Otherwise a victim's replacement
+    /// could take the devices that were freed for them.
+    pub(super) fn beside_nominees(&self, catalog: &Catalog, site: Site<'_>) -> Option<Self> {
+        let objects = site.objects;
+        if objects.nominees().is_empty() || (self.open.is_empty() && self.served_at(site).next().is_none()) {
+            return None;
+        }
+        let mut open = self.open.clone();
+        for nominee in objects.nominees() {
+            let claims = claims(&nominee.template, || &nominee.uid, objects).unwrap_or_default();
+            if let Ok(Some(theirs)) = Self::new(catalog, &nominee.template, || &nominee.uid, &claims, objects) {
+                open.extend(theirs.open.iter().chain(theirs.served_at(site).map(|(_, wanted)| wanted)).cloned());
+            }
+        }
+        Some(Self { open, served: self.served.clone(), rarities: self.rarities, ..Self::default() })
+    }
+
     /// The extended resources that devices must provide on a node, because it has none of them itself.
     pub(super) fn served_at<'a>(&'a self, site: Site<'a>) -> impl Iterator<Item = &'a (Name, Arc<Wanted>)> {
         self.served.iter().filter(|(resource, _)| site.allocatable.scalar(resource) == 0)

@@ -18,7 +18,7 @@ pub(super) fn serving_class<'a>(resource: &Name, objects: Objects<'a>) -> Option
 }
 
 /// Each resource that the pod asks for and a class serves, with the name of that class.
-pub(super) fn served<'a>(spec: &'a Spec, objects: Objects<'a>) -> impl Iterator<Item = (&'a Name, &'a Name)> {
+pub(crate) fn served<'a>(spec: &'a Spec, objects: Objects<'a>) -> impl Iterator<Item = (&'a Name, &'a Name)> {
     let is_asked = |resource: &&Name| spec.extended_requests.iter().any(|it| it.resources.scalar(resource) > 0);
     let asked = spec.requests.scalars().iter().map(|(resource, _)| resource).filter(is_asked);
     asked.filter_map(move |resource| Some((resource, &serving_class(resource, objects)?.meta.name)))

@@ -8,7 +8,7 @@ use stowage_framework::Objects;
 use stowage_model::devices::{
     Capacity, CounterSet, Description, Device, DeviceTaintRule, Grant, PoolId, Reach, ResourceClaim, ResourceSlice,
 };
-use stowage_model::{Name, Quantity, Shared};
+use stowage_model::{Name, Quantity, Shared, Uid};
 
 use super::demand::Site;
 
@@ -108,7 +108,8 @@ impl<'a> Inventory<'a> {
 
     fn add(&mut self, id: &'a PoolId, slices: &Slices<'a>, site: Site<'a>) {
         let claims = site.objects.tagged::<ResourceClaim>(PoolId::INDEX, &id.driver, &id.name);
-        let mut pool = match Pool::new(id, slices, claims) {
+        let is_freed = |users: &[Uid]| !users.is_empty() && users.iter().all(|it| site.objects.is_supposed_gone(it));
+        let mut pool = match Pool::new(id, slices, claims.filter(|claim| !is_freed(&claim.users))) {
             Ok(pool) => pool,
             Err(cause) => return self.invalid = self.invalid.or(Some((id, cause))),
         };

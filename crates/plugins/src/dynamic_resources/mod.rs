@@ -28,7 +28,7 @@ use stowage_model::devices::{DeviceClass, DeviceTaintRule, ResourceClaim, Resour
 
 pub(crate) use counting::DeviceCounter;
 use demand::{Claims, Demand, Site};
-pub(crate) use extended::left_to_devices;
+pub(crate) use extended::{left_to_devices, served};
 use search::Failure;
 use wanted::Catalog;
 
@@ -93,7 +93,7 @@ impl Filter for DynamicResources {
         Demand::new(&self.catalog, cx.pod(), || cx.uid(), &claims(cx)?, cx.objects())
     }
 
-    /// Devices are freed by their claims and not by evictions, so no objection leaves hope for preemption.
+    /// Devices are freed by their claims, so as in kube-scheduler no objection leaves a plain pod hope for preemption.
     fn check(&self, demand: &Demand, node: View<'_, Reads>, verdict: &mut Verdict) {
         const UNAVAILABLE: &str = "resourceclaim not available on the node";
         let site = site(node);
@@ -107,10 +107,11 @@ impl Filter for DynamicResources {
         if !demand.bounds.iter().all(|nodes| nodes.matches(site.name, site.labels)) {
             return verdict.rule_out(UNAVAILABLE).detail("a claim's devices were allocated elsewhere");
         }
-        match demand.allocate(site, |_| ()) {
+        let contested = demand.beside_nominees(&self.catalog, site);
+        match contested.as_ref().unwrap_or(demand).allocate(site, |_| ()) {
             Ok(()) => {}
             Err(Failure::Error(error)) => _ = verdict.fail(error),
-            Err(failure) => verdict.rule_out(failure.reason()).detail(failure),
+            Err(failure) => verdict.rule_out(failure.reason()).unless_objects_are_freed().detail(failure),
         }
     }
 }

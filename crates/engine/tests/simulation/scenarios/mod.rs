@@ -2,7 +2,9 @@
 
 mod bindings;
 mod gangs;
+mod holds;
 mod plugins;
+mod queues;
 mod referee;
 
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use stowage_model::{Name, Pod};
 use stowage_plugins::NoArgs;
 
 use crate::generate::{HOST, object};
-use crate::server::LaggingServer;
+use crate::server::{LaggingServer, name, text};
 use crate::world::PROFILES;
 
 /// One engine and a server, with every delivery made by hand.
@@ -95,6 +97,45 @@ impl Story {
         self.server.bind(&pod.name, &node);
         self.answer(BindOutcome::Bound);
         self.sync();
+    }
+
+    /// Answers every command and lets the controllers act, until nothing is left to do. Returns the victims.
+    fn run(&mut self) -> Vec<String> {
+        let mut victims = Vec::new();
+        loop {
+            while !self.bindings.is_empty() {
+                self.accept();
+            }
+            victims.extend(self.victims().into_iter().map(str::to_owned));
+            let (commands, changes) = (std::mem::take(&mut self.others), std::mem::take(&mut self.server.changes));
+            if commands.is_empty() && changes.is_empty() {
+                return victims;
+            }
+            let replies: Vec<_> = commands.into_iter().flat_map(|command| self.server.answer(command)).collect();
+            self.tell(replies);
+            changes.iter().for_each(|change| self.server.reconcile(change));
+            self.sync();
+        }
+    }
+
+    /// The same, once this much time has passed.
+    fn run_after(&mut self, seconds: u64) -> Vec<String> {
+        self.server.advance_to(self.now + Duration::from_secs(seconds));
+        self.wait(seconds);
+        self.sync();
+        self.run()
+    }
+
+    /// The names of the pods that are bound, sorted.
+    fn bound(&self) -> Vec<&str> {
+        let mut names: Vec<_> = self.server.placed().map(name).collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// The message that the server has for a pod.
+    fn stored_message(&self, pod: &str) -> &str {
+        text(&self.server.get("Pod", pod).expect("a stored pod")["status"]["conditions"][0]["message"])
     }
 
     fn victims(&self) -> Vec<&str> {

@@ -1,0 +1,150 @@
+//! Stories of queues.
+
+use serde_json::{Value, json};
+use stowage_engine::Command;
+use stowage_model::Queue;
+
+use super::{Story, with};
+use crate::generate::{DRIVER, GROUP, object, plain_pod};
+
+fn queue(name: &str, mut spec: Value) -> Value {
+    spec["namespaceSelector"] = json!({});
+    object("Queue", "", name, json!({"spec": spec}))
+}
+
+/// A service that goes at once when it is evicted.
+fn queued(queue: &str, name: &str, millicores: u32) -> Value {
+    let mut pod = with(plain_pod(name, millicores), "terminationGracePeriodSeconds", json!(0));
+    pod["metadata"]["labels"][Queue::LABEL] = queue.into();
+    pod
+}
+
+fn several(queue: &str, count: usize, millicores: u32) -> Vec<Value> {
+    (0..count).map(|n| queued(queue, &format!("{queue}-{n}"), millicores)).collect()
+}
+
+/// A pod and its claim for one device.
+fn with_device(pod: Value) -> [Value; 2] {
+    let name = format!("for-{}", crate::server::name(&pod));
+    let requests = json!([{"name": "gpu", "exactly": {"deviceClassName": "gpu"}}]);
+    let claim = object("ResourceClaim", "a", &name, json!({"spec": {"devices": {"requests": requests}}}));
+    [claim, with(pod, "resourceClaims", json!([{"name": "gpu", "resourceClaimName": name}]))]
+}
+
+/// Nodes with one device each.
+fn with_devices(nodes: &[&str]) -> Story {
+    let mut story = Story::new(nodes);
+    story.add([object("DeviceClass", "", "gpu", json!({"spec": {}}))]);
+    story.add(nodes.iter().map(|node| {
+        let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});
+        let spec = json!({"driver": DRIVER, "nodeName": node, "pool": pool, "devices": [{"name": "gpu-0"}]});
+        object("ResourceSlice", "", node, json!({"spec": spec}))
+    }));
+    story
+}
+
+#[test]
+fn thousands_behind_a_limit_cost_few_attempts_when_one_pod_ends() {
+    let mut story = Story::new(&["a"]);
+    story.add([queue("team", json!({"limit": {"cpu": "200m"}}))]);
+    story.add(several("team", 1000, 100));
+    story.run();
+    assert_eq!(story.bound().len(), 2);
+    assert!(story.stored_message("team-999").starts_with("queue team has too little left of its limit of 0.2 cpu"));
+
+    let (first, attempts) = (story.bound()[0].to_owned(), story.attempts);
+    story.server.delete("Pod", &first);
+    story.sync();
+    story.run();
+    assert_eq!((story.bound().len(), story.attempts - attempts), (2, 2));
+}
+
+#[test]
+fn a_guarantee_is_taken_back_from_a_higher_priority_and_the_victim_is_told_why() {
+    let mut story = Story::new(&["a"]);
+    story.add([queue("guest", json!({})), queue("owner", json!({"guarantee": {"cpu": 1}}))]);
+    story.add([with(queued("guest", "visit", 1000), "priority", json!(100))]);
+    story.run();
+    story.add([queued("owner", "train", 1000)]);
+    let cause = story.others.iter().find_map(|command| match command {
+        Command::Evict { cause, .. } => cause.as_deref(),
+        _ => None,
+    });
+    assert_eq!(cause, Some("queue owner takes back guaranteed room that queue guest had borrowed"));
+    assert_eq!((story.run(), story.bound()), (vec!["visit".into()], vec!["train"]));
+}
+
+#[test]
+fn what_no_guarantee_covers_goes_by_weight() {
+    let mut story = Story::new(&["a"]);
+    story.add([queue("heavy", json!({"weight": 4})), queue("light", json!({}))]);
+    story.add(several("light", 10, 100));
+    story.run();
+    story.add(several("heavy", 10, 100));
+    assert_eq!(story.run().len(), 8);
+    assert_eq!(story.engine.queues().iter().map(|queue| queue.used.cpu).collect::<Vec<_>>(), [800, 200]);
+}
+
+#[test]
+fn room_under_a_parents_limit_is_taken_back_and_the_status_follows() {
+    let mut story = Story::new(&["a"]);
+    let child = |name| queue(name, json!({"parent": "lab", "guarantee": {"cpu": "100m"}}));
+    story.add([queue("lab", json!({"limit": {"cpu": "200m"}})), child("first"), child("second")]);
+    story.add(several("first", 2, 100));
+    story.run();
+    story.add(several("second", 2, 100));
+    assert_eq!((story.run(), story.bound()), (vec!["first-1".into()], vec!["first-0", "second-0"]));
+    story.run_after(1);
+    let status = &story.server.get("Queue", "lab").expect("a queue")["status"];
+    assert_eq!((&status["used"], &status["waitingPods"]), (&json!({"cpu": "200m"}), &json!(1)));
+}
+
+#[test]
+fn a_borrower_keeps_its_room_for_its_minimum_runtime() {
+    let mut story = Story::new(&["a"]);
+    story.add([queue("guest", json!({"minRuntime": "5m"})), queue("owner", json!({"guarantee": {"cpu": 1}}))]);
+    story.add([queued("guest", "visit", 1000)]);
+    story.run();
+    story.add([queued("owner", "train", 1000)]);
+    assert!(story.run_after(299).is_empty());
+    assert_eq!(story.run_after(1), ["visit"]);
+}
+
+#[test]
+fn devices_count_against_a_limit_and_a_shared_claim_once() {
+    let mut story = with_devices(&["a", "b"]);
+    story.add([queue("team", json!({"limit": {"deviceclass/gpu": 1}}))]);
+    let [claim, first] = with_device(queued("team", "first", 10));
+    let sharer = with(queued("team", "sharer", 10), "resourceClaims", first["spec"]["resourceClaims"].clone());
+    story.add([claim, first, sharer].into_iter().chain(with_device(queued("team", "third", 10))));
+    story.run();
+    assert_eq!(story.bound(), ["first", "sharer"]);
+    assert!(story.stored_message("third").contains("limit of 1 deviceclass/gpu"));
+}
+
+#[test]
+fn a_queued_pod_evicts_one_borrower_for_a_device() {
+    let mut story = with_devices(&["a", "b"]);
+    story.add([queue("guest", json!({})), queue("owner", json!({"guarantee": {"deviceclass/gpu": 1}}))]);
+    story.add(several("guest", 2, 10).into_iter().flat_map(with_device));
+    story.run();
+    story.add(with_device(queued("owner", "train", 10)));
+    assert_eq!(story.run().len(), 1);
+    assert!(story.bound().contains(&"train"));
+}
+
+#[test]
+fn a_gang_evicts_for_devices_and_a_plain_pod_does_not() {
+    let mut story = with_devices(&["a", "b"]);
+    let pod = |name, priority: i32| with(queued("", name, 10), "priority", json!(priority));
+    story.add([pod("low-0", 0), pod("low-1", 0)].into_iter().flat_map(with_device));
+    story.run();
+    story.add(with_device(pod("plain", 5)));
+    assert!(story.run().is_empty());
+
+    let mut members = [pod("train-0", 9), pod("train-1", 9)];
+    members.iter_mut().for_each(|member| member["metadata"]["labels"][GROUP] = "train".into());
+    story.add([object("PodGroup", "a", "train", json!({"spec": {"minMember": 2}}))]);
+    story.add(members.into_iter().flat_map(with_device));
+    assert_eq!((story.run().len(), story.bound()), (2, vec!["train-0", "train-1"]));
+}

@@ -1,0 +1,123 @@
+//! The share that each running unit stands at.
+//!
+//! A queue's units are listed by priority and then by their start, and each stands at the share that the queue would
+//! have up to and including it. A parent's list is its children's, merged by those shares. So the first units of a
+//! queue are within its guarantee, and the last stands at the queue's own share.
+
+use std::time::SystemTime;
+
+use ahash::HashMap;
+use smallvec::SmallVec;
+
+use super::books::Books;
+use super::charge::Total;
+
+/// A lone pod, a gang's minimum, or a member beyond that.
+#[derive(Clone)]
+struct Unit {
+    /// The keys of its pods.
+    pods: SmallVec<[usize; 1]>,
+    share: f64,
+}
+
+#[derive(Clone, Default)]
+struct List {
+    units: Vec<Unit>,
+    /// The books' version when it was made.
+    version: u64,
+}
+
+/// Where a running pod stands.
+#[derive(Clone, Default)]
+pub(super) struct Rank {
+    /// For each queue on its path, from the top down.
+    pub shares: SmallVec<[f64; 4]>,
+    /// The latest end of a `minRuntime` in its own unit.
+    pub protected_until: Option<SystemTime>,
+    /// The same among the later units of its queue.
+    pub later_protected_until: Option<SystemTime>,
+}
+
+/// Lists are made when they are needed, and kept until their queue's pods change.
+#[derive(Default)]
+pub(super) struct Ranking {
+    lists: Vec<List>,
+    /// By the pods' keys.
+    ranks: Vec<Rank>,
+}
+
+impl Ranking {
+    /// The rank of a running pod, in `queue` and those between that and its own.
+    #[inline]
+    pub fn rank(&mut self, key: usize, queue: usize, books: &Books) -> &Rank {
+        self.refresh(queue, books);
+        &self.ranks[key]
+    }
+
+    #[inline]
+    fn refresh(&mut self, queue: usize, books: &Books) {
+        let changed = books.account(queue).placed_changed.max(books.scarcity_changed());
+        if self.lists.get(queue).is_none_or(|list| list.version < changed) {
+            self.list(queue, books);
+        }
+    }
+
+    fn list(&mut self, queue: usize, books: &Books) {
+        self.lists.resize_with(books.tree().len(), List::default);
+        let branch = &books.tree()[queue];
+        let mut units = std::mem::take(&mut self.lists[queue].units);
+        units.clear();
+        for &child in &branch.children {
+            self.refresh(child, books);
+            units.extend_from_slice(&self.lists[child].units);
+        }
+        units.sort_by(|a, b| a.share.total_cmp(&b.share));
+        self.add_own_units(queue, books, &mut units);
+
+        let mut used = Total::default();
+        for unit in &mut units {
+            unit.pods.iter().for_each(|key| used.add(&books.entry_at(*key).charge));
+            // What is within a child's guarantee is within its parent's.
+            if unit.share > 0.0 {
+                unit.share = books.share(queue, |resource| used.get(resource));
+            }
+            unit.pods.iter().for_each(|key| self.ranks[*key].shares[branch.path.len() - 1] = unit.share);
+        }
+        self.lists[queue] = List { units, version: books.version() };
+    }
+
+    fn add_own_units(&mut self, queue: usize, books: &Books, units: &mut Vec<Unit>) {
+        let (branch, first) = (&books.tree()[queue], units.len());
+        // For each gang, the place of the unit that is its minimum.
+        let mut minimums = HashMap::default();
+        for &key in books.account(queue).running.values() {
+            if self.ranks.len() <= key {
+                self.ranks.resize_with(key + 1, Rank::default);
+            }
+            let rank = &mut self.ranks[key];
+            rank.shares.resize(branch.path.len(), 0.0);
+            (rank.protected_until, rank.later_protected_until) = (None, None);
+            let next = units.len();
+            if let Some((gang, minimum)) = &books.entry_at(key).gang
+                && let Some(unit) = units.get_mut(*minimums.entry(gang).or_insert(next))
+                && unit.pods.len() < *minimum
+            {
+                unit.pods.push(key);
+            } else {
+                units.push(Unit { pods: SmallVec::from_buf([key]), share: f64::INFINITY });
+            }
+        }
+        if branch.min_runtime.is_zero() {
+            return;
+        }
+        let mut later = None;
+        for unit in units[first..].iter().rev() {
+            let own = unit.pods.iter().filter_map(|key| books.entry_at(*key).protected_until(branch.min_runtime)).max();
+            for key in &unit.pods {
+                self.ranks[*key].protected_until = own;
+                self.ranks[*key].later_protected_until = later;
+            }
+            later = later.max(own);
+        }
+    }
+}
