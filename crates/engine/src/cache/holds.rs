@@ -84,6 +84,11 @@ impl Holds {
         self.places.get(holder).map(|place| &self.list[*place])
     }
 
+    /// A pod of each holder that has no pod in its way.
+    pub fn with_free_room(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.list.iter().zip(&self.holders).filter(|(hold, _)| hold.is_free).map(|(_, (_, pod))| pod)
+    }
+
     /// The held nodes, in no fixed order.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = Slot> {
         self.by_node.keys().copied()

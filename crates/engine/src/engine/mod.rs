@@ -272,7 +272,7 @@ impl Engine {
         if !self.bindings.has_free_slot() {
             return None;
         }
-        self.holds.refresh(&self.pods, &mut self.evaluator);
+        self.holds.refresh(&mut self.pods, &mut self.evaluator);
         // Changes that only take room can help a unit too, through affinity, but they can wait until the queue is empty.
         if self.evaluator.cache().has_urgent_news() || !self.pods.queue().has_active() {
             let gangs = waking::look_over_parked(&mut self.pods, &mut self.evaluator, self.now);

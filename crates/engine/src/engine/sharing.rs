@@ -27,7 +27,7 @@ impl Engine {
     /// Does what the next step would before it tried a unit, so that an explanation meets the same queues and holds.
     pub(super) fn refresh_for_explaining(&mut self) {
         self.refresh_accounts();
-        self.holds.plan_if_stale(&self.pods, &mut self.evaluator);
+        self.holds.plan_if_stale(&mut self.pods, &mut self.evaluator);
     }
 
     pub(super) fn requeue_moved_pods(&mut self) {

@@ -100,9 +100,10 @@ impl HoldPlanner {
         let (cache, settings) = (evaluator.cache(), evaluator.settings());
         let holds = cache.holds();
         let is_nominated = cache.nominations().node_of(&leader.uid).is_some();
+        let may_await_extender = result == AttemptResult::Deferred && !settings.extenders.is_empty();
         match (holds.of(&holder), cache.placed(&leader.uid)) {
             (Some(_), _) if result == AttemptResult::Scheduled || is_nominated => self.is_stale = true,
-            (Some(hold), _) if result == AttemptResult::Unschedulable && hold.is_free && !self.is_stale => {
+            (Some(hold), _) if hold.is_free && !self.is_stale && !may_await_extender => {
                 self.held_in_vain.insert(holder, cache.store().objects().now());
                 self.is_stale = true;
             }
@@ -117,7 +118,7 @@ impl HoldPlanner {
 
     /// Plans the holds again, if that is due.
     #[inline]
-    pub fn refresh(&mut self, pods: &PendingPods, evaluator: &mut Evaluator) {
+    pub fn refresh(&mut self, pods: &mut PendingPods, evaluator: &mut Evaluator) {
         self.is_stale |= self.has_waiters && evaluator.cache().has_freed_room();
         if self.is_stale {
             let work = evaluator.cache().nodes().len() + pods.len();
@@ -127,7 +128,7 @@ impl HoldPlanner {
         }
     }
 
-    pub fn plan_if_stale(&mut self, pods: &PendingPods, evaluator: &mut Evaluator) {
+    pub fn plan_if_stale(&mut self, pods: &mut PendingPods, evaluator: &mut Evaluator) {
         if !std::mem::take(&mut self.is_stale) {
             return;
         }
@@ -151,5 +152,14 @@ impl HoldPlanner {
         let nominees =
             nominated.filter_map(|uid| Some((uid.clone(), cache.live_slot(cache.nominations().node_of(uid)?)?)));
         cache.set_holds(Holds::new(stage, holds, nominees.collect()));
+
+        // A holder whose room is free either starts now, or shows that it holds in vain.
+        for pod in cache.holds().with_free_room() {
+            let Some(id) = pods.id(&pod.uid).filter(|id| pods.is_waiting(*id)) else { continue };
+            match pods.unit_of(id) {
+                Some(Unit::Gang(gang)) => pods.activate_gang(gang, cache),
+                _ => pods.activate(id),
+            }
+        }
     }
 }

@@ -91,6 +91,6 @@ fn may_hold(waiter: usize, trial: &dyn HoldTrial) -> bool {
     let has_claims = unit.pods.iter().any(|pod| !pod.template.device_claims.is_empty());
     !has_claims
         && !unit.contender.entitlement.is_over_limit
-        && unit.held_in_vain.is_none_or(|at| objects.has_passed(at + PAUSE_AFTER_HOLDING_IN_VAIN))
+        && unit.held_in_vain.is_none_or(|at| at + PAUSE_AFTER_HOLDING_IN_VAIN <= objects.now())
         && (unit.contender.queue.is_some() || trial.admits(&unit.pods))
 }

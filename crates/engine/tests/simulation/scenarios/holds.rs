@@ -76,3 +76,17 @@ fn held_room_goes_to_pods_that_would_not_delay_the_holder() {
     story.run();
     assert_eq!(story.bound(), ["evictable", "in-time", "resident", "urgent"]);
 }
+
+#[test]
+fn a_gang_that_another_rule_keeps_out_lets_go_of_free_room() {
+    let mut story = Story::new(&["a"]);
+    let group = json!({"spec": {"minMember": 1, "minResources": {"cpu": 5}}});
+    let mut member = job("train-0", 1000);
+    member["metadata"]["labels"][GROUP] = "train".into();
+    story.add([object("PodGroup", "a", "train", group), member]);
+    story.run();
+    story.run_after(600);
+    story.add([job("small", 100)]);
+    story.run();
+    assert_eq!(story.bound(), ["small"]);
+}
