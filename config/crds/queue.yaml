@@ -1,4 +1,4 @@
-# The Queue, by which teams share a cluster. docs/queues.md has the rules.
+# The Queue, by which teams share a cluster. docs/queues.md shows how.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -50,6 +50,9 @@ spec:
                   description: What the queue can always get. It is lent while idle, and taken back on demand.
                   type: object
                   maxProperties: 64
+                  x-kubernetes-validations:
+                    - rule: self.all(name, name.matches('^(cpu|memory|pods|ephemeral-storage|hugepages-.+|.+/.+)$'))
+                      message: a resource is cpu, memory, pods, ephemeral-storage, hugepages-SIZE, or a name such as nvidia.com/gpu
                   additionalProperties:
                     x-kubernetes-int-or-string: true
                     anyOf: [{type: integer}, {type: string}]
@@ -60,6 +63,9 @@ spec:
                   description: The most that the queue and its descendants may use. A resource that is not named has no limit.
                   type: object
                   maxProperties: 64
+                  x-kubernetes-validations:
+                    - rule: self.all(name, name.matches('^(cpu|memory|pods|ephemeral-storage|hugepages-.+|.+/.+)$'))
+                      message: a resource is cpu, memory, pods, ephemeral-storage, hugepages-SIZE, or a name such as nvidia.com/gpu
                   additionalProperties:
                     x-kubernetes-int-or-string: true
                     anyOf: [{type: integer}, {type: string}]

@@ -38,6 +38,8 @@ test("a chosen queue and resource survive a reload", async () => {
   await shows(page, "button[aria-pressed=true]", "speech");
   await shows(page, "#used text", "Gi");
   assert.equal(await page.locator("#used path").count(), 1);
+  await page.goBack();
+  await shows(page, "#used text", "guarantee 16");
 });
 
 test("the page fits a phone", async () => {

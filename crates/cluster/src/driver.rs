@@ -185,6 +185,8 @@ impl Driver {
         self.is_mid_round = may_decide && self.engine.is_mid_round();
         self.audit();
         if scraped {
+            // The scrape goes on once it has the engine's counts, so they come last.
+            self.dependencies.metrics.queues.publish(self.engine.queues());
             self.dependencies.metrics.engine.publish(self.engine.stats());
         }
         if self.has_led {

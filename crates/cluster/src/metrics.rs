@@ -1,9 +1,10 @@
 //! Prometheus metrics: kube-scheduler's names where the meaning is the same, `stowage_*` for the rest.
 //!
-//! Every label's values come from the configuration or from a closed set, never from a pod or a node.
+//! Every label's values come from the configuration, a closed set or a bounded number of queues, never from a pod or a node.
 
 mod engine;
 mod process;
+mod queues;
 mod referee;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use prometheus_client::registry::{Metric, Registry};
 use smol_str::SmolStr;
 
 use self::engine::EngineCounts;
+use self::queues::QueueAccounts;
 use self::referee::RefereeSeries;
 pub(crate) use self::referee::ReviewResult;
 
@@ -84,6 +86,7 @@ struct ProfileSeries {
 pub(crate) struct Metrics {
     registry: Registry,
     pub(crate) engine: Arc<EngineCounts>,
+    pub(crate) queues: Arc<QueueAccounts>,
     pub(crate) referee: RefereeSeries,
     profiles: Vec<ProfileSeries>,
     algorithm: Histogram,
@@ -119,6 +122,8 @@ impl Metrics {
         let mut registry = Registry::default();
         let engine = Arc::<EngineCounts>::default();
         registry.register_collector(Box::new(engine.clone()));
+        let queues = Arc::<QueueAccounts>::default();
+        registry.register_collector(Box::new(queues.clone()));
         registry.register_collector(Box::new(process::Process::new()));
         registry.register("stowage_build", "The running version", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         let r = &mut registry;
@@ -158,6 +163,7 @@ impl Metrics {
             ),
             referee: RefereeSeries::new(r),
             engine,
+            queues,
             registry,
         })
     }

@@ -35,7 +35,7 @@ pub use pod::{
     Template,
 };
 pub use quantity::{Quantity, QuantityError, readable};
-pub use queue::{Queue, QueueSpec, QueueStatus, Quota};
+pub use queue::{Queue, QueueSpec, QueueStatus, Quota, named_in};
 pub use resources::{Amount, Resource, Resources};
 pub use shared::{Interner, Shared};
 pub use taints::{Effect, Taint, Toleration, TolerationOperator, repels};

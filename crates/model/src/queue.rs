@@ -8,6 +8,11 @@ use crate::{Amount, Api, DecodeError, Interner, Meta, Name, Object, Resource, Se
 /// An amount for each resource that is named, by name. Unlike in [`Resources`](crate::Resources), 0 is not absence.
 pub type Quota = Vec<(Resource, Amount)>;
 
+/// What `quota` gives `resource`, if it names it.
+pub fn named_in(quota: &Quota, resource: &Resource) -> Option<Amount> {
+    quota.iter().find(|(named, _)| named == resource).map(|(_, amount)| *amount)
+}
+
 /// A Queue of `stowage.scheduler`.
 #[derive(Clone, Debug, Default)]
 pub struct Queue {

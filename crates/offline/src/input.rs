@@ -9,7 +9,7 @@ use memchr::memmem;
 use serde_json::Value;
 use stowage_engine::Settings;
 use stowage_model::decode::from_json;
-use stowage_model::{Api, Decoder, Kind, Meta, Name, Node};
+use stowage_model::{Api, Decoder, Kind, Meta, Name, Node, Object, Queue};
 
 use crate::error::{Cause, Place};
 use crate::identity::{Identity, name_or_generated};
@@ -19,7 +19,7 @@ use crate::read::{self, Found, Sink};
 use crate::records::{Record, Records, Uids};
 use crate::skipped::Skipped;
 use crate::unadmitted::UnadmittedPods;
-use crate::{Error, Progress, completeness, kinds, timing};
+use crate::{Error, Progress, completeness, kinds, queue_spec, timing};
 
 /// The objects of any number of files and a cluster. A later one replaces an earlier one of its name.
 pub struct Input<'a> {
@@ -231,6 +231,10 @@ impl<'a> Input<'a> {
         let stored = !identity.uid.is_empty();
         if !stored && kinds::WORKLOADS.iter().any(|workload| kinds::same(workload, api)) {
             completeness::check(api.kind, &from_json(json)?)?;
+        }
+        // A cluster may have a newer definition, but a file may be an export that someone has edited.
+        if place.line > 0 && kinds::same(&Queue::API, api) {
+            queue_spec::check(&from_json(json)?)?;
         }
         let replaced = self.records.get(api, &namespace, &name);
         // Applying a manifest again does not unbind a stored claim or volume, so the stored one stays.

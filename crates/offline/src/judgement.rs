@@ -10,11 +10,13 @@ use std::sync::Arc;
 use ahash::AHashSet;
 pub(crate) use edit::{Edit, exactly, field_of};
 pub(crate) use obstacles::Obstacles;
-use stowage_engine::{Engine, Explanation, NodeExplanation, Settings};
+use stowage_engine::{Engine, Explanation, NodeExplanation, Settings, WaitingUnit};
+use stowage_framework::QueueReport;
 use stowage_model::{Amount, Name, Pod};
 pub(crate) use subject::alike;
 pub(crate) use suggestions::Suggestion;
 
+use crate::queues::{Queues, Waiting};
 use crate::simulation::{depends_on, warn_of_extenders};
 use crate::text::count;
 use crate::world::World;
@@ -35,6 +37,8 @@ pub struct Judgement {
     pub(crate) misses: Vec<usize>,
     pub(crate) suggestions: Vec<Suggestion>,
     pub(crate) depends_on_extender: bool,
+    /// Its place in line and its queue, if it is pending and in a queue or a gang.
+    pub(crate) standing: Option<(Waiting, Option<QueueReport>)>,
     remarks: Remarks,
 }
 
@@ -68,7 +72,7 @@ impl Judgement {
             1 => 0,
             _ => groups.iter().take(limits::JUDGED_PODS).position(has_no_node).unwrap_or(0),
         };
-        let judgement = court.judge(groups.swap_remove(chosen));
+        let judgement = court.judge(groups.swap_remove(chosen))?;
         warn_of_extenders([&judgement.pod].into_iter(), settings, &mut remarks);
         remarks.note(!groups.is_empty(), || {
             let others = count(groups.iter().map(Vec::len).sum(), "other pending pod");
@@ -108,7 +112,7 @@ impl Judgements {
             format!("only the namespace {namespace} was looked at")
         });
         let mut court = Court::new(&world, settings, progress)?;
-        Ok(Self { items: groups.into_iter().map(|group| court.judge(group)).collect(), remarks })
+        Ok(Self { items: groups.into_iter().map(|group| court.judge(group)).collect::<Result<_, _>>()?, remarks })
     }
 
     /// What there is to say besides.
@@ -135,6 +139,8 @@ struct Court<'a> {
     progress: &'a Progress,
     engine: Engine,
     obstacles: Obstacles<'a>,
+    /// It takes a try at every pending pod, so it is made only when it is needed.
+    queues: Option<Queues>,
     /// The schedulers that pods with a node name.
     working_schedulers: AHashSet<&'a Name>,
 }
@@ -145,11 +151,11 @@ impl<'a> Court<'a> {
         sandbox.submit(&world.pending);
         let working_schedulers = world.bound.iter().map(|pod| &pod.spec().scheduler_name).collect();
         let obstacles = Obstacles::new(&world.objects);
-        Ok(Self { world, settings, progress, engine: sandbox.engine, obstacles, working_schedulers })
+        Ok(Self { world, settings, progress, engine: sandbox.engine, obstacles, queues: None, working_schedulers })
     }
 
     /// Judges the first of `alike`.
-    fn judge(&mut self, mut alike: Vec<Arc<Pod>>) -> Judgement {
+    fn judge(&mut self, mut alike: Vec<Arc<Pod>>) -> Result<Judgement, Error> {
         let pod = alike.remove(0);
         self.progress.show(format_args!("Judging {pod}"));
         let mut explanation = self.engine.explain(&pod);
@@ -161,7 +167,8 @@ impl<'a> Court<'a> {
             let nearest = &misses[..misses.len().min(NEAREST)];
             self.obstacles.name(&pod, &mut explanation.nodes, nearest, &mut self.engine);
         }
-        Judgement {
+        Ok(Judgement {
+            standing: self.standing(&pod, &explanation)?,
             is_served: self.is_served(&pod),
             depends_on_extender: depends_on(&self.settings.extenders, &pod),
             pod,
@@ -170,7 +177,26 @@ impl<'a> Court<'a> {
             misses,
             suggestions,
             remarks: Remarks::default(),
+        })
+    }
+
+    fn standing(
+        &mut self,
+        pod: &Pod,
+        explanation: &Explanation,
+    ) -> Result<Option<(Waiting, Option<QueueReport>)>, Error> {
+        let can_hold_room = |unit: &WaitingUnit| unit.queue.is_some() || self.engine.gang_of(pod).is_some();
+        if !explanation.waiting.as_ref().is_some_and(can_hold_room) {
+            return Ok(None);
         }
+        let queues = match &mut self.queues {
+            Some(queues) => queues,
+            empty => empty.insert(Queues::of(self.world, self.settings)?),
+        };
+        Ok(queues.unit_of(&pod.uid).map(|waiting| {
+            let queue = waiting.unit.queue.as_ref().and_then(|name| queues.queue(name));
+            (waiting.clone(), queue.cloned())
+        }))
     }
 
     /// `pod`, and the other pending members of its gang that have the same spec.

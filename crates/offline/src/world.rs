@@ -233,10 +233,11 @@ impl World {
     ///
     /// The scheduler takes every pod, whichever scheduler the pod names.
     pub fn sandbox(&self, copies: &[Arc<NodeCopy>], settings: &Settings) -> Result<Sandbox, Error> {
-        self.sandbox_at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), copies, settings)
+        let settings = Settings { fallback_profile: Some(0), ..settings.clone() };
+        self.sandbox_at(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), copies, &settings)
     }
 
-    /// The same, with its clock at `now`.
+    /// The same, with its clock at `now`. The scheduler takes only the pods that `settings` give it.
     pub fn sandbox_at(&self, now: Time, copies: &[Arc<NodeCopy>], settings: &Settings) -> Result<Sandbox, Error> {
         let mut server = Server::new(settings, now);
         for node in self.nodes.iter().chain(copies.iter().map(|copy| &copy.node)) {
@@ -248,7 +249,7 @@ impl World {
         for pod in self.bound.iter().chain(&self.ended).chain(copies.iter().flat_map(|copy| &copy.mirror_pods)) {
             server.store.load_pod(Arc::clone(pod));
         }
-        let mut sandbox = Sandbox::new(&Settings { fallback_profile: Some(0), ..settings.clone() }, server)?;
+        let mut sandbox = Sandbox::new(settings, server)?;
         for kind in settings.kinds() {
             if let Some((_, cause)) = self.unavailable.iter().find(|(api, _)| kinds::same(api, kind.api)) {
                 sandbox.engine.handle(Event::Unavailable(kind, cause.clone()), now);

@@ -28,6 +28,8 @@ enum Command {
     Simulate(commands::simulate::Args),
     /// Show why a pod is pending, and what to change
     Explain(commands::explain::Args),
+    /// Show what each queue is promised and uses, and who waits in which order
+    Queues(commands::queues::Args),
     /// Play jobs through time, and show who would have waited how long
     Replay(commands::replay::Args),
     /// Check a configuration, and print it with every profile written out
@@ -53,6 +55,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
         Some(Command::Run(args)) => commands::run::execute(*args, registry),
         Some(Command::Simulate(args)) => commands::simulate::execute(&args, registry),
         Some(Command::Explain(args)) => commands::explain::execute(&args, registry),
+        Some(Command::Queues(args)) => commands::queues::execute(&args, registry),
         Some(Command::Replay(args)) => commands::replay::execute(&args, registry),
         Some(Command::Config(args)) => commands::config::execute(&args, registry),
         Some(Command::Completions(args)) => commands::completions::execute(&args, Cli::command()),

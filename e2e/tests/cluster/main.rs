@@ -12,6 +12,7 @@ mod parity;
 mod plugins;
 mod profiles;
 mod queue_definition;
+mod queues;
 mod referee;
 mod scheduling;
 mod serving;

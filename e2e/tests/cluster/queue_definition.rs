@@ -31,6 +31,7 @@ fn the_server_refuses_a_queue_that_stowage_could_not_read() {
         (json!({"guarantee": {"cpu": -1}}), "spec.guarantee.cpu"),
         (json!({"guarantee": {"cpu": "-1"}}), "spec.guarantee.cpu"),
         (json!({"limit": {"memory": "4GB"}}), "spec.limit.memory"),
+        (json!({"limit": {"gpu": 4}}), "such as nvidia.com/gpu"),
         (json!({"weight": 0}), "spec.weight"),
         (json!({"weight": 1_u64 << 32}), "spec.weight"),
         (json!({"minRuntime": "2d"}), "spec.minRuntime"),

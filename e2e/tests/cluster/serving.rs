@@ -8,6 +8,8 @@ use stowage_e2e::{
     Cluster, Endpoint, Object, Stowage, documents, free_port, node, pod, program, repository, stowage_binary, until,
 };
 
+use crate::queue_definition::{define_queues, queue};
+
 /// Starts stowage as a Deployment written for kube-scheduler would, and returns its port too.
 fn start_with_flags(cluster: &Cluster, patch: Value, flags: &[&str]) -> (Stowage, u16) {
     let port = free_port();
@@ -120,6 +122,8 @@ fn has_results(prometheus: &Endpoint, query: &str) -> bool {
 #[test]
 fn prometheus_finds_the_series_of_every_alert_and_panel() {
     let cluster = Cluster::shared();
+    define_queues(&cluster);
+    cluster.create(queue("default", json!({"guarantee": {"cpu": 2}})));
     let read = |name| fs::read_to_string(repository("config/monitoring").join(name)).unwrap();
     let rules = documents(&read("alerts.yaml")).remove(0)["spec"].take();
     let dashboard: Value = serde_json::from_str(&read("dashboard.json").replace("$__rate_interval", "1m")).unwrap();

@@ -41,7 +41,11 @@ pub struct Played {
 
 pub fn play(world: &World, script: Script, settings: &Settings, progress: &Progress) -> Result<Played, Error> {
     let mut player = Player {
-        sandbox: world.sandbox_at(clock(script.zero), &[], settings)?,
+        sandbox: world.sandbox_at(
+            clock(script.zero),
+            &[],
+            &Settings { fallback_profile: Some(0), ..settings.clone() },
+        )?,
         claims: OwnedClaims::of(world),
         log: Log::new(script.zero),
         arrivals: VecDeque::new(),

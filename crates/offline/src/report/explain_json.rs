@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use stowage_engine::{NodeExplanation, Rejection};
 use stowage_model::{Name, Taint};
 
+use super::queues::{queue_json, unit_json};
 use crate::judgement::{Edit, Suggestion, exactly, field_of};
 use crate::{Judgement, Judgements, Remarks};
 
@@ -51,6 +52,8 @@ impl Judgement {
                 "placed": gang.placed,
                 "fitted": gang.fitted.iter().map(|(pod, node)| json!({"pod": pod.to_string(), "node": node})).collect::<Value>(),
             })),
+            "waiting": self.standing.as_ref().map(|(waiting, _)| unit_json(waiting)),
+            "queue": self.standing.as_ref().and_then(|(_, queue)| queue.as_ref()).map(queue_json),
             "class": {
                 "owner": class.owner.as_ref().map(|it| json!({"kind": it.kind, "name": it.name, "uid": it.uid})),
                 "claims": class.claims,

@@ -105,6 +105,9 @@ impl Judgement {
                 format_args!("Its gang {name} starts with {needed}: {placed} placed, and room for {fitted} more."),
             )?;
         }
+        if let Some((waiting, queue)) = &self.standing {
+            super::queues::write_standing(out, waiting, queue.as_ref())?;
+        }
         if scheduler != profile {
             line(out, format_args!("It names the scheduler {scheduler}, and was judged by the profile {profile}."))?;
         }

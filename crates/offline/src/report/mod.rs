@@ -5,6 +5,7 @@ mod explain_table;
 mod html;
 mod json;
 mod page_pods;
+mod queues;
 mod replay_html;
 mod replay_json;
 mod replay_summary;

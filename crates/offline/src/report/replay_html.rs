@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-use stowage_model::{Name, Quota, Resource};
+use stowage_model::{Name, Quota, Resource, named_in};
 
 use super::html::embedded;
 use super::replay_summary::{NO_QUEUE, Summary};
@@ -61,15 +61,15 @@ impl Replay {
             history.waits().for_each(|(from, to)| waiting.add(amount, from, to));
         }
         let rounded = |timeline: &Timeline| Value::from_iter(timeline.means().map(|it| (it * 100.0).round() / 100.0));
-        let named_in = |quota: &Quota| quota.iter().find(|(it, _)| it == resource).map(|it| in_units(resource, it.1));
+        let bound = |quota: &Quota| named_in(quota, resource).map(|amount| in_units(resource, amount));
         let series = names.iter().zip(&timelines).map(|(name, [used, waiting])| {
             let report = self.queues.iter().find(|report| report.name == *name);
             json!({
                 "name": name,
                 "used": rounded(used),
                 "waiting": rounded(waiting),
-                "guarantee": report.and_then(|report| named_in(&report.guarantee)),
-                "limit": report.and_then(|report| named_in(&report.limit)),
+                "guarantee": report.and_then(|report| bound(&report.guarantee)),
+                "limit": report.and_then(|report| bound(&report.limit)),
             })
         });
         json!({

@@ -8,6 +8,7 @@ mod disruptions;
 mod explain;
 mod gate;
 mod operators;
+mod queues;
 mod quotas;
 mod replay;
 mod reports;

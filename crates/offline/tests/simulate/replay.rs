@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use stowage_offline::{Error, Input, Jobs, Progress, Replay};
 
+use super::claims::device_node;
 use super::{assert_has, needs, node, object, pod, settings, workload, written};
 
 fn try_replay(documents: &[String]) -> Result<Replay, Error> {
@@ -121,6 +122,15 @@ fn a_victim_gets_its_ephemeral_volume_again() {
 }
 
 #[test]
+fn a_victim_gets_its_device_claim_again() {
+    let claim = "resourceClaims: [{name: card, resourceClaimTemplateName: gpu}],";
+    let whole_node = format!("priority: 9, restartPolicy: Never, {}", needs("8"));
+    let pods = [job("low", 0, "10m", claim), pod(&timed("high", 1, "100s"), &whole_node)];
+    let input = [&device_node("a")[..], &pods].concat();
+    assert_eq!(played(&input), ["low@0 a:0..90! a:190..790", "high@60 a:90..190"]);
+}
+
+#[test]
 fn a_time_that_cannot_be_read_is_refused_with_its_place() {
     let refusal = |document: String| try_replay(&[document]).err().unwrap().to_string();
     assert_eq!(
@@ -202,4 +212,18 @@ fn the_table_gives_waits_use_and_lost_work_by_queue_and_by_size() {
     );
     let refusal = replay.measure_in("memory").unwrap_err().to_string();
     assert_eq!(refusal, "--resource: no pod requests memory. They request cpu");
+}
+
+#[test]
+fn a_csv_puts_jobs_in_the_inputs_queues_and_names_one_that_is_missing() {
+    let queue = |name, spec| object("stowage.scheduler/v1alpha1", "Queue", name, &format!("spec: {{{spec}}}"));
+    let mut input = vec![node("a", 4), queue("vision", ""), job("stray", 0, "1m", "")];
+    let refusal = try_with_jobs(&input, Some(JOBS)).err().unwrap().to_string();
+    assert_eq!(refusal, "jobs.csv:3: no Queue is named \"speech\". The input has vision");
+
+    input.push(queue("speech", "limit: {cpu: 1}"));
+    let entries = entries(&try_with_jobs(&input, Some(JOBS)).unwrap());
+    let queues = Vec::from_iter(entries.iter().map(|entry| entry["queue"].as_str()));
+    assert_eq!(queues, [None, Some("vision"), Some("speech"), Some("speech")]);
+    assert!(entries[1]["message"].is_null() && entries[2]["message"].as_str().unwrap().contains("limit"));
 }

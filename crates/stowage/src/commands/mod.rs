@@ -5,6 +5,7 @@ pub mod config;
 pub mod explain;
 mod offline;
 mod output;
+pub mod queues;
 pub mod replay;
 pub mod run;
 pub mod simulate;

@@ -13,6 +13,8 @@ const FIRST_UNIX_TIME: i64 = 1_000_000_000;
 /// The year 2200. A larger number is probably in milliseconds.
 const LAST_UNIX_TIME: i64 = 7_258_118_400;
 
+const LONGEST_DURATION: Duration = Duration::from_secs(3653 * 24 * 3600);
+
 /// Less memory than this is a number that has lost its unit.
 const LEAST_BYTES: i128 = 1 << 20;
 
@@ -51,7 +53,12 @@ fn date(text: &str) -> Option<i64> {
 
 /// Rounded up to whole seconds.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    length_of_time(text).map(round_up).ok_or("is not a number of seconds, or a duration such as 90m or 01:30:00")
+    let length = length_of_time(text).ok_or("is not a number of seconds, or a duration such as 90m or 01:30:00")?;
+    if length > LONGEST_DURATION {
+        Err("is more than ten years. A number must be in seconds")
+    } else {
+        Ok(round_up(length))
+    }
 }
 
 fn length_of_time(text: &str) -> Option<Duration> {
@@ -120,6 +127,7 @@ mod tests {
         for text in ["01/02/2030", "01:30", "1,5", "-5", "NaN", "inf", "1e300", "1896091200000", "1960-01-01", ""] {
             assert!(arrival(text).is_err(), "{text}");
         }
+        assert!(duration("1e12").is_err());
         assert!(request(&Resource::Memory, "16").is_err() && whole_number("1.000").is_err());
         assert!(request(&Resource::named("nvidia.com/gpu"), "0.5").is_err());
     }
