@@ -30,6 +30,7 @@ mod gang;
 #[doc(hidden)]
 pub mod host;
 mod indexes;
+mod like_nodes;
 mod node_set;
 mod node_tree;
 mod objects;
@@ -50,6 +51,7 @@ pub use facet::{Facets, Table, View};
 pub use gang::{Gang, GangDemand, GangKey, Member, MemberState, Membership, Minimum};
 pub use host::NodeState;
 pub use indexes::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
+pub use like_nodes::LikeNodes;
 pub use node_set::{Members, NodeSet, Slot};
 pub use node_tree::{NodeTree, TreeDomain};
 pub use objects::{Objects, Supposed};

@@ -265,6 +265,16 @@ impl Members {
         }
     }
 
+    /// Adds the slots of `set`, which has room for every slot.
+    pub fn unite(&mut self, set: &NodeSet) {
+        if set.len() <= FEW {
+            return set.iter().for_each(|slot| self.insert(slot));
+        }
+        let mut all = set.clone();
+        self.add_to(&mut all);
+        *self = Self { few: SmallVec::new(), len: all.len(), many: Some(Box::new(all)) };
+    }
+
     /// Takes `slot` out, if it is there.
     pub fn remove(&mut self, slot: Slot) {
         if let Some(many) = self.many.as_mut().filter(|many| many.contains(slot)) {

@@ -21,6 +21,15 @@ pub struct DisruptionBudget {
 impl DisruptionBudget {
     /// The index of budgets by namespace.
     pub const IN_NAMESPACE: &str = "namespace";
+    /// The index by namespace and each value that a budget takes for its [anchor](Self::anchor).
+    pub const BY_LABEL: &str = "label";
+    /// The index, by namespace, of those that have no anchor.
+    pub const UNANCHORED: &str = "unanchored";
+
+    /// A label that every selected pod has, and the values that it may have.
+    pub fn anchor(&self) -> Option<(&Name, &[Name])> {
+        self.selector.anchors().next()
+    }
 
     /// Whether preempting `pod`, of its namespace, takes from it. For that, unlike for an eviction, an empty selector
     /// selects nothing, and a pod without labels is never selected.
@@ -57,6 +66,12 @@ impl Object for DisruptionBudget {
     }
 
     fn tags(&self) -> Vec<Tag> {
-        vec![Tag(Self::IN_NAMESPACE, self.meta.namespace.clone(), Name::default())]
+        let tag = |index, value: &Name| Tag(index, self.meta.namespace.clone(), value.clone());
+        let mut tags = vec![tag(Self::IN_NAMESPACE, &Name::default())];
+        match self.anchor() {
+            Some((_, values)) => tags.extend(values.iter().map(|value| tag(Self::BY_LABEL, value))),
+            None => tags.push(tag(Self::UNANCHORED, &Name::default())),
+        }
+        tags
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde_json::Value;
 use stowage_framework::{
-    Context, Filter, KeyRange, NodeSet, Plugin, Prepared, Refusal, Score, Table, Verdict, View, facet,
+    Context, Filter, KeyRange, LikeNodes, NodeSet, Plugin, Prepared, Refusal, Score, Table, Verdict, View, facet,
 };
 use stowage_model::decode::from_json;
 use stowage_model::{Labels, Name, NodeAffinity, NodePreference, NodeSelector, Operator, Requirement, Shared};
@@ -95,6 +95,10 @@ impl Filter for Named {
         names.keep(named, fitting);
         true
     }
+
+    fn group_nodes(&self, named: &Operator, nodes: Table<'_, Self::Reads>, like: &mut LikeNodes<'_>) -> bool {
+        like.split(|fitting| _ = self.check_all(named, nodes, fitting))
+    }
 }
 
 struct Required {
@@ -124,6 +128,16 @@ impl Filter for Required {
         self.added.iter().for_each(|added| labels.keep_selected(names, added, fitting));
         own.iter().for_each(|own| labels.keep_affine(names, own, fitting));
         true
+    }
+
+    fn group_nodes(
+        &self,
+        own: &Self::Input,
+        (names, labels): Table<'_, Self::Reads>,
+        like: &mut LikeNodes<'_>,
+    ) -> bool {
+        self.added.iter().all(|added| like.split(|nodes| labels.keep_selected(names, added, nodes)))
+            && own.iter().all(|own| like.split(|nodes| labels.keep_affine(names, own, nodes)))
     }
 }
 

@@ -1,13 +1,15 @@
-//! Holds every `check_all` and `score_all` equal to the method for one node, and checks that each of them runs.
+//! Holds every `check_all`, `group_nodes` and `score_all` equal to the method for one node, and checks that each of them runs.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 use stowage_framework::host::resource_arrays;
-use stowage_framework::host::{Nodes, Pass, Stage, Store};
+use stowage_framework::host::{FilterRule, Nodes, Pass, Stage, Store};
 use stowage_framework::{Context, Point, Profile, Verdict};
-use stowage_model::storage::{Claim, Volume};
+use stowage_model::devices::{DeviceClass, ResourceClaim, ResourceSlice};
+use stowage_model::storage::{Claim, StorageClass, Volume};
 use stowage_model::{Decoder, Kind, Pod};
 
 const ZONE_KEYS: [&str; 2] = ["topology.kubernetes.io/zone", "failure-domain.beta.kubernetes.io/zone"];
@@ -33,6 +35,7 @@ fn profile() -> Profile {
         ("ImageLocality", json!({})),
         ("VolumeBinding", json!({})),
         ("VolumeZone", json!({})),
+        ("DynamicResources", json!({})),
         ("NodeAffinity", json!({})),
         ("NodeAffinity", added),
         ("NodeResourcesFit", json!({})),
@@ -120,7 +123,11 @@ impl Maker {
             "initContainers": self.some(|it| json!({"image": it.pick(&["web", "db:1", "absent"])})),
             "tolerations": self.some(Self::mark),
             "affinity": {"nodeAffinity": affinity},
-            "volumes": self.some(|it| json!({"name": "data", "persistentVolumeClaim": {"claimName": it.pick(&CLAIMS)}})),
+            "volumes": self.some(|it| {
+                let claim = if it.rng.u8(..3) == 0 { "waiting".into() } else { it.pick(&CLAIMS) };
+                json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}})
+            }),
+            "resourceClaims": self.some(|it| json!({"name": "ports", "resourceClaimName": it.pick(&CLAIMS)})),
         });
         self.decoder.pod(&json!({"spec": spec}).to_string()).unwrap()
     }
@@ -138,10 +145,73 @@ impl Maker {
                 "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": self.some(Self::term)}}},
             });
             for (kind, object) in [(Kind::of::<Claim>(), claim), (Kind::of::<Volume>(), volume)] {
-                store.put(kind.decode(&object.to_string(), &self.decoder.interner).unwrap());
+                self.put(&mut store, kind, &object);
             }
         }
+        self.add_free_volumes(&mut store);
+        self.add_devices(&mut store);
         store
+    }
+
+    fn put(&mut self, store: &mut Store, kind: Kind, object: &Value) {
+        store.put(kind.decode(&object.to_string(), &self.decoder.interner).unwrap());
+    }
+
+    fn add_free_volumes(&mut self, store: &mut Store) {
+        let class = json!({
+            "metadata": {"name": "static"},
+            "provisioner": "kubernetes.io/no-provisioner",
+            "volumeBindingMode": "WaitForFirstConsumer",
+        });
+        self.put(store, Kind::of::<StorageClass>(), &class);
+        let terms = json!({"storageClassName": "static", "resources": {"requests": {"storage": 2}}});
+        self.put(
+            store,
+            Kind::of::<Claim>(),
+            &json!({"metadata": {"namespace": "default", "name": "waiting"}, "spec": terms}),
+        );
+        for number in 0..self.rng.u8(..5) {
+            let on_host =
+                json!([{"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["n2"]}]}]);
+            let terms = if self.rng.u8(..8) == 0 { on_host } else { self.some(Self::term) };
+            let spec = json!({
+                "storageClassName": "static",
+                "capacity": {"storage": self.rng.u8(1..4)},
+                "nodeAffinity": {"required": {"nodeSelectorTerms": terms}},
+            });
+            self.put(
+                store,
+                Kind::of::<Volume>(),
+                &json!({"metadata": {"name": format!("free-{number}")}, "spec": spec}),
+            );
+        }
+    }
+
+    fn add_devices(&mut self, store: &mut Store) {
+        let selectors = json!([{"cel": {"expression": "device.driver == 'nic.example.com'"}}]);
+        self.put(
+            store,
+            Kind::of::<DeviceClass>(),
+            &json!({"metadata": {"name": "nic"}, "spec": {"selectors": selectors}}),
+        );
+        for name in CLAIMS {
+            let request = json!({"name": "port", "exactly": {"deviceClassName": "nic", "count": self.rng.u8(1..3)}});
+            let claim = json!({"metadata": {"namespace": "default", "name": name}, "spec": {"devices": {"requests": [request]}}});
+            self.put(store, Kind::of::<ResourceClaim>(), &claim);
+        }
+        for pool in (0..self.rng.u8(..5)).map(|number| format!("pool-{number}")) {
+            let mut spec = json!({
+                "driver": self.pick(&["nic.example.com", "nic.example.com", "gpu.example.com"]),
+                "pool": {"name": pool, "generation": 1, "resourceSliceCount": 1},
+                "devices": [{"name": "only"}],
+            });
+            match self.rng.u8(..5) {
+                0 => spec["allNodes"] = true.into(),
+                1 => spec["nodeName"] = "n3".into(),
+                _ => spec["nodeSelector"] = json!({"nodeSelectorTerms": [self.term()]}),
+            }
+            self.put(store, Kind::of::<ResourceSlice>(), &json!({"metadata": {"name": pool}, "spec": spec}));
+        }
     }
 
     fn nodes(&mut self) -> Nodes {
@@ -152,6 +222,7 @@ impl Maker {
             let (mut allocatable, pods) = like.clone().unwrap_or_else(|| (self.amounts(100), self.rng.u8(..6)));
             allocatable["pods"] = pods.into();
             let mut labels = json!({self.pick(&["rank", "zone"]): self.pick(&["1", "02", "3", "x"])});
+            labels["kubernetes.io/hostname"] = format!("n{number}").into();
             for key in ZONE_KEYS {
                 if self.rng.bool() {
                     labels[key] = self.pick(&["east", "west", "north"]).into();
@@ -184,6 +255,7 @@ fn passes_over_all_nodes_run_and_agree_with_each_node() {
     const SEEDS_A_SCALE: u64 = 7;
     let profile = profile();
     let limit = resource_arrays::LIMIT as u64;
+    let mut grouping = BTreeSet::new();
     for (number, scale) in (0..).zip([100, 64_000, 1 << 36, limit / 2, limit, 1 << 62]) {
         let mut shortcuts_taken = vec![0; profile.stages().len()];
         for seed in number * SEEDS_A_SCALE..(number + 1) * SEEDS_A_SCALE {
@@ -198,6 +270,12 @@ fn passes_over_all_nodes_run_and_agree_with_each_node() {
                     if compare(&enabled.stage, &cx, &nodes, &store, &what) == Some(Pass::AtOnce) {
                         *taken += 1;
                     }
+                    if let Stage::Filter(filter) = &enabled.stage
+                        && let Ok(Some(rule)) = filter.rule(&cx)
+                        && compare_groups(&*rule, &nodes, &store, &what) > 1
+                    {
+                        grouping.insert(enabled.plugin.as_str());
+                    }
                 }
             }
         }
@@ -205,10 +283,18 @@ fn passes_over_all_nodes_run_and_agree_with_each_node() {
         // amounts that are too large for the arrays are a reason to decline every time.
         if scale <= limit / 2 {
             for (enabled, taken) in profile.stages().iter().zip(shortcuts_taken) {
-                assert!(taken > 0, "{} never took its {:?} shortcut at scale {scale}", enabled.plugin, enabled.point);
+                let has_shortcut = enabled.plugin != "DynamicResources" || enabled.point == Point::Filter;
+                assert!(
+                    taken > 0 || !has_shortcut,
+                    "{} never took its {:?} shortcut at scale {scale}",
+                    enabled.plugin,
+                    enabled.point
+                );
             }
         }
     }
+    let expected = ["DynamicResources", "NodeAffinity", "NodeResourcesFit", "TaintToleration", "VolumeBinding"];
+    assert_eq!(grouping, expected.into(), "the plugins that made several groups");
 }
 
 /// Holds a stage's pass over all nodes equal to its answer for each, and returns how it made that pass. A stage that
@@ -236,6 +322,23 @@ pub(crate) fn compare(stage: &Stage, cx: &Context<'_>, nodes: &Nodes, store: &St
             }
             Some(pass)
         }
-        _ => unreachable!("these plugins have only filters and scores"),
+        _ => None,
     }
+}
+
+/// Holds each group's verdict equal to that of each of its nodes, and returns how many groups there were.
+fn compare_groups(rule: &dyn FilterRule, nodes: &Nodes, store: &Store, what: &str) -> usize {
+    let (mut groups, mut left) = (0, nodes.live().clone());
+    let was_grouped =
+        rule.check_groups(nodes, store, nodes.live(), &mut Verdict::with_reasons(), &mut |group, shared| {
+            for slot in group.iter() {
+                let mut own = Verdict::with_reasons();
+                rule.check(nodes.node_ref(slot, store), &mut own);
+                assert_eq!((own.outcome(), own.findings()), (shared.outcome(), shared.findings()), "{what}: {rule:?}");
+            }
+            left.subtract(group);
+            groups += 1;
+        });
+    assert!(!was_grouped || left.is_empty(), "{what}: some nodes are in no group");
+    groups
 }

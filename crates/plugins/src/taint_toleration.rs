@@ -1,7 +1,7 @@
 //! TaintToleration: hard taints rule a node out, and soft ones lower its score.
 
 use stowage_framework::{
-    Context, Filter, KeyRange, MAX_SCORE, NodeSet, Plugin, Prepared, Score, Table, Verdict, facet,
+    Context, Filter, KeyRange, LikeNodes, MAX_SCORE, NodeSet, Plugin, Prepared, Score, Table, Verdict, facet,
 };
 use stowage_model::{Effect, Shared, Taint, Toleration, repels};
 
@@ -39,6 +39,10 @@ impl Filter for Taints {
             .filter(|(taints, _)| repels(taints, tolerations))
             .for_each(|(_, nodes)| nodes.remove_from(fitting));
         true
+    }
+
+    fn group_nodes(&self, tolerations: &Tolerations, nodes: Table<'_, Self::Reads>, like: &mut LikeNodes<'_>) -> bool {
+        like.split(|fitting| _ = self.check_all(tolerations, nodes, fitting))
     }
 }
 

@@ -40,7 +40,7 @@ impl SchedulerCache {
         &self.log
     }
 
-    /// Grows with each real change but a nomination.
+    /// Grows with each change outside a transaction.
     pub(crate) fn version(&self) -> u64 {
         self.version
     }
@@ -167,6 +167,7 @@ impl SchedulerCache {
         if let Some(slot) = self.live_slot(node) {
             // Columns leave nominations out, but proposals and waiting pods depend on them in every filter.
             self.log.record(slot, facet::Pods::MASK, self.nodes.capacity());
+            self.version += u64::from(!self.in_transaction());
             self.tell(slot, facet::Usage::MASK | facet::Pods::MASK | facet::Ports::MASK, !present);
         }
     }
@@ -198,7 +199,9 @@ impl SchedulerCache {
             let (slots, was_cited) =
                 if self.in_transaction() { (record.nodes(read), false) } else { record.take(read) };
             self.news.touches_message |= was_cited;
-            slots.iter().flat_map(|slots| slots.iter()).for_each(|slot| self.read_changed(slot));
+            if let Some(slots) = slots {
+                self.read_changed(slots.len(), slots.iter());
+            }
         }
         if self.in_transaction() {
             return self.news.reads.truncate(first);
@@ -212,11 +215,20 @@ impl SchedulerCache {
     /// Drops the record of reads, in which those of absent objects pile up, and has every node read afresh.
     fn forget_node_reads(&mut self) {
         self.news.touches_message |= self.store.node_reads().clear();
-        self.nodes.live().clone().iter().for_each(|slot| self.read_changed(slot));
+        self.read_changed(self.nodes.len(), self.nodes.live().clone().iter());
     }
 
-    fn read_changed(&mut self, slot: Slot) {
-        self.log.record(slot, facet::Objects::MASK, self.nodes.capacity());
-        self.tell(slot, facet::Objects::MASK, false);
+    fn read_changed(&mut self, how_many: usize, slots: impl Iterator<Item = Slot>) {
+        // Listing most nodes would only push other changes out of the log: no column catches up on so many.
+        let is_widespread = how_many > self.nodes.capacity() / 2;
+        if is_widespread {
+            self.log.record_widespread(facet::Objects::MASK, self.nodes.capacity());
+        }
+        for slot in slots {
+            if !is_widespread {
+                self.log.record(slot, facet::Objects::MASK, self.nodes.capacity());
+            }
+            self.tell(slot, facet::Objects::MASK, false);
+        }
     }
 }

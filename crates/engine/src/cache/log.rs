@@ -13,6 +13,8 @@ pub(crate) struct ChangeLog {
     dropped: Cursor,
     /// Where the log ended after each facet's last change.
     latest: [Cursor; Mask::COUNT],
+    /// The same for its last change on so many nodes that they were not listed.
+    widespread: [Cursor; Mask::COUNT],
 }
 
 impl ChangeLog {
@@ -30,6 +32,13 @@ impl ChangeLog {
         facets.numbers().for_each(|facet| self.latest[facet] = end);
     }
 
+    /// Records that `facets` may have changed on any node.
+    pub fn record_widespread(&mut self, facets: Mask, slots: usize) {
+        self.record(0, Mask::NONE, slots);
+        let end = self.end();
+        facets.numbers().for_each(|facet| (self.latest[facet], self.widespread[facet]) = (end, end));
+    }
+
     /// Whether none of `facets` has changed on any node since `cursor`.
     #[inline]
     pub fn is_quiet(&self, cursor: Cursor, facets: Mask) -> bool {
@@ -39,6 +48,9 @@ impl ChangeLog {
     /// The slots where one of `facets` changed since `cursor`, some perhaps twice; or `None` if they are more than
     /// `most`, or no longer known.
     pub fn since(&self, cursor: Cursor, facets: Mask, most: usize) -> Option<impl Iterator<Item = Slot>> {
+        if facets.numbers().any(|facet| self.widespread[facet] > cursor) {
+            return None;
+        }
         let entries = &self.entries[cursor.checked_sub(self.dropped)? as usize..];
         let slots = entries.iter().filter(move |(_, changed)| changed.meets(facets)).map(|(slot, _)| *slot as Slot);
         (entries.len() <= most || slots.clone().count() <= most).then_some(slots)
@@ -63,5 +75,10 @@ mod tests {
         (0..10_000).for_each(|_| log.record(4, Usage::MASK, 10));
         assert!(log.since(0, Labels::MASK, usize::MAX).is_none());
         assert!(log.is_quiet(1, Labels::MASK) && !log.is_quiet(1, Usage::MASK));
+
+        let before = log.end();
+        log.record_widespread(Labels::MASK, 10);
+        assert!(log.since(before, Labels::MASK, usize::MAX).is_none() && !log.is_quiet(before, Labels::MASK));
+        assert_eq!(log.since(before, Usage::MASK, 1).map(Iterator::count), Some(0));
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use ahash::HashMap;
+use stowage_framework::Slot;
 use stowage_model::{Name, Pod, Uid};
 
 use super::SchedulerCache;
@@ -14,6 +15,11 @@ pub(crate) struct Nominations {
 }
 
 impl SchedulerCache {
+    /// The nodes that exist and have a nominated pod, in no fixed order.
+    pub(crate) fn nominated_nodes(&self) -> impl Iterator<Item = Slot> {
+        self.nominations.nodes().filter_map(|node| self.live_slot(node))
+    }
+
     /// The pods nominated to `node` for which `pod` must leave room.
     pub(crate) fn rivals<'a>(&'a self, node: &Name, pod: &'a Pod) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
         self.nominations.on(node).iter().filter(|other| other.uid != pod.uid && self.holds_against(other, pod))

@@ -1,4 +1,4 @@
-//! The plain pass that confirms that a pod fits nowhere, and words why.
+//! Confirms that a pod fits nowhere, and words why.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
@@ -6,16 +6,21 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use ahash::HashMap;
+use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::Stage;
-use stowage_framework::{NodeSet, Outcome, Verdict, Write};
+use stowage_framework::{Facets, NodeSet, Slot, Verdict, Write};
 use stowage_model::Resources;
 
+use super::objections::Objections;
 use super::{CycleContext, Decider, Judge, PreemptionOutcome, Shortage};
-use crate::cache::HoldBinding;
+use crate::cache::{Cursor, HoldBinding};
 use crate::equivalence::Rules;
 
 /// The most diagnoses that are kept.
-const MOST_KEPT: usize = 1024;
+const MOST_KEPT: usize = 256;
+
+/// Judging all nodes by groups costs about as much as judging this many singly.
+const NODES_PER_PASS: usize = 128;
 
 /// How many nodes give each reason. It displays as kube-scheduler lists them.
 #[derive(Default)]
@@ -52,24 +57,51 @@ pub(crate) fn unavailable(nodes: usize, why: impl Display) -> String {
 }
 
 /// What keeps a pod from the nodes.
+#[derive(Clone)]
 pub(crate) struct Diagnosis {
     pub message: String,
-    /// How many nodes it fits.
-    fitting: usize,
-    /// The stages that turned a node down.
-    objectors: Vec<usize>,
-    /// The nodes that it fits, or might after evictions.
-    pub(super) curable: NodeSet,
-    /// Why it helps on none, once that has been asked.
+    objections: Objections,
+    /// Why preemption helps on no node, once that has been asked.
     pub(super) futility: OnceCell<String>,
     shortage: OnceCell<(Resources, Option<Shortage>)>,
 }
 
-/// Diagnoses since the cluster last changed, so that a burst of like pods needs one.
+/// The latest diagnosis for each set of rules. The next like pod needs only the nodes that have changed since.
 #[derive(Default)]
-pub(super) struct Diagnoses {
+pub(super) struct Diagnoses(HashMap<(Rules, bool, HoldBinding), Kept>);
+
+struct Kept {
+    diagnosis: Rc<Diagnosis>,
     version: u64,
-    by_rules: HashMap<(Rules, bool, HoldBinding), Rc<Diagnosis>>,
+    cursor: Cursor,
+    holds_version: u64,
+    /// The node to which its pod was nominated, and which so looked emptier to it than to others.
+    nominated: Option<Slot>,
+}
+
+impl Kept {
+    /// The nodes that may judge this pod otherwise, unless they are too many or unknown.
+    fn changed_nodes(&self, cycle: CycleContext<'_>, nominated: Option<Slot>) -> Option<Vec<Slot>> {
+        let CycleContext { cache, plan, .. } = cycle;
+        let regrouped = !cache.log().is_quiet(self.cursor, facet::Labels::MASK | facet::Taints::MASK);
+        if self.diagnosis.curable().capacity() != cache.nodes().capacity()
+            || self.holds_version != cache.holds().version()
+            || plan.filter_counts().iter().any(|count| regrouped || count.has_moved_since(self.version))
+        {
+            return None;
+        }
+        let is_grouped = !plan.facets.meets(facet::Objects::MASK);
+        let most = if is_grouped { NODES_PER_PASS + cache.nominations().len() } else { cache.nodes().capacity() };
+        let mut slots: Vec<_> = cache.log().since(self.cursor, Mask::ALL, most)?.collect();
+        slots.extend(self.nominated.into_iter().chain(nominated));
+        if cache.queue_of(&cycle.pod.uid).is_some() {
+            // Which nominations it must respect follows its queue's use, on any node.
+            slots.extend(cache.nominated_nodes());
+        }
+        slots.sort_unstable();
+        slots.dedup();
+        Some(slots)
+    }
 }
 
 /// A pod's message, and the writes that would give back what an earlier attempt reserved for it.
@@ -105,32 +137,51 @@ impl Decider {
         self.confirm(cycle, fitting)
     }
 
-    /// The diagnosis, if the plain pass too finds that so many nodes fit.
+    /// The diagnosis, if it too finds that so many nodes fit.
     fn confirm(&mut self, cycle: CycleContext<'_>, fitting: usize) -> Option<Rc<Diagnosis>> {
-        let kept = &mut self.diagnoses;
-        if kept.version != cycle.cache.version() || kept.by_rules.len() >= MOST_KEPT {
-            *kept = Diagnoses { version: cycle.cache.version(), ..Diagnoses::default() };
-        }
-        let is_shared = cycle.nominated.is_none()
-            && cycle.extender_verdicts.is_none()
-            && !cycle.plan.has_uncached_filter
-            && !cycle.cache.in_transaction();
-        let key = is_shared.then(|| {
-            let holds = cycle.cache.binding_of(cycle.pod, cycle.profile);
-            (Rules::of(cycle.pod, cycle.plan, cycle.cache), cycle.skips_improvable_filters, holds)
+        let judge = Judge::new(cycle);
+        let is_shared =
+            cycle.extender_verdicts.is_none() && !cycle.plan.has_uncached_filter && !cycle.cache.in_transaction();
+        let diagnosis = cycle.cache.citing(|| match (self.cached, is_shared) {
+            (false, _) => Rc::new(Diagnosis::new(Objections::node_by_node(&judge), cycle)),
+            (true, false) => Rc::new(Diagnosis::new(Objections::filter_by_filter(&judge), cycle)),
+            (true, true) => self.diagnoses.caught_up(&judge),
         });
-        if let Some(known) = key.as_ref().and_then(|key| kept.by_rules.get(key)).filter(|it| it.fitting == fitting) {
-            return Some(Rc::clone(known));
-        }
-        let diagnosis = Rc::new(cycle.cache.citing(|| Diagnosis::of(cycle)));
-        if diagnosis.fitting != fitting {
+        if diagnosis.objections.fitting.len() != fitting {
             if !cycle.plan.has_uncached_filter {
                 self.disagree(cycle, "was wrong about which nodes fit");
             }
             return None;
         }
-        kept.by_rules.extend(key.map(|key| (key, Rc::clone(&diagnosis))));
         Some(diagnosis)
+    }
+}
+
+impl Diagnoses {
+    fn caught_up(&mut self, judge: &Judge<'_>) -> Rc<Diagnosis> {
+        let cycle @ CycleContext { cache, pod, plan, .. } = judge.cycle;
+        let key = (Rules::of(pod, plan, cache), cycle.skips_improvable_filters, judge.holds);
+        let nominated = cache.nominations().node_of(&pod.uid).and_then(|node| cache.live_slot(node));
+        // Taken out, so that a plugin's panic leaves nothing half changed.
+        let diagnosis = match self.0.remove(&key) {
+            Some(kept) if kept.version == cache.version() && kept.nominated == nominated => kept.diagnosis,
+            kept => {
+                let caught_up = kept.and_then(|kept| {
+                    let changed = kept.changed_nodes(cycle, nominated)?;
+                    let mut objections = Rc::unwrap_or_clone(kept.diagnosis).objections;
+                    objections.judge_again(&changed, judge);
+                    Some(objections)
+                });
+                Rc::new(Diagnosis::new(caught_up.unwrap_or_else(|| Objections::filter_by_filter(judge)), cycle))
+            }
+        };
+        if self.0.len() >= MOST_KEPT {
+            self.0.clear();
+        }
+        let (version, cursor) = (cache.version(), cache.log().end());
+        let holds_version = cache.holds().version();
+        self.0.insert(key, Kept { diagnosis: Rc::clone(&diagnosis), version, cursor, holds_version, nominated });
+        diagnosis
     }
 }
 
@@ -141,7 +192,7 @@ fn release(cycle: CycleContext<'_>, diagnosis: &Diagnosis) -> (Vec<String>, Vec<
     for (place, enabled) in stages.iter().enumerate() {
         if let Stage::Release(release) = &enabled.stage {
             cycle.plan.enter_stage(Some(place));
-            let objected = diagnosis.objectors.iter().any(|objector| stages[*objector].plugin == enabled.plugin);
+            let objected = diagnosis.objections.stages().any(|objector| stages[objector].plugin == enabled.plugin);
             let relief = release.release(cycle.pod, cycle.cache.store().objects(), objected);
             remarks.push(relief.message);
             writes.extend(relief.writes);
@@ -151,44 +202,29 @@ fn release(cycle: CycleContext<'_>, diagnosis: &Diagnosis) -> (Vec<String>, Vec<
 }
 
 impl Diagnosis {
-    fn of(cycle: CycleContext<'_>) -> Self {
-        let (judge, nodes) = (Judge::new(cycle), cycle.cache.nodes());
-        let (mut reasons, mut verdict) = (Reasons::default(), Verdict::with_reasons());
-        let (mut objectors, mut curable) = (Vec::new(), NodeSet::with_capacity(nodes.capacity()));
-        let mut fitting = 0;
-        for slot in nodes.live().iter() {
-            if let Some(stage) = judge.judge(slot, &mut verdict) {
-                reasons.add_findings(&verdict);
-                if !objectors.contains(&stage) {
-                    objectors.push(stage);
-                }
-                curable.set(slot, verdict.outcome() == Outcome::Rejected);
-                continue;
-            }
-            match cycle.extender_verdicts.map(|verdicts| verdicts.get(&cycle.cache.node(slot).name)) {
-                Some(Some(Err(reason))) => reasons.add(reason, 1),
-                Some(None) => reasons.add("node(s) were not put to the extenders", 1),
-                Some(Some(Ok(_))) | None => {
-                    fitting += 1;
-                    curable.set(slot, true);
-                }
-            }
-        }
-        let message = match fitting {
-            0 => unavailable(nodes.len(), reasons),
-            all if all == nodes.len() => format!("{all}/{all} nodes are available."),
-            some => format!("{some}/{} nodes are available: {reasons}.", nodes.len()),
+    fn new(objections: Objections, cycle: CycleContext<'_>) -> Self {
+        let (mut reasons, nodes) = (Reasons::default(), cycle.cache.nodes().len());
+        objections.reasons().for_each(|(reason, nodes)| reasons.add(reason, nodes));
+        let message = match objections.fitting.len() {
+            0 => unavailable(nodes, reasons),
+            all if all == nodes => format!("{all}/{all} nodes are available."),
+            some => format!("{some}/{nodes} nodes are available: {reasons}."),
         };
-        Self { message, fitting, objectors, curable, futility: OnceCell::new(), shortage: OnceCell::new() }
+        Self { message, objections, futility: OnceCell::new(), shortage: OnceCell::new() }
+    }
+
+    /// The nodes that the pod fits, or might after evictions.
+    pub(super) fn curable(&self) -> &NodeSet {
+        &self.objections.curable
     }
 
     /// The resource that the nodes which could serve the pod are shortest of.
     pub fn shortage(&self, cycle: CycleContext<'_>) -> Option<Shortage> {
         let requests = &cycle.pod.spec().requests;
         // Pods that share a diagnosis nearly always have the same requests, but no filter need look at those.
-        match self.shortage.get_or_init(|| (requests.clone(), Shortage::on(&self.curable, cycle))) {
+        match self.shortage.get_or_init(|| (requests.clone(), Shortage::on(self.curable(), cycle))) {
             (known, shortage) if known == requests => shortage.clone(),
-            _ => Shortage::on(&self.curable, cycle),
+            _ => Shortage::on(self.curable(), cycle),
         }
     }
 }

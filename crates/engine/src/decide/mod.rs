@@ -8,6 +8,7 @@ mod cells;
 mod diagnosis;
 mod holds;
 mod judge;
+mod objections;
 mod preemption;
 mod ranking;
 mod scoring;

@@ -243,7 +243,7 @@ impl Decider {
             PreemptionOutcome::None => match diagnosis.futility.get() {
                 Some(known) => known,
                 None => {
-                    let Some(fresh) = cycle.cache.citing(|| futility(cycle, &diagnosis.curable)) else {
+                    let Some(fresh) = cycle.cache.citing(|| futility(cycle, diagnosis.curable())) else {
                         self.disagree(cycle, "missed a node where evictions would help");
                         return None;
                     };

@@ -1,6 +1,7 @@
 //! Stages without their types. A *rule* is a stage together with one input, and its loops over nodes are monomorphic.
 
 use std::any::Any;
+use std::cell::RefCell;
 use std::fmt::{self, Debug};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -12,8 +13,8 @@ use super::{NodeRef, Nodes, Store};
 use crate::facet::Mask;
 use crate::{
     Admit, Bind, Consent, Context, Count, CountFilter, CountScore, EvictionRule, Facets, Filter, GangPlacement,
-    GangPostFilter, Grouping, Groups, Holding, Input, KeyRange, NodeSet, Objects, Outcome, Point, PostFilter, Prepared,
-    Release, RequestSums, Reserve, Score, Sharing, Sort, Totals, Verdict,
+    GangPostFilter, Grouping, Groups, Holding, Input, KeyRange, LikeNodes, NodeSet, Objects, Outcome, Point, PostFilter,
+    Prepared, Release, RequestSums, Reserve, Score, Sharing, Slot, Sort, Totals, Verdict,
 };
 
 /// A stage in a profile.
@@ -99,6 +100,9 @@ impl<S: 'static, I: Input> Rule for Applied<S, I> {
     }
 }
 
+/// Fewer nodes than this are checked more quickly than they are grouped.
+const FEWEST_TO_GROUP: usize = 4;
+
 /// How a rule went over all nodes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
@@ -130,6 +134,25 @@ pub trait FilterRule: Rule {
     fn capacity(&self, node: NodeRef<'_>) -> Option<u32>;
     /// Takes the nodes that it turns down out of `fitting`.
     fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Pass;
+    /// Calls `each` with every [group](Filter::group_nodes) of `among` and its verdict. Or returns false, if there are
+    /// no groups.
+    fn check_groups(
+        &self,
+        nodes: &Nodes,
+        store: &Store,
+        among: &NodeSet,
+        verdict: &mut Verdict,
+        each: &mut dyn FnMut(&NodeSet, &Verdict),
+    ) -> bool;
+    /// Checks every node of `among`, and calls `each` for those that it turns down.
+    fn each_objection(
+        &self,
+        nodes: &Nodes,
+        store: &Store,
+        among: &NodeSet,
+        verdict: &mut Verdict,
+        each: &mut dyn FnMut(Slot, &Verdict),
+    );
 }
 
 impl<F: Filter> AnyFilter for Arc<F> {
@@ -163,14 +186,70 @@ impl<F: Filter> FilterRule for Applied<F, F::Input> {
         if self.stage.check_all(&self.input, F::Reads::table(nodes), fitting) {
             return Pass::AtOnce;
         }
-        let (mut verdict, mut failed) = (Verdict::default(), false);
-        fitting.retain(|slot| {
-            verdict.reset();
-            self.check(nodes.node_ref(slot, store), &mut verdict);
+        let (among, mut verdict, mut failed) = (fitting.clone(), Verdict::default(), false);
+        let was_grouped = self.check_groups(nodes, store, &among, &mut verdict, &mut |group, verdict| {
             failed |= verdict.outcome() == Outcome::Failed;
-            verdict.fits()
+            if !verdict.fits() {
+                fitting.subtract(group);
+            }
         });
-        if failed { Pass::Failed } else { Pass::OneByOne }
+        if !was_grouped {
+            self.each_objection(nodes, store, &among, &mut verdict, &mut |slot, verdict| {
+                failed |= verdict.outcome() == Outcome::Failed;
+                fitting.set(slot, false);
+            });
+        }
+        match (failed, was_grouped) {
+            (true, _) => Pass::Failed,
+            (false, true) => Pass::AtOnce,
+            (false, false) => Pass::OneByOne,
+        }
+    }
+
+    fn check_groups(
+        &self,
+        nodes: &Nodes,
+        store: &Store,
+        among: &NodeSet,
+        verdict: &mut Verdict,
+        each: &mut dyn FnMut(&NodeSet, &Verdict),
+    ) -> bool {
+        if among.nth(FEWEST_TO_GROUP - 1).is_none() {
+            return false;
+        }
+        // Reads are held back at first: if the filter gives up, no verdict rests on them.
+        let reads = RefCell::default();
+        let mut like = LikeNodes::new(among, store.objects_into(&reads));
+        if !self.stage.group_nodes(&self.input, F::Reads::table(nodes), &mut like) {
+            return false;
+        }
+        store.node_reads().record_for_group(reads.take(), among);
+        for group in like.into_groups() {
+            let Some(first) = group.first() else { continue };
+            verdict.reset();
+            self.check(NodeRef { state: &nodes.states()[first], objects: store.objects_into(&reads) }, verdict);
+            store.node_reads().record_for_group(reads.take(), &group);
+            each(&group, verdict);
+        }
+        true
+    }
+
+    #[inline]
+    fn each_objection(
+        &self,
+        nodes: &Nodes,
+        store: &Store,
+        among: &NodeSet,
+        verdict: &mut Verdict,
+        each: &mut dyn FnMut(Slot, &Verdict),
+    ) {
+        among.iter().for_each(|slot| {
+            verdict.reset();
+            self.check(nodes.node_ref(slot, store), verdict);
+            if !verdict.fits() {
+                each(slot, verdict);
+            }
+        });
     }
 }
 

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use ahash::{HashMap, HashSet, RandomState};
 
-use crate::{Members, Slot};
+use crate::{Members, NodeSet, Slot};
 
 /// A [`Tag`](stowage_model::Tag), borrowed.
 pub(crate) type Words<'a> = (&'a str, &'a str, &'a str);
@@ -112,10 +112,22 @@ impl NodeReads {
     }
 
     pub(crate) fn record(&self, read: Read, slot: Slot) {
+        self.record_with(read, |nodes| nodes.insert(slot));
+    }
+
+    /// Records each of `reads` as made for all of `group`.
+    pub(crate) fn record_for_group(&self, mut reads: Vec<Read>, group: &NodeSet) {
+        reads.sort_unstable();
+        reads.dedup();
+        reads.into_iter().for_each(|read| self.record_with(read, |nodes| nodes.unite(group)));
+    }
+
+    #[inline]
+    fn record_with(&self, read: Read, add: impl FnOnce(&mut Members)) {
         if self.citing.get() {
             self.cited.borrow_mut().insert(read);
         }
-        self.nodes.borrow_mut().entry(read).or_default().insert(slot);
+        add(self.nodes.borrow_mut().entry(read).or_default());
     }
 }
 

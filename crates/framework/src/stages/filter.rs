@@ -1,6 +1,6 @@
 //! Hard rules.
 
-use crate::{Context, Count, Facets, Input, NodeSet, Prepared, Table, Totals, Verdict, View};
+use crate::{Context, Count, Facets, Input, LikeNodes, NodeSet, Prepared, Table, Totals, Verdict, View};
 
 /// A hard rule that judges each node by itself.
 pub trait Filter: Send + Sync + 'static {
@@ -26,6 +26,14 @@ pub trait Filter: Send + Sync + 'static {
     /// An optional shortcut: takes out of `fitting` exactly the nodes that [`Filter::check`] would turn down, and
     /// returns true. Or leaves it alone and returns false, to have each node checked.
     fn check_all(&self, _input: &Self::Input, _nodes: Table<'_, Self::Reads>, _fitting: &mut NodeSet) -> bool {
+        false
+    }
+
+    /// An optional shortcut: splits `like` until [`Filter::check`] would give all nodes of a group the same outcome and
+    /// reasons, and returns true. Only one node of each group is then checked. Or returns false, to have each checked.
+    ///
+    /// A filter that reads objects must also read, through `like`, whatever could make two nodes of a group differ.
+    fn group_nodes(&self, _input: &Self::Input, _nodes: Table<'_, Self::Reads>, _like: &mut LikeNodes<'_>) -> bool {
         false
     }
 

@@ -94,6 +94,9 @@ impl ResourceSlice {
     /// The index of slices by a node that they name. Those that reach nodes in another way are under the empty name.
     pub const BY_NODE: &str = "node";
 
+    /// The index, under the empty name, of all slices that name a node.
+    pub const ON_SOME_NODE: &str = "on some node";
+
     /// The field that ties a device to the others of its counter sets.
     pub const COMPATIBILITY_GROUPS: &str = "consumesCounters.compatibilityGroups";
 }
@@ -224,6 +227,8 @@ impl Object for ResourceSlice {
             Reach::Node(name) => tag(Self::BY_NODE, name),
             _ => tag(Self::BY_NODE, &Name::default()),
         });
-        by_node.chain([self.pool.tag()]).collect()
+        let names_a_node = self.reaches.iter().any(|reach| matches!(reach, Reach::Node(_)));
+        let summary = names_a_node.then(|| tag(Self::ON_SOME_NODE, &Name::default()));
+        by_node.chain(summary).chain([self.pool.tag()]).collect()
     }
 }

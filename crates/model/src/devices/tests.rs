@@ -34,7 +34,7 @@ fn a_slice_is_filed_under_each_node_that_its_devices_name() {
     let slice: ResourceSlice = decode(json!({"spec": spec}));
     let tags: Vec<_> =
         slice.tags().iter().map(|Tag(index, first, second)| format!("{index}:{first}:{second}")).collect();
-    assert_eq!(tags, ["node:n1:", "node::", "pool:d:p"]);
+    assert_eq!(tags, ["node:n1:", "node::", "on some node::", "pool:d:p"]);
 }
 
 #[test]

@@ -13,9 +13,12 @@ pub enum Nearby {}
 impl Nearby {
     const ON_HOST: &str = "on host";
     const BY_LABEL: &str = "by label";
-    const ANYWHERE: &str = "anywhere";
+    /// The index, by class alone, of those that any node might reach.
+    pub const ANYWHERE: &str = "anywhere";
     /// The index, by class alone, of those that are filed under something other than a hostname.
     pub const BY_SOME_LABEL: &str = "by some label";
+    /// The index, by class alone, of those that are filed under a hostname.
+    pub const ON_SOME_HOST: &str = "on some host";
 
     /// The indexes and values under which to look for a node. `by_every_label` may be false for a class that has
     /// nothing in [`Nearby::BY_SOME_LABEL`].
@@ -50,8 +53,10 @@ impl Nearby {
             let index = if key == HOSTNAME { Self::ON_HOST } else { Self::BY_LABEL };
             tags.extend(values.iter().map(|value| Tag(index, class.clone(), value.clone())));
         }
-        if tags.iter().any(|tag| tag.0 == Self::BY_LABEL) {
-            tags.push(Tag(Self::BY_SOME_LABEL, class.clone(), Name::default()));
+        for (index, summary) in [(Self::BY_LABEL, Self::BY_SOME_LABEL), (Self::ON_HOST, Self::ON_SOME_HOST)] {
+            if tags.iter().any(|tag| tag.0 == index) {
+                tags.push(Tag(summary, class.clone(), Name::default()));
+            }
         }
         tags
     }

@@ -37,7 +37,12 @@ pub(super) fn cost(victims: &[Arc<Pod>], with_start: usize, broken_budgets: usiz
 
 /// The budgets that evicting `pod` takes from.
 pub(super) fn budgets_of<'a>(pod: &Pod, objects: Objects<'a>) -> impl Iterator<Item = &'a DisruptionBudget> {
-    budgets_in(pod.namespace(), objects).filter(|budget| budget.charges(pod))
+    let anchored = pod.template.labels.iter().flat_map(move |(key, value)| {
+        let filed = objects.tagged::<DisruptionBudget>(DisruptionBudget::BY_LABEL, pod.namespace(), value);
+        filed.filter(move |budget| budget.anchor().is_some_and(|(own, _)| own == key))
+    });
+    let others = objects.tagged(DisruptionBudget::UNANCHORED, pod.namespace(), &Name::default());
+    anchored.chain(others).filter(|budget| budget.charges(pod))
 }
 
 pub(super) fn budgets_in<'a>(

@@ -7,6 +7,7 @@ mod counting;
 mod demand;
 mod extended;
 mod inventory;
+mod like_nodes;
 mod lookahead;
 mod referee;
 mod reserve;
@@ -22,7 +23,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use stowage_framework::facet::{self, Allocatable, Labels};
-use stowage_framework::{Admit, Context, Filter, KeyRange, Plugin, Prepared, Refusal, Score, Verdict, View};
+use stowage_framework::{
+    Admit, Context, Filter, KeyRange, LikeNodes, Plugin, Prepared, Refusal, Score, Table, Verdict, View,
+};
 use stowage_model::decode::GoDuration;
 use stowage_model::devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 
@@ -113,6 +116,10 @@ impl Filter for DynamicResources {
             Err(Failure::Error(error)) => _ = verdict.fail(error),
             Err(failure) => verdict.rule_out(failure.reason()).unless_objects_are_freed().detail(failure),
         }
+    }
+
+    fn group_nodes(&self, demand: &Demand, (names, labels, ..): Table<'_, Reads>, like: &mut LikeNodes<'_>) -> bool {
+        like_nodes::group(demand, names, labels, like)
     }
 }
 

@@ -64,7 +64,7 @@ pub(super) struct Wanted {
 }
 
 impl Wanted {
-    fn wishes(&self) -> impl Iterator<Item = &Wish> {
+    pub(super) fn wishes(&self) -> impl Iterator<Item = &Wish> {
         self.requests.iter().flatten()
     }
 }

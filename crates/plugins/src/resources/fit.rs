@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 use stowage_framework::host::resource_arrays::{self, BLOCK, Spare};
 use stowage_framework::host::vectorized;
-use stowage_framework::{Context, Filter, NodeSet, Prepared, Table, Verdict, View};
+use stowage_framework::{Context, Filter, LikeNodes, NodeSet, Prepared, Table, Verdict, View};
 use stowage_model::{Amount, Name, Resource, readable};
 
 use super::Reads;
@@ -36,6 +36,15 @@ impl Needs {
         visit_if_any(&Resource::Memory, self.memory);
         visit_if_any(&Resource::EphemeralStorage, self.ephemeral_storage);
         self.scalars.iter().for_each(|(resource, amount)| visit_if_any(resource, *amount));
+    }
+
+    /// What all nodes have to spare of each thing that is needed, and how much is; if the arrays can tell exactly.
+    #[inline]
+    fn against<'a>(&self, (offered, used): Table<'a, Reads>) -> Option<SmallVec<[(Spare<'a>, f64); 6]>> {
+        let mut demands = SmallVec::<[_; 6]>::new();
+        demands.push(offered.spare_pods(used).zip(Some(1.0)));
+        self.each(|resource, needed| demands.push(offered.spare(used, resource).zip(resource_arrays::exact(needed))));
+        demands.into_iter().collect::<Option<_>>().filter(|_| self.served.is_empty())
     }
 }
 
@@ -86,15 +95,20 @@ impl Filter for Fit {
         });
     }
 
-    fn check_all(&self, needs: &Needs, (offered, used): Table<'_, Reads>, fitting: &mut NodeSet) -> bool {
-        let mut demands = SmallVec::<[_; 6]>::new();
-        demands.push(offered.spare_pods(used).zip(Some(1.0)));
-        needs.each(|resource, needed| demands.push(offered.spare(used, resource).zip(resource_arrays::exact(needed))));
-        let is_exact = needs.served.is_empty() && demands.iter().all(Option::is_some);
-        if is_exact {
-            demands.into_iter().flatten().for_each(|(spare, needed)| keep_roomy(spare, needed, fitting.words_mut()));
-        }
-        is_exact
+    fn check_all(&self, needs: &Needs, nodes: Table<'_, Reads>, fitting: &mut NodeSet) -> bool {
+        let Some(demands) = needs.against(nodes) else { return false };
+        demands.into_iter().for_each(|(spare, needed)| keep_roomy(spare, needed, fitting.words_mut()));
+        true
+    }
+
+    /// Each resource gives its own reason, and leaves no hope on a node that has too little of it in all.
+    fn group_nodes(&self, needs: &Needs, nodes: Table<'_, Reads>, like: &mut LikeNodes<'_>) -> bool {
+        needs.against(nodes).is_some_and(|demands| {
+            demands.into_iter().all(|(spare, needed)| {
+                like.split(|nodes| keep_roomy(spare, needed, nodes.words_mut()))
+                    && like.split(|nodes| keep_large(spare, needed, nodes.words_mut()))
+            })
+        })
     }
 
     fn capacity(&self, needs: &Needs, (room, load): View<'_, Reads>) -> Option<u32> {
@@ -129,6 +143,16 @@ vectorized! {
                     roomy |= u64::from(used[at] + needed <= offered[at]) << at;
                 }
                 *word &= roomy;
+            }
+        }
+    }
+}
+
+vectorized! {
+    fn keep_large(spare: Spare, needed: f64, words: &mut [u64]) {
+        for ((word, least), offered) in words.iter_mut().zip(spare.least).zip(spare.offered.as_chunks::<BLOCK>().0) {
+            if *least < needed && *word != 0 {
+                *word &= (0..BLOCK).fold(0, |large, at| large | u64::from(needed <= offered[at]) << at);
             }
         }
     }

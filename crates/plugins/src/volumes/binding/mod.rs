@@ -1,5 +1,6 @@
 //! VolumeBinding: a pod goes where its bound volumes can be reached, and where its waiting claims can get one.
 
+mod like_nodes;
 mod needs;
 mod reserve;
 mod supply;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use stowage_framework::{Context, Filter, NodeSet, Plugin, Prepared, Table, Verdict, View, facet};
+use stowage_framework::{Context, Filter, LikeNodes, NodeSet, Plugin, Prepared, Table, Verdict, View, facet};
 use stowage_model::storage::Capacity;
 
 use super::watching_drivers;
@@ -68,5 +69,14 @@ impl Filter for VolumeBinding {
             affinities.for_each(|affinity| labels.keep_selected(names, affinity, fitting));
         }
         by_labels_alone
+    }
+
+    fn group_nodes(
+        &self,
+        needs: &Needs,
+        (names, labels, ()): Table<'_, Self::Reads>,
+        like: &mut LikeNodes<'_>,
+    ) -> bool {
+        like_nodes::group(needs, names, labels, like)
     }
 }
