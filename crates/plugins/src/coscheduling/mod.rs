@@ -55,7 +55,7 @@ pub(crate) fn plugin(args: Args) -> Result<Plugin, String> {
         .watches::<PodGroup>()
         .watches::<NativePodGroup>()
         .watches::<VolcanoPodGroup>()
-        .admit(ValidSize)
+        .admit(ValidGang)
         .filter(topology.clone())
         .grouping(Coscheduling { timeout, devices: DeviceCounter::default() })
         .gang_placement(topology)
@@ -63,12 +63,16 @@ pub(crate) fn plugin(args: Args) -> Result<Plugin, String> {
         .enabled_whole_at(Point::Permit))
 }
 
-/// Refuses a pod whose `gang-size` names no gang, since it must not start alone by mistake.
-struct ValidSize;
+/// Refuses a pod whose `gang-size` names no gang, or whose group has a rule that would be ignored.
+struct ValidGang;
 
-impl Admit for ValidSize {
+impl Admit for ValidGang {
     fn admit(&self, cx: &Context<'_>) -> Result<(), Refusal> {
-        if cx.pod().annotations.is_empty() { Ok(()) } else { sources::membership(cx.pod()).map(drop) }
+        if cx.pod().annotations.is_empty() && cx.pod().scheduling_group.is_none() {
+            return Ok(());
+        }
+        let source = sources::membership(cx.pod())?.and_then(|membership| Source::find(&membership.gang, cx.objects()));
+        source.map_or(Ok(()), Source::check_support)
     }
 }
 
@@ -84,7 +88,7 @@ impl Grouping for Coscheduling {
     }
 
     fn minimum(&self, gang: &Gang, objects: Objects<'_>) -> Prepared<Minimum> {
-        Source::of(gang.key(), objects)?.minimum(gang)
+        Ok(Source::of(gang.key(), objects)?.minimum(gang))
     }
 
     fn demand(
@@ -95,6 +99,7 @@ impl Grouping for Coscheduling {
         may_evict: Option<&dyn Fn(&Pod) -> bool>,
     ) -> Result<GangDemand, Refusal> {
         let source = Source::of(gang.key(), cluster.objects())?;
+        source.check_support()?;
         let start = demand::start(gang, minimum)?;
         if let Some(wanted) = source.min_resources().filter(|_| start.is_fresh) {
             min_resources::check(gang, wanted, cluster, may_evict, &self.devices)?;

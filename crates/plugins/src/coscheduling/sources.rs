@@ -117,16 +117,24 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub fn minimum(self, gang: &Gang) -> Prepared<Minimum> {
+    /// Fails if it asks for something that is not implemented. Its members are then not placed, but its minimum still
+    /// protects those that another scheduler has placed.
+    pub fn check_support(self) -> Result<(), Refusal> {
         match self {
             Self::Native(NativePodGroup { meta, unsupported: Some(field), .. })
             | Self::Volcano(VolcanoPodGroup { meta, unsupported: Some(field), .. }) => {
                 Err(Refusal::Error(format!("PodGroup {meta} sets {field}, which is not supported")))
             }
-            Self::PodGroup(group) => Ok(Some(Minimum::new(group.min_members, []))),
-            Self::Native(group) => Ok(group.min_members.map(|members| Minimum::new(members, []))),
-            Self::Volcano(group) => Ok(Some(Minimum::new(group.min_members, group.min_task_members.iter().cloned()))),
-            Self::Size => Ok(gang.declared_size().map(|members| Minimum::new(members, []))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn minimum(self, gang: &Gang) -> Option<Minimum> {
+        match self {
+            Self::PodGroup(group) => Some(Minimum::new(group.min_members, [])),
+            Self::Native(group) => group.min_members.map(|members| Minimum::new(members, [])),
+            Self::Volcano(group) => Some(Minimum::new(group.min_members, group.min_task_members.iter().cloned())),
+            Self::Size => gang.declared_size().map(|members| Minimum::new(members, [])),
         }
     }
 

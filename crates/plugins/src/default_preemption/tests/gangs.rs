@@ -60,6 +60,15 @@ fn a_gang_keeps_the_minimum_of_each_task() {
 }
 
 #[test]
+fn a_gang_that_only_another_scheduler_could_place_still_goes_whole() {
+    let spec = json!({"minMember": 2, "networkTopology": {"mode": "hard"}});
+    let group = gang(2).with("apiVersion", "scheduling.volcano.sh/v1beta1").with("spec", spec);
+    let member =
+        |name| resident(name, 4, 1).with("metadata annotations", json!({"scheduling.k8s.io/group-name": "gang"}));
+    assert_eq!(evicted_for_one("ab", &[vec![group, member("a-x"), member("b-x")]]), ["a-x", "b-x"]);
+}
+
+#[test]
 fn a_gang_survives_if_any_choice_of_members_can_stay() {
     // Beside the urgent pod there is room for 4 cores and 4 GPUs, which only the two least important members share well.
     let shapes = [(4, 1), (1, 4), (2, 2), (2, 2)];
