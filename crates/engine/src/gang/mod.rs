@@ -188,6 +188,7 @@ fn make_room(trial: &mut Trial<'_, '_>) -> Option<Vec<Arc<Pod>>> {
     if !trial.can_preempt() {
         return None;
     }
+    trial.renew_budget();
     let start = trial.savepoint();
     trial.ask_stages(|stage, trial| {
         let Stage::GangPostFilter(stage) = stage else { return None };

@@ -61,6 +61,13 @@ pub(super) fn place_what_fits(trial: &mut Trial<'_, '_>) -> Option<usize> {
     search.place_in_turn(order).first().map(|(member, _)| *member)
 }
 
+/// Places the most wanted members in one placement, or changes nothing.
+pub(super) fn place_all_in(trial: &mut Trial<'_, '_>, placement: &Placement) -> bool {
+    let pool = trial.members().len();
+    let mut search = Search::new(trial, pool, placement);
+    search.has_room(false) && (search.place_greedily() || search.backtrack())
+}
+
 fn place_as_nominated(trial: &mut Trial<'_, '_>) -> bool {
     let start = trial.savepoint();
     let mut left: Vec<_> = trial.nominations().into_iter().filter_map(|(member, slot)| Some((member, slot?))).collect();

@@ -24,8 +24,8 @@ use crate::pod_info::PodInfo;
 use crate::reservation::Reserved;
 use crate::transaction::{Mark, Transaction};
 
-/// How much work all the searches of one attempt may spend on going back on their choices. Judging one shape of
-/// member costs one step, and one more for each eight nodes that it fits.
+/// How much work the searches for nodes may spend on going back on their choices, and again those for victims. Judging
+/// one shape of member costs one step, and one more for each eight nodes that it fits.
 const BACKTRACKING_STEPS: usize = 30_000;
 
 /// A member's node in a trial.
@@ -169,6 +169,11 @@ impl<'t, 'e> Trial<'t, 'e> {
     pub fn spend(&mut self, steps: usize) -> bool {
         self.steps_left = self.steps_left.saturating_sub(steps);
         self.steps_left > 0 && self.failure.is_none()
+    }
+
+    /// Gives the next searches a whole budget, whatever the earlier ones have spent.
+    pub fn renew_budget(&mut self) {
+        self.steps_left = BACKTRACKING_STEPS;
     }
 
     /// A number that members share if they can stand in for each other.
@@ -485,6 +490,10 @@ impl GangTrial for Trial<'_, '_> {
 
     fn place_all(&mut self) -> bool {
         search::place_all(self)
+    }
+
+    fn place_all_in(&mut self, placement: &Placement) -> bool {
+        search::place_all_in(self, placement)
     }
 
     fn is_plain(&mut self) -> bool {

@@ -181,6 +181,9 @@ pub trait GangTrial {
     /// Searches for nodes for the whole gang, of which no member may have one yet. A failed search changes nothing.
     fn place_all(&mut self) -> bool;
 
+    /// The same, but in one placement alone. It takes no longer when there are many.
+    fn place_all_in(&mut self, placement: &Placement) -> bool;
+
     /// Whether placing the members one by one is as good as a search: they are alike, and only share room.
     fn is_plain(&mut self) -> bool;
 

@@ -161,7 +161,10 @@ impl Search<'_> {
 
         let start = self.trial.savepoint();
         victims.iter().for_each(|victim| self.trial.evict(victim));
-        let fits = self.trial.place_all();
+        let fits = match &self.placements[placement] {
+            anywhere if anywhere.members.is_empty() => self.trial.place_all(),
+            domain => self.trial.place_all_in(domain),
+        };
         let seats = (0..self.trial.members().len()).filter_map(|it| Some((it, self.trial.node_of(it)?))).collect();
         self.trial.roll_back(start);
         fits.then(|| self.clearance(placement, victims, seats))
