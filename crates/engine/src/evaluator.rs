@@ -51,14 +51,15 @@ impl Evaluator {
 
     /// The pod's plan, with its counts ready for use. Replicas share one until something that was read for it changes.
     pub fn plan(&mut self, info: &PodInfo) -> Rc<Plan> {
-        let plan = match info.replicas.plan().filter(|plan| plan.is_current(&self.cache)) {
+        let is_shared = self.decider.is_cached() && !self.cache.is_summed_as_nominee(&info.pod);
+        let plan = match info.replicas.plan().filter(|plan| is_shared && plan.is_current(&self.cache)) {
             Some(plan) => plan,
             None => {
                 let plan = self.derive(&info.pod, info.profile, OnRefusal::Stop);
                 if info.replicas.are_several() {
                     plan.columns().for_each(AnyColumn::expect_reuse);
                 }
-                info.replicas.share_plan((self.decider.is_cached() && !plan.personal).then(|| Rc::clone(&plan)));
+                info.replicas.share_plan((is_shared && !plan.personal).then(|| Rc::clone(&plan)));
                 plan
             }
         };
@@ -95,7 +96,9 @@ impl Evaluator {
         is_wanted: impl Fn(&Stage) -> bool,
     ) -> Rc<Plan> {
         let profile = (profile, &self.settings.profiles[profile]);
-        let plan = Plan::derive(pod, profile, on_refusal, is_wanted, &mut self.cache, self.decider.columns_mut());
+        let columns = self.decider.columns_mut();
+        let derive = |cache: &mut _| Plan::derive(pod, profile, on_refusal, is_wanted, cache, columns);
+        let plan = self.cache.without_own_nomination(pod, derive);
         self.plugin_panics += u64::from(plan.panicked);
         plan
     }

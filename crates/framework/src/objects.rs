@@ -100,7 +100,7 @@ impl<'a> Objects<'a> {
         self.is_claim_mounted(&Name::default(), handle)
     }
 
-    /// What the pods that take room request in all, of those that `sums` files under `key`.
+    /// What the placed and nominated pods request in all, of those that `sums` files under `key`.
     pub fn requested(self, sums: &RequestSums, key: &Name) -> &'a Resources {
         static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
         self.record(|| Read::sum(sums.id(), key));

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use stowage_model::{Name, Template};
 
-/// Has the engine add up the requests of all pods that take room, whoever scheduled them, under the key that a
+/// Has the engine add up the requests of all placed and nominated pods, whoever scheduled them, under the key that a
 /// function gives each. A quota is such a sum and an [`Admit`](crate::Admit) stage that reads it.
 ///
 /// Name it in [`Plugin::keeps`](crate::Plugin::keeps), and read it with [`Objects::requested`](crate::Objects::requested).
-/// The sums follow every trial, so a gang is counted member by member.
+/// The sums follow every trial, so a gang is counted member by member. A nominated pod counts for every pod but itself,
+/// so that no room is cleared for more pods than a quota would then let start.
 #[derive(Clone)]
 pub struct RequestSums(Arc<KeyOf>);
 

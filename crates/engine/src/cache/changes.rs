@@ -140,13 +140,35 @@ impl SchedulerCache {
         self.changed(slot, facets, !present);
         let stamp = (!self.in_transaction()).then_some(self.version);
         self.news.frees_room |= self.count_index.count(pod, slot, present, stamp, &mut self.store);
+        self.count_requests(pod, present);
+        self.count_mounts(pod, present);
+    }
+
+    fn count_requests(&mut self, pod: &Pod, present: bool) {
         for sums in &self.sums {
             // A panic leaves the pod out of the sum, both when it comes and when it goes.
             if let Ok(Some(key)) = guard(|| sums.key(&pod.template)) {
                 self.store.count_requests(sums, key, &pod.spec().requests, present);
             }
         }
-        self.count_mounts(pod, present);
+    }
+
+    /// Whether the pod is pending, and yet counts in sums of requests because it is nominated.
+    pub(crate) fn is_summed_as_nominee(&self, pod: &Pod) -> bool {
+        !self.sums.is_empty() && self.nominations.node_of(&pod.uid).is_some()
+    }
+
+    /// Runs `work` with the pod's own nomination left out of the sums.
+    pub(crate) fn without_own_nomination<T>(&mut self, pod: &Pod, work: impl FnOnce(&mut Self) -> T) -> T {
+        let nominee = self.is_summed_as_nominee(pod).then(|| self.nominations.of(&pod.uid)).flatten();
+        let Some(nominee) = nominee.map(|(nominee, _)| Arc::clone(nominee)) else { return work(self) };
+        self.begin_transaction();
+        self.count_requests(&nominee, false);
+        let result = work(self);
+        self.count_requests(&nominee, true);
+        self.absorb_object_changes();
+        self.end_transaction();
+        result
     }
 
     fn count_mounts(&mut self, pod: &Pod, present: bool) {
@@ -159,9 +181,10 @@ impl SchedulerCache {
         self.absorb_object_changes();
     }
 
-    /// A nominated pod's rules and mounts must be known to `prepare`, since filters will meet the pod.
+    /// A nominated pod's rules, requests and mounts must be known to `prepare`, since filters will meet the pod.
     pub(super) fn nomination_changed(&mut self, pod: &Pod, node: &Name, present: bool) {
         self.count_index.count_rules(&pod.template, present, &mut self.store);
+        self.count_requests(pod, present);
         self.count_mounts(pod, present);
         self.account_nomination(&pod.uid);
         if let Some(slot) = self.live_slot(node) {

@@ -160,6 +160,20 @@ impl Admit for OneCore {
     }
 }
 
+#[test]
+fn room_is_cleared_for_no_more_pods_than_a_quota_lets_start() {
+    let sums = RequestSums::by(|pod| (pod.spec.priority > 0).then(|| pod.namespace.clone()));
+    let mut story = Story::with_plugin(move || Plugin::new().keeps(&sums).admit(OneCore(sums.clone())), &["a", "b"]);
+    story.add(["a", "b"].map(|node| with(plain_pod(&format!("on-{node}"), 1000), "nodeName", node.into())));
+    story.add(["first", "second"].map(|name| with(plain_pod(name, 1000), "priority", 9.into())));
+    assert_eq!(story.victims(), ["on-a"]);
+
+    let is_victim = |command| if let Command::Evict { victim, .. } = command { Some(victim.uid.clone()) } else { None };
+    let gone: Vec<_> = story.others.drain(..).filter_map(is_victim).map(Event::PodDeleted).collect();
+    story.tell(gone);
+    assert_eq!((story.sent(), story.victims()), (vec!["first>a".to_owned()], vec![]));
+}
+
 /// The pod's own room fills its quota. That must neither cost it its node, nor hide that the node has gone bad.
 #[test]
 fn a_binding_is_checked_again_by_the_filters_even_if_the_pod_would_no_longer_be_admitted() {
