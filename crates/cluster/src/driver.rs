@@ -95,7 +95,7 @@ impl Driver {
     pub(crate) fn new(settings: Settings, dependencies: Dependencies) -> Self {
         Self {
             engine: Engine::new(settings.clone()),
-            writers: Writers::new(dependencies.write.clone(), settings.binding_slots, &dependencies.supervisor),
+            writers: Writers::new(dependencies.write.clone(), settings.most_binding_slots(), &dependencies.supervisor),
             settings,
             dependencies,
             watches: Watches::default(),
@@ -278,7 +278,7 @@ impl Driver {
         self.stop_watches();
         let Dependencies { write, supervisor, .. } = &self.dependencies;
         supervisor.cancel_all();
-        self.writers = Writers::new(write.clone(), self.settings.binding_slots, supervisor);
+        self.writers = Writers::new(write.clone(), self.settings.most_binding_slots(), supervisor);
         self.engine = Engine::new(self.settings.clone());
         self.versions = SeenVersions::default();
     }

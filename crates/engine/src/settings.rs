@@ -14,7 +14,8 @@ pub struct Settings {
     pub fallback_profile: Option<usize>,
     /// The extenders, which all profiles share.
     pub extenders: Vec<Extender>,
-    /// The most bindings and reservations being written at once. No decision is made while all are in use.
+    /// How many bindings and reservations are written at once, to a server that answers quickly. No decision is made while
+    /// all are in use.
     pub binding_slots: usize,
     /// How long a pod waits after its first error. The wait doubles with each further one.
     pub initial_backoff: Duration,
@@ -31,6 +32,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The most binding slots, to which they grow for a server that answers slowly.
+    pub fn most_binding_slots(&self) -> usize {
+        self.binding_slots.saturating_mul(16)
+    }
+
     /// The defaults, for a cluster.
     pub fn new(profiles: Vec<Profile>) -> Self {
         Self {

@@ -24,8 +24,8 @@ use super::dial::{Dialer, Stream};
 use super::error::CallError;
 use crate::lease_deadline::LeaseDeadline;
 
-/// The most connections kept for later.
-const MOST_IDLE: usize = 64;
+/// The most connections kept for later: enough for the most binding slots, and the other writers.
+const MOST_IDLE: usize = 320;
 /// Less than the 90 s after which the API server closes one.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
 /// The most that a connection buffers, and so the largest head of a reply.

@@ -120,7 +120,7 @@ impl Job for QueuedEvent {
     const WORKER: &'static str = "event writer";
 
     fn yields(events: &Events, queued: usize) -> bool {
-        queued < MOST_QUEUED / 2 && 2 * events.bindings.load() > events.bindings.max_workers
+        queued < MOST_QUEUED / 2 && events.bindings.load() > WORKERS
     }
 
     async fn run(self, events: &Arc<Events>) {

@@ -28,7 +28,7 @@ pub(super) trait Job: Send + Sized + 'static {
 }
 
 pub(super) struct WorkQueue<J> {
-    pub(super) max_workers: usize,
+    max_workers: usize,
     supervisor: Supervisor,
     state: Mutex<State<J>>,
 }
@@ -93,7 +93,7 @@ impl<J: Job> WorkQueue<J> {
             state.workers -= 1;
         }
         if state.workers == 0 {
-            state.jobs.shrink_to(self.max_workers);
+            state.jobs.shrink_to(2 * WORKERS);
         }
         next
     }

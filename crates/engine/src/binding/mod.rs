@@ -5,6 +5,7 @@
 mod cycle;
 mod preparing;
 mod sending;
+mod window;
 
 use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
@@ -24,6 +25,7 @@ use crate::pending::{Notice, PodState};
 use crate::protocol::{Ticket, Time};
 use crate::queue::PodId;
 use crate::reservation::{Overlay, Reserved};
+use crate::settings::Settings;
 use crate::stats::Stats;
 use cycle::{Barrier, BindingCycle, CycleState};
 
@@ -36,8 +38,8 @@ pub(crate) struct Assignment {
 
 /// A command that has not been answered. It outlives its pod, since its reply frees a slot or settles overlays.
 enum Request {
-    /// With the extender that binds, if one does.
-    Bind(Uid, Option<usize>),
+    /// With the extender that binds, if one does, and when it was sent.
+    Bind(Uid, Option<usize>, Time),
     /// The writes of a reservation.
     Reserve {
         pod: Uid,
@@ -60,8 +62,7 @@ pub(crate) struct BindingCycles {
     /// By pod id, the key of its cycle. Only the entries of assumed pods mean anything.
     keys: Vec<Option<u32>>,
     requests: HashMap<Ticket, Request>,
-    /// How many more bindings and reservations may be written at once.
-    free_slots: usize,
+    window: window::Window,
     /// Pods whose next step waits for a slot. An entry that has lost its meaning is skipped.
     runnable: VecDeque<PodId>,
     timers: BTreeSet<(Time, PodId)>,
@@ -73,12 +74,12 @@ pub(crate) struct BindingCycles {
 }
 
 impl BindingCycles {
-    pub fn new(slots: usize) -> Self {
-        Self { free_slots: slots, ..Self::default() }
+    pub fn new(settings: &Settings) -> Self {
+        Self { window: window::Window::new(settings.binding_slots, settings.most_binding_slots()), ..Self::default() }
     }
 
     pub fn has_free_slot(&self) -> bool {
-        self.free_slots > 0
+        self.window.free_slots() > 0
     }
 
     /// Whether [`BindingCycles::advance`] has anything to do.
@@ -110,7 +111,7 @@ impl BindingCycles {
         // A volume or a device gets the time that its own plugin allows, and the others wait for it at least that long.
         let slowest = members.iter().filter_map(|member| member.reserved.timeout).max();
         self.cycles.reserve(members.len());
-        self.requests.reserve(members.len().min(self.free_slots));
+        self.requests.reserve(members.len().min(self.window.free_slots()));
         for member in members {
             let timeout = member.reserved.timeout.or_else(|| timeout.map(|it| it.max(slowest.unwrap_or_default())));
             self.start_behind(barrier.clone(), member, timeout, handle);

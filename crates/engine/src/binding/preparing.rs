@@ -29,7 +29,7 @@ impl BindingCycles {
     pub fn written(&mut self, ticket: Ticket, outcome: &WriteOutcome, handle: &mut Handle<'_>) {
         match self.requests.remove(&ticket) {
             Some(Request::Reserve { pod, overlays, abandoned }) => {
-                self.free_slots += 1;
+                self.window.free_slot(handle.now);
                 handle.evaluator.cache_mut().change_objects(|store| {
                     for overlay in &overlays {
                         store.settle(overlay.id, &overlay.object, outcome.versions.get(overlay.write).copied());
@@ -60,7 +60,7 @@ impl BindingCycles {
         let ticket = handle.outbox.ask(|ticket| Command::Write { ticket, writes });
         let pod = handle.pods.pod(id).uid.clone();
         self.requests.insert(ticket, Request::Reserve { pod, overlays, abandoned: None });
-        self.free_slots -= 1;
+        self.window.take_slot(handle.now);
         self.cycle(id).state = CycleState::Writing(ticket);
     }
 

@@ -47,11 +47,11 @@ impl BindingCycles {
         let binder = extender.map_or_else(|| Binder::Api(cycle.reserved.binding.clone()), Binder::Extender);
         let ticket = handle.outbox.ask(|ticket| Command::Bind { ticket, pod, node: cycle.node.clone(), binder });
         cycle.state = CycleState::Sending(ticket);
-        self.requests.insert(ticket, Request::Bind(uid, extender));
+        self.requests.insert(ticket, Request::Bind(uid, extender, handle.now));
         handle.pods.note_binding_sent(id);
         match extender {
             Some(extender) => handle.extenders.open_call(&[extender]),
-            None => self.free_slots -= 1,
+            None => self.window.take_slot(handle.now),
         }
     }
 
@@ -85,12 +85,18 @@ impl BindingCycles {
     /// Takes the reply to a binding.
     pub fn answered(&mut self, ticket: Ticket, outcome: BindOutcome, handle: &mut Handle<'_>) {
         let uid = match self.requests.remove(&ticket) {
-            Some(Request::Bind(uid, Some(extender))) => {
+            Some(Request::Bind(uid, Some(extender), _)) => {
                 handle.extenders.close_call(&[extender], handle.pods);
                 uid
             }
-            Some(Request::Bind(uid, None)) => {
-                self.free_slots += 1;
+            Some(Request::Bind(uid, None, sent)) => {
+                let is_pushback = match &outcome {
+                    BindOutcome::Bound => false,
+                    BindOutcome::Refused(error) => !error.retry_after.is_zero(),
+                    BindOutcome::Unknown(_) => true,
+                };
+                self.window.free_slot(handle.now);
+                self.window.observe(handle.now.saturating_sub(sent), is_pushback);
                 uid
             }
             Some(other) => {

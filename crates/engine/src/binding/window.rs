@@ -72,13 +72,10 @@ impl Window {
         let Round { replies, latencies, was_full, was_pushed_back } = std::mem::take(&mut self.round);
         let latency = latencies / replies;
         self.unloaded = if self.size == self.least { latency } else { self.unloaded.min(latency) };
-        let size = if !was_full || latency < SLOW || latency / 2 > self.unloaded {
-            self.size - self.size / 4
-        } else if !was_pushed_back && latency <= self.unloaded + self.unloaded / 2 {
-            self.size.saturating_mul(2)
-        } else {
-            self.size
-        };
+        // It never stands still, so a server that has become slower for good is measured anew at the least size.
+        let more_would_help =
+            was_full && !was_pushed_back && (SLOW..=self.unloaded + self.unloaded / 4).contains(&latency);
+        let size = if more_would_help { self.size.saturating_mul(2) } else { self.size - self.size / 4 };
         self.size = size.clamp(self.least, self.most);
     }
 }
@@ -107,7 +104,7 @@ mod tests {
         let settled = |latency: fn(u64) -> u64| settle(&mut Window::new(16, 256), latency, usize::MAX);
         assert_eq!(settled(|_| 5), 16, "a quick server");
         assert_eq!(settled(|_| 100), 256, "a slow webhook");
-        assert!(settled(|open| 3 * open) <= 32, "a server that is short of CPU");
+        assert!(settled(|open| 3 * open) <= 40, "a server that is short of CPU");
     }
 
     #[test]

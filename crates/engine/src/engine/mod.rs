@@ -63,7 +63,7 @@ impl Engine {
             pods: PendingPods::new(&settings),
             extenders: ExtenderCalls::new(settings.extenders.clone()),
             outbox: Outbox::default(),
-            bindings: BindingCycles::new(settings.binding_slots),
+            bindings: BindingCycles::new(&settings),
             evictions: Evictions::default(),
             holds: HoldPlanner::new(&settings),
             queue_statuses: QueueStatuses::default(),
