@@ -13,8 +13,8 @@ pub(crate) struct ChangeLog {
     dropped: Cursor,
     /// Where the log ended after each facet's last change.
     latest: [Cursor; Mask::COUNT],
-    /// The same for its last change on so many nodes that they were not listed.
-    widespread: [Cursor; Mask::COUNT],
+    /// Where it ended after the last change on so many nodes that they were not listed, and all facets that had one.
+    widespread: (Cursor, Mask),
 }
 
 impl ChangeLog {
@@ -34,9 +34,8 @@ impl ChangeLog {
 
     /// Records that `facets` may have changed on any node.
     pub fn record_widespread(&mut self, facets: Mask, slots: usize) {
-        self.record(0, Mask::NONE, slots);
-        let end = self.end();
-        facets.numbers().for_each(|facet| (self.latest[facet], self.widespread[facet]) = (end, end));
+        self.record(0, facets, slots);
+        self.widespread = (self.end(), self.widespread.1 | facets);
     }
 
     /// Whether none of `facets` has changed on any node since `cursor`.
@@ -48,7 +47,7 @@ impl ChangeLog {
     /// The slots where one of `facets` changed since `cursor`, some perhaps twice; or `None` if they are more than
     /// `most`, or no longer known.
     pub fn since(&self, cursor: Cursor, facets: Mask, most: usize) -> Option<impl Iterator<Item = Slot>> {
-        if facets.numbers().any(|facet| self.widespread[facet] > cursor) {
+        if cursor < self.widespread.0 && facets.meets(self.widespread.1) {
             return None;
         }
         let entries = &self.entries[cursor.checked_sub(self.dropped)? as usize..];

@@ -36,11 +36,14 @@ impl Cohort {
         count.declared.pods.weight(&self.template, self.terminating) as i32
     }
 
+    /// Starts to count in `count`, if that counts such pods. It must not have joined before.
     fn join(&mut self, count: &Rc<DomainCount>) {
-        let (weight, link) = (self.weight(count), Rc::downgrade(count));
+        let weight = self.weight(count);
         if weight > 0 {
-            self.counts.retain(|(known, _)| known.strong_count() > 0 && !known.ptr_eq(&link));
-            self.counts.push((link, weight));
+            if self.counts.len() == self.counts.capacity() {
+                self.counts.retain(|(known, _)| known.strong_count() > 0);
+            }
+            self.counts.push((Rc::downgrade(count), weight));
         }
     }
 }
@@ -261,11 +264,15 @@ impl CountIndex {
         let mut cohort =
             Cohort { template: template.clone(), terminating: key.1, slots: SmallVec::new(), counts: SmallVec::new() };
         if self.cohorts.is_indexed {
+            let mut counts = SmallVec::<[_; 8]>::new();
             for entry @ (tag, namespace, _) in index_entries(template, id) {
                 self.cohorts.by_tag.insert(entry);
                 let candidates = [tag, tag.mixed(namespace)].into_iter().filter_map(|tag| self.counts_by_tag.get(&tag));
-                candidates.flatten().filter_map(Weak::upgrade).for_each(|count| cohort.join(&count));
+                counts.extend(candidates.flatten().filter_map(Weak::upgrade));
             }
+            counts.sort_unstable_by_key(Rc::as_ptr);
+            counts.dedup_by_key(|count| Rc::as_ptr(count));
+            counts.iter().for_each(|count| cohort.join(count));
         }
         self.count_rules(template, true, store);
         self.cohorts.by_template.insert(key, id);

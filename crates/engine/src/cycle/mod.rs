@@ -31,7 +31,8 @@ impl SchedulingCycle<'_> {
     pub fn attempt(&mut self, unit: Unit) -> Attempt {
         match unit {
             Unit::Pod(id) => {
-                let _span = tracing::debug_span!("attempt", pod = ?self.handle.pods.pod(id).to_string()).entered();
+                let pod = self.handle.pods.pod(id);
+                let _span = tracing::debug_span!("attempt", namespace = ?pod.namespace(), pod = ?pod.name).entered();
                 let profile = self.handle.pods.info(id).profile;
                 let result = if self.joins_its_gang(id) { AttemptResult::Deferred } else { self.try_pod(id) };
                 if result != AttemptResult::Deferred {
