@@ -8,6 +8,7 @@ mod cells;
 mod diagnosis;
 mod holds;
 mod judge;
+mod nominees;
 mod objections;
 mod preemption;
 mod ranking;
@@ -114,6 +115,7 @@ pub(crate) struct Decider {
     /// By profile and by whether the pod is in a queue, what a new ranking starts from.
     untried: HashMap<(usize, bool), ranking::Ranking>,
     hold_columns: holds::HoldColumns,
+    closed_by_nominees: nominees::ClosedByNominees,
     capacities: capacity::Capacities,
     diagnoses: diagnosis::Diagnoses,
 }
@@ -202,6 +204,7 @@ impl Decider {
     /// Drops what is kept only for bursts.
     pub fn drop_idle(&mut self) {
         (self.rankings, self.untried, self.diagnoses, self.capacities) = Default::default();
+        self.closed_by_nominees = nominees::ClosedByNominees::default();
     }
 
     /// Counts a wrong answer of the cache, and drops the columns that gave it.
@@ -274,7 +277,7 @@ impl Decider {
 
     /// Returns false if a filter failed on some node, and the plain path must decide.
     fn narrow_by_columns(&mut self, judge: &Judge<'_>) -> bool {
-        let CycleContext { plan, cache, pod, .. } = judge.cycle;
+        let CycleContext { plan, cache, .. } = judge.cycle;
         let fitting = &mut self.fitting;
         let mut cold = smallvec::SmallVec::<[_; 8]>::new();
         for step in judge.cycle.filters() {
@@ -309,21 +312,6 @@ impl Decider {
         if !judge.holds.is_empty() {
             self.hold_columns.narrow(judge, fitting);
         }
-        if cache.nominations().len() > 0 && !fitting.is_empty() {
-            let contested = cache.nominations().nodes().filter(|node| cache.rivals(node, pod).next().is_some());
-            let mut verdict = Verdict::default();
-            for slot in contested.filter_map(|node| cache.live_slot(node)) {
-                // The pod must fit without its rivals too.
-                if !fitting.contains(slot) {
-                    continue;
-                }
-                judge.judge(slot, &mut verdict);
-                if verdict.outcome() == Outcome::Failed {
-                    return false;
-                }
-                fitting.set(slot, verdict.fits());
-            }
-        }
-        true
+        cache.nominations().len() == 0 || fitting.is_empty() || self.closed_by_nominees.narrow(judge, fitting).is_ok()
     }
 }

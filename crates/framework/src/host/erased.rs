@@ -13,8 +13,8 @@ use super::{NodeRef, Nodes, Store};
 use crate::facet::Mask;
 use crate::{
     Admit, Bind, Consent, Context, Count, CountFilter, CountScore, EvictionRule, Facets, Filter, GangPlacement,
-    GangPostFilter, Grouping, Groups, Holding, Input, KeyRange, LikeNodes, NodeSet, Objects, Outcome, Point, PostFilter,
-    Prepared, Release, RequestSums, Reserve, Score, Sharing, Slot, Sort, Totals, Verdict,
+    GangPostFilter, Grouping, Groups, Holding, Input, KeyRange, LikeNodes, NodeSet, Objects, Outcome, Point,
+    PostFilter, Prepared, Release, RequestSums, Reserve, Score, Sharing, Slot, Sort, Totals, Verdict,
 };
 
 /// A stage in a profile.
