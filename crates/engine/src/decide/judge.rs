@@ -244,6 +244,10 @@ impl<'a> Trial<'a> for NodeCopy<'a, '_> {
         self.judge.cycle.may_evict(pod, self.objects())
     }
 
+    fn is_for_queued_pod(&self) -> bool {
+        self.judge.cycle.is_queued()
+    }
+
     fn drawn(&self, allowance: &Allowance) -> u32 {
         self.judge.cycle.drawn.and_then(|drawn| drawn.get(allowance)).copied().unwrap_or(0)
     }

@@ -105,6 +105,11 @@ pub trait Trial<'a> {
     /// Whether the incoming pod may evict `pod`.
     fn may_evict(&self, pod: &Pod) -> bool;
 
+    /// Whether the incoming pod is in a queue, so that its victims need not be those of kube-scheduler.
+    fn is_for_queued_pod(&self) -> bool {
+        false
+    }
+
     /// How much of an allowance the evictions for earlier members of the incoming pod's gang have taken.
     fn drawn(&self, allowance: &Allowance) -> u32;
 

@@ -7,6 +7,9 @@ use smallvec::SmallVec;
 use stowage_framework::{Allowance, Objects};
 use stowage_model::{DisruptionBudget, Name, Pod};
 
+/// The place in a cost that only [`put_age_first`] fills.
+const AGE_FIRST: usize = 3;
+
 /// Sorts the most important first: by priority, then by how long it has run.
 pub(super) fn importance(pod: &Pod) -> (Reverse<i32>, i64) {
     (Reverse(pod.spec().priority), pod.started.unwrap_or(i64::MAX))
@@ -28,11 +31,18 @@ pub(super) fn cost(victims: &[Arc<Pod>], with_start: usize, broken_budgets: usiz
         broken_budgets as i64,
         in_whole_gangs as i64,
         priorities().max().unwrap_or(i64::MIN),
+        // The place of `AGE_FIRST`.
+        i64::MIN,
         // The offset makes each victim add to the sum, even one of negative priority.
         priorities().map(|priority| priority - i64::from(i32::MIN)).sum(),
         victims.len() as i64,
         -started,
     ]
+}
+
+/// Makes the victims' age count for more than their number. Several young jobs lose less work than one old one.
+pub(super) fn put_age_first(cost: &mut [i64]) {
+    cost[AGE_FIRST] = cost[cost.len() - 1];
 }
 
 /// The budgets that evicting `pod` takes from.

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use stowage_framework::{Member, Proposal, Trial, Verdict};
 use stowage_model::Pod;
 
-use super::cost::{Budgets, budgets_in, cost, importance, strict_importance};
+use super::cost::{Budgets, budgets_in, cost, importance, put_age_first, strict_importance};
 use super::survivors::Room;
 use super::victim_gang::VictimGang;
 
@@ -184,7 +184,10 @@ impl<'a> Search<'_, 'a> {
             broken_budgets = broken_budgets.max(self.overdrawn_by(victims.iter()));
         }
         let in_whole_gangs = self.going_whole.iter().map(|gang| self.gangs[*gang].gang.placed()).sum();
-        let cost = cost(&victims, self.candidates.len(), broken_budgets, in_whole_gangs);
+        let mut cost = cost(&victims, self.candidates.len(), broken_budgets, in_whole_gangs);
+        if self.trial.is_for_queued_pod() {
+            put_age_first(&mut cost);
+        }
         (!victims.is_empty()).then_some(Proposal { victims, cost })
     }
 }
