@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use stowage_framework::GangKey;
 use stowage_model::{Name, Pod};
 
-use crate::cache::SchedulerCache;
+use crate::cache::{Holder, SchedulerCache};
 use crate::holding::holder_of;
 use crate::pending::PendingPods;
 use crate::protocol::Time;
@@ -39,7 +39,9 @@ pub(crate) fn waiting_units(pods: &PendingPods, cache: &SchedulerCache, now: Tim
 
 pub(crate) fn describe(unit: Unit, pods: &PendingPods, cache: &SchedulerCache, now: Time) -> WaitingUnit {
     let ids = pods.pods_of(unit);
-    let hold = cache.holds().of(&holder_of(unit, pods));
+    // The members of a gang back off one by one, and its hold stays meanwhile.
+    let gang = cache.member(&pods.leader(unit).uid).map(|(indexed, _)| Holder::Gang(indexed.gang.key().clone()));
+    let hold = cache.holds().of(&holder_of(unit, pods)).or_else(|| cache.holds().of(&gang?));
     let held = hold.iter().flat_map(|hold| &hold.room);
     WaitingUnit {
         pods: ids.iter().map(|id| Arc::clone(pods.pod(*id))).collect(),

@@ -71,7 +71,9 @@ impl Nominations {
 
     pub(super) fn insert(&mut self, pod: Arc<Pod>, node: Name) {
         self.node_by_pod.insert(pod.uid.clone(), node.clone());
-        self.pods_by_node.entry(node).or_default().push(pod);
+        // Sorted, so that their order does not depend on which transactions have taken them out and put them back.
+        let pods = self.pods_by_node.entry(node).or_default();
+        pods.insert(pods.partition_point(|known| known.uid < pod.uid), pod);
     }
 
     pub(super) fn remove(&mut self, uid: &Uid) -> Option<(Arc<Pod>, Name)> {

@@ -13,7 +13,7 @@ use stowage_model::Resources;
 
 use super::objections::Objections;
 use super::{CycleContext, Decider, Judge, PreemptionOutcome, Shortage};
-use crate::cache::{Cursor, HoldBinding};
+use crate::cache::{Cursor, HoldBinding, SchedulerCache};
 use crate::equivalence::Rules;
 
 /// The most diagnoses that are kept.
@@ -75,11 +75,18 @@ struct Kept {
     version: u64,
     cursor: Cursor,
     holds_version: u64,
+    accounts_version: u64,
     /// The node to which its pod was nominated, and which so looked emptier to it than to others.
     nominated: Option<Slot>,
 }
 
 impl Kept {
+    fn is_current(&self, cache: &SchedulerCache, nominated: Option<Slot>) -> bool {
+        self.version == cache.version()
+            && self.accounts_version == cache.accounts_version()
+            && self.nominated == nominated
+    }
+
     /// The nodes that may judge this pod otherwise, unless they are too many or unknown.
     fn changed_nodes(&self, cycle: CycleContext<'_>, nominated: Option<Slot>) -> Option<Vec<Slot>> {
         let CycleContext { cache, plan, .. } = cycle;
@@ -164,7 +171,7 @@ impl Diagnoses {
         let nominated = cache.nominations().node_of(&pod.uid).and_then(|node| cache.live_slot(node));
         // Taken out, so that a plugin's panic leaves nothing half changed.
         let diagnosis = match self.0.remove(&key) {
-            Some(kept) if kept.version == cache.version() && kept.nominated == nominated => kept.diagnosis,
+            Some(kept) if kept.is_current(cache, nominated) => kept.diagnosis,
             kept => {
                 let caught_up = kept.and_then(|kept| {
                     let changed = kept.changed_nodes(cycle, nominated)?;
@@ -178,9 +185,15 @@ impl Diagnoses {
         if self.0.len() >= MOST_KEPT {
             self.0.clear();
         }
-        let (version, cursor) = (cache.version(), cache.log().end());
-        let holds_version = cache.holds().version();
-        self.0.insert(key, Kept { diagnosis: Rc::clone(&diagnosis), version, cursor, holds_version, nominated });
+        let kept = Kept {
+            diagnosis: Rc::clone(&diagnosis),
+            version: cache.version(),
+            cursor: cache.log().end(),
+            holds_version: cache.holds().version(),
+            accounts_version: cache.accounts_version(),
+            nominated,
+        };
+        self.0.insert(key, kept);
         diagnosis
     }
 }

@@ -108,6 +108,11 @@ impl<'a> Judge<'a> {
         use_it(&Evidence { slot, node: cache.nodes().node_ref(slot, cache.store()), here: &here, totals: &self.totals })
     }
 
+    /// Leaves hope on a node that lacks only devices, if this pod may evict for those.
+    pub(super) fn settle(&self, verdict: &mut Verdict) {
+        verdict.settle(|| self.cycle.cache.evicts_for_devices(self.cycle.pod));
+    }
+
     /// An error counts only on a node that no other filter turns down, whatever their order.
     fn first_objection(&self, evidence: &Evidence<'_>, verdict: &mut Verdict) -> Option<usize> {
         verdict.reset();
@@ -118,7 +123,7 @@ impl<'a> Judge<'a> {
                 Outcome::Fits => {}
                 Outcome::Rejected => return Some(step.stage),
                 Outcome::Hopeless => {
-                    verdict.settle(|| self.cycle.cache.evicts_for_devices(self.cycle.pod));
+                    self.settle(verdict);
                     return Some(step.stage);
                 }
                 Outcome::Failed => {

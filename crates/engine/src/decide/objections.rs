@@ -45,7 +45,8 @@ impl Objections {
 
         for step in judge.cycle.filters() {
             let among = left.clone();
-            let mut note = |nodes: &NodeSet, verdict: &Verdict, left: &mut NodeSet| {
+            let mut note = |nodes: &NodeSet, verdict: &mut Verdict, left: &mut NodeSet| {
+                judge.settle(verdict);
                 match verdict.outcome() {
                     Outcome::Fits => return,
                     Outcome::Failed => singly.unite(nodes),
@@ -74,6 +75,7 @@ impl Objections {
                             &mut verdict,
                             &mut |slot, verdict| {
                                 left.set(slot, false);
+                                judge.settle(verdict);
                                 match verdict.outcome() {
                                     Outcome::Failed => singly.set(slot, true),
                                     _ => objections.add_node(slot, step.stage, verdict),
@@ -90,7 +92,7 @@ impl Objections {
                             if !verdict.fits() {
                                 let mut group = left.clone();
                                 group.intersect(nodes);
-                                note(&group, &verdict, &mut left);
+                                note(&group, &mut verdict, &mut left);
                             }
                         }
                     }

@@ -10,7 +10,7 @@ use ahash::AHasher;
 use stowage_model::{Name, Pod};
 
 use super::{NodeRef, Nodes, Store};
-use crate::facet::Mask;
+use crate::facet::{self, Mask};
 use crate::{
     Admit, Bind, Consent, Context, Count, CountFilter, CountScore, EvictionRule, Facets, Filter, GangPlacement,
     GangPostFilter, Grouping, Groups, Holding, Input, KeyRange, LikeNodes, NodeSet, Objects, Outcome, Point,
@@ -142,7 +142,7 @@ pub trait FilterRule: Rule {
         store: &Store,
         among: &NodeSet,
         verdict: &mut Verdict,
-        each: &mut dyn FnMut(&NodeSet, &Verdict),
+        each: &mut dyn FnMut(&NodeSet, &mut Verdict),
     ) -> bool;
     /// Checks every node of `among`, and calls `each` for those that it turns down.
     fn each_objection(
@@ -151,7 +151,7 @@ pub trait FilterRule: Rule {
         store: &Store,
         among: &NodeSet,
         verdict: &mut Verdict,
-        each: &mut dyn FnMut(Slot, &Verdict),
+        each: &mut dyn FnMut(Slot, &mut Verdict),
     );
 }
 
@@ -212,9 +212,11 @@ impl<F: Filter> FilterRule for Applied<F, F::Input> {
         store: &Store,
         among: &NodeSet,
         verdict: &mut Verdict,
-        each: &mut dyn FnMut(&NodeSet, &Verdict),
+        each: &mut dyn FnMut(&NodeSet, &mut Verdict),
     ) -> bool {
-        if among.nth(FEWEST_TO_GROUP - 1).is_none() {
+        // A trial's victims free their devices for their own nodes only.
+        let is_supposing = F::Reads::MASK.meets(facet::Objects::MASK) && store.supposes_any_gone();
+        if is_supposing || among.nth(FEWEST_TO_GROUP - 1).is_none() {
             return false;
         }
         // Reads are held back at first: if the filter gives up, no verdict rests on them.
@@ -241,7 +243,7 @@ impl<F: Filter> FilterRule for Applied<F, F::Input> {
         store: &Store,
         among: &NodeSet,
         verdict: &mut Verdict,
-        each: &mut dyn FnMut(Slot, &Verdict),
+        each: &mut dyn FnMut(Slot, &mut Verdict),
     ) {
         among.iter().for_each(|slot| {
             verdict.reset();

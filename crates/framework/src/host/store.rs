@@ -257,6 +257,10 @@ impl Store {
         if self.supposed_gone.is_empty() { None } else { self.supposed_gone.get(uid).copied() }
     }
 
+    pub(crate) fn supposes_any_gone(&self) -> bool {
+        !self.supposed_gone.is_empty()
+    }
+
     /// Sets what [`Store::supposed_gone`] gives.
     pub fn suppose_gone(&mut self, uid: &Uid, from: Option<Slot>) {
         match from {
