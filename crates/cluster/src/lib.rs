@@ -20,6 +20,7 @@ mod lease_deadline;
 mod metrics;
 #[cfg(test)]
 mod mock;
+mod mover;
 mod paths;
 mod permissions;
 mod referee;
@@ -35,6 +36,7 @@ pub use client::{AccessError, CallError, PluginError, RateLimit, redact_url};
 pub use error::{Error, KubeSchedulerConflict, LeaseLoss, ServeError};
 pub use extender::{ExtenderOptions, ExtenderTls};
 pub use lease::{Election, Lease};
+pub use mover::{Eviction, MarkKeys, Marks, MoveError, Mover, Sibling};
 pub use referee::{RefereeOptions, WebhookAddress, WebhookAddressError};
 pub use run::{Options, run};
 pub use serve::{AccessOptions, KeyPair, SecureOptions, Serving, TlsOptions};

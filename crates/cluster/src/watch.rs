@@ -11,7 +11,7 @@ use stowage_engine::Event;
 use stowage_model::Version;
 use tokio::time::{Instant, timeout_at};
 
-pub(crate) use self::list::list;
+pub(crate) use self::list::{list, list_at};
 use self::stream::Stream;
 use crate::backoff::Backoff;
 use crate::client::{CallError, Client};

@@ -20,6 +20,7 @@ mod engine;
 mod equivalence;
 mod evaluator;
 mod evictions;
+mod experiment;
 mod explain;
 mod explanation;
 mod extenders;
@@ -51,6 +52,7 @@ mod waking;
 #[doc(hidden)]
 pub use cache::{Added, SchedulerCache};
 pub use engine::Engine;
+pub use experiment::{Checkpoint, Experiment};
 pub use explanation::{
     ClassExplanation, ColumnExplanation, Explanation, GangExplanation, NodeExplanation, Preemption, Rejection,
 };

@@ -110,6 +110,12 @@ impl<'a> Transaction<'a> {
         Ok(reserved)
     }
 
+    /// Assumes a pod on the node in `slot`, and reserves nothing for it.
+    pub fn place_unreserved(&mut self, pod: &Arc<Pod>, slot: Slot) {
+        self.save(pod);
+        self.evaluator.cache_mut().assume(Arc::clone(pod), slot);
+    }
+
     /// Takes a pod off its node, as if it had been evicted and had gone. Returns what [`Transaction::restore`] needs.
     pub fn evict(&mut self, pod: &Pod) -> Option<PodRecord> {
         self.cache().placed(&pod.uid)?;

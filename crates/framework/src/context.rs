@@ -112,6 +112,12 @@ impl<'a> Context<'a> {
         &self.nodes.states()[slot].node().labels
     }
 
+    /// Whether any node has this label.
+    pub fn has_node_labelled(&self, key: &str, value: &str) -> bool {
+        self.objects.record(Read::node_labels);
+        self.nodes.labels().values(key).and_then(|values| values.get(value)).is_some_and(|nodes| !nodes.is_empty())
+    }
+
     /// Whether the pod's profile runs `plugin` at `point`, for a rule that leaves part of its work to that plugin.
     pub fn is_enabled(&self, point: Point, plugin: &str) -> bool {
         self.stages.iter().any(|stage| stage.point == point && stage.plugin == plugin)

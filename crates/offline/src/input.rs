@@ -45,6 +45,8 @@ pub struct Input<'a> {
     without_uid: usize,
     namespace: Name,
     apis: Vec<&'static Api>,
+    /// The kinds to list in a cluster even if no decision reads them.
+    also_listed: &'static [&'static Api],
     node_indexes: AHashMap<Name, usize>,
     /// Text searches, which spare most pods a second parse.
     mirror_mark: memmem::Finder<'static>,
@@ -81,6 +83,7 @@ impl<'a> Input<'a> {
             warnings: Vec::new(),
             namespace: "default".into(),
             apis,
+            also_listed: &[],
             node_indexes: AHashMap::new(),
             skipped: Skipped::default(),
             traits: PodTraits::default(),
@@ -101,6 +104,11 @@ impl<'a> Input<'a> {
         input
     }
 
+    /// The same for a plan of moves, which depends on what allows evictions.
+    pub fn for_moves(settings: &Settings, progress: &'a Progress) -> Self {
+        Self { also_listed: &[&kinds::BUDGETS, &kinds::JOBS], ..Self::new(settings, progress) }
+    }
+
     /// Puts the objects that come from now on in `namespace`, if they name none.
     pub fn use_namespace(&mut self, namespace: &str) {
         self.namespace = namespace.into();
@@ -115,6 +123,7 @@ impl<'a> Input<'a> {
     pub fn apis(&self, new_pods: bool) -> Vec<&'static Api> {
         let decides = |api: &Api| {
             [&Api::PODS, &Api::NODES, &kinds::DEVICE_CLAIM_TEMPLATES].contains(&api)
+                || self.also_listed.contains(&api)
                 || self.kinds.iter().any(|kind| kinds::same(kind.api, api))
         };
         self.apis.iter().filter(|api| new_pods || decides(api)).copied().collect()

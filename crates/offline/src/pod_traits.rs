@@ -10,6 +10,8 @@ use stowage_model::decode::{List, Metadata, Text, from_json};
 use stowage_model::{Effect, Pod, Taint, Uid};
 
 pub const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// The default is an ordinary pod.
@@ -18,6 +20,12 @@ pub struct Traits {
     /// It has a node, and a `Ready` condition that is not true. Nothing says that this will change.
     pub is_unready: bool,
     pub has_empty_dir: bool,
+    /// It has a `hostPath`, or an `emptyDir` that is not in memory.
+    pub has_data_on_disk: bool,
+    /// What it tells Cluster Autoscaler, if that is `true` or `false`.
+    pub safe_to_evict: Option<bool>,
+    /// It tells Karpenter to leave it alone.
+    pub do_not_disrupt: bool,
     /// It tolerates an unreachable node without `tolerationSeconds`.
     pub outlasts_outage: bool,
     pub deletion_cost: i32,
@@ -58,9 +66,12 @@ fn may_have_traits(pod: &Pod, json: &str) -> bool {
     });
     let [empty_dir, cost, is_false, is_unknown, seconds] = &*FINDERS;
     let has = |finder: &Finder<'_>| finder.find(json.as_bytes()).is_some();
+    static OF_MOVES: LazyLock<[Finder<'static>; 3]> =
+        LazyLock::new(|| [r#""hostPath""#, "safe-to-evict", "do-not-disrupt"].map(Finder::new));
     let may_be_timed = pod.spec().tolerations.iter().filter(|it| matches!(it.effect, None | Some(Effect::NoExecute)));
     has(empty_dir)
         || has(cost)
+        || OF_MOVES.iter().any(has)
         || (pod.node.is_some() && (has(is_false) || has(is_unknown)))
         || seconds.find_iter(json.as_bytes()).count() < may_be_timed.count()
 }
@@ -83,7 +94,21 @@ struct Spec {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Volume {
-    empty_dir: Option<IgnoredAny>,
+    empty_dir: Option<EmptyDir>,
+    host_path: Option<IgnoredAny>,
+}
+
+impl Volume {
+    fn is_on_disk(&self) -> bool {
+        let is_on_disk = |dir: &EmptyDir| dir.medium.as_deref().is_none_or(str::is_empty);
+        self.host_path.is_some() || self.empty_dir.as_ref().is_some_and(is_on_disk)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EmptyDir {
+    medium: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -118,6 +143,9 @@ fn parse(pod: &Pod, json: &str) -> Option<Traits> {
     Some(Traits {
         is_unready: pod.node.is_some() && status.conditions.iter().any(denies_readiness),
         has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+        has_data_on_disk: spec.volumes.iter().any(Volume::is_on_disk),
+        safe_to_evict: annotations.get(SAFE_TO_EVICT).and_then(|value| value.parse().ok()),
+        do_not_disrupt: annotations.get(DO_NOT_DISRUPT).is_some_and(|value| &**value == "true"),
         outlasts_outage: covering.is_some_and(|toleration| toleration.toleration_seconds.is_none()),
         deletion_cost: annotations.get(DELETION_COST).and_then(|cost| cost.parse().ok()).unwrap_or(0),
         ..Traits::default()

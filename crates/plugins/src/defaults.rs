@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use stowage_framework::{PluginError, Point, Profile, Registry};
 
 /// The default `multiPoint` list, with the weights of scores. Its order is the order of filters.
-pub const DEFAULTS: [(&str, i32); 23] = [
+pub const DEFAULTS: [(&str, i32); 24] = [
     ("SchedulingGates", 1),
     ("PrioritySort", 1),
     ("NodeUnschedulable", 1),
@@ -23,6 +23,8 @@ pub const DEFAULTS: [(&str, i32); 23] = [
     ("DefaultPreemption", 1),
     ("NodeResourcesBalancedAllocation", 1),
     ("ImageLocality", 1),
+    // Heavy enough to outweigh all other scores together.
+    ("PlannedNode", 1000),
     ("DefaultBinder", 1),
     ("NodeDeclaredFeatures", 1),
     ("Coscheduling", 1),

@@ -16,6 +16,7 @@ mod node_declared_features;
 mod node_name;
 mod node_ports;
 mod node_unschedulable;
+mod planned_node;
 mod priority_sort;
 mod resources;
 mod scheduling_gates;
@@ -31,6 +32,7 @@ use std::time::{Duration, SystemTime};
 
 pub use default_preemption::LowerPriority;
 pub use defaults::{DEFAULTS, default_profile};
+pub use planned_node::EXPECTED_OWNER_LABEL;
 use stowage_framework::{KeyRange, MAX_SCORE, Registry};
 
 /// Every built-in plugin.
@@ -52,6 +54,7 @@ pub fn registry() -> Registry {
     registry.register("NodeResourcesBalancedAllocation", resources::balanced_allocation);
     registry.register("NodeResourcesFit", resources::fit);
     registry.register("NodeUnschedulable", node_unschedulable::plugin);
+    registry.register("PlannedNode", planned_node::plugin);
     registry.register("PodTopologySpread", topology_spread::plugin);
     registry.register("PrioritySort", priority_sort::plugin);
     registry.register("SchedulingGates", scheduling_gates::plugin);

@@ -32,6 +32,8 @@ enum Command {
     Queues(commands::queues::Args),
     /// Play jobs through time, and show who would have waited how long
     Replay(commands::replay::Args),
+    /// Plan moves of running pods that empty nodes or make room, and with --apply make them
+    Rebalance(commands::rebalance::Args),
     /// Check a configuration, and print it with every profile written out
     Config(commands::config::Args),
     /// Print completions for a shell
@@ -57,6 +59,7 @@ fn dispatch(cli: Cli, registry: &Registry) -> Outcome {
         Some(Command::Explain(args)) => commands::explain::execute(&args, registry),
         Some(Command::Queues(args)) => commands::queues::execute(&args, registry),
         Some(Command::Replay(args)) => commands::replay::execute(&args, registry),
+        Some(Command::Rebalance(args)) => commands::rebalance::execute(&args, registry),
         Some(Command::Config(args)) => commands::config::execute(&args, registry),
         Some(Command::Completions(args)) => commands::completions::execute(&args, Cli::command()),
         Some(Command::Version) => commands::version::execute(&Cli::command()),

@@ -13,6 +13,7 @@ mod plugins;
 mod profiles;
 mod queue_definition;
 mod queues;
+mod rebalance;
 mod referee;
 mod scheduling;
 mod serving;

@@ -35,11 +35,21 @@ pub(crate) async fn list(
     client: &Client,
     resource: Resource,
     timeout: Duration,
+    each: impl FnMut(&str) -> Result<(), CallError>,
+) -> Result<String, CallError> {
+    list_at(client, &(resource.all() + "?"), timeout, each).await
+}
+
+/// The same for a `path` that ends in `?`, or in a query and `&`.
+pub(crate) async fn list_at(
+    client: &Client,
+    path: &str,
+    timeout: Duration,
     mut each: impl FnMut(&str) -> Result<(), CallError>,
 ) -> Result<String, CallError> {
     let mut query = format!("limit={PAGE}");
     loop {
-        let mut response = open_page(client, &format!("{}?{query}", resource.all()), timeout).await?;
+        let mut response = open_page(client, &format!("{path}{query}"), timeout).await?;
         let mut items = Items::default();
         // The server sends a small page as it is, even when asked for gzip.
         let is_compressed = response.headers().get(CONTENT_ENCODING) == Some(&GZIP);

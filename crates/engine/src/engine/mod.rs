@@ -13,6 +13,7 @@ use crate::binding::BindingCycles;
 use crate::cycle::SchedulingCycle;
 use crate::evaluator::Evaluator;
 use crate::evictions::Evictions;
+use crate::experiment::Experiment;
 use crate::explanation::Explanation;
 use crate::extenders::ExtenderCalls;
 use crate::gang_statuses::GangStatuses;
@@ -217,6 +218,11 @@ impl Engine {
     pub fn explain_edited(&mut self, pod: &Arc<Pod>, peers: &[Arc<Pod>]) -> Explanation {
         self.refresh_for_explaining();
         explain::explain_edited(pod, peers, &self.pods, &mut self.evaluator, self.now)
+    }
+
+    /// Starts to ask what would fit where if pods were elsewhere. That leaves no trace.
+    pub fn experiment(&mut self) -> Experiment<'_> {
+        Experiment::begin(&mut self.evaluator, self.now)
     }
 
     /// What holds a pending pod before any node is looked at, if anything does. Unlike [`Engine::explain`], it takes

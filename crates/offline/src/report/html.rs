@@ -54,13 +54,7 @@ impl Simulation {
             "workloads": outcomes(summary::workloads(self)),
             "gangs": outcomes(summary::gangs(self)),
         });
-        write!(
-            out,
-            include_str!("page.html"),
-            style = include_str!("page.css"),
-            data = embedded(&data),
-            script = concat!(include_str!("common.js"), include_str!("page.js"))
-        )
+        write_page(out, "simulate", &data)
     }
 
     /// What was asked, since the page travels without its command line.
@@ -104,8 +98,20 @@ impl Simulation {
     }
 }
 
+/// Writes the page of `command`, which shows nodes before and after, and what becomes of their pods.
+pub(super) fn write_page(out: &mut impl Write, command: &str, data: &Value) -> io::Result<()> {
+    write!(
+        out,
+        include_str!("page.html"),
+        command = command,
+        style = include_str!("page.css"),
+        data = embedded(data),
+        script = concat!(include_str!("common.js"), include_str!("page.js"))
+    )
+}
+
 /// Cpu and memory, the other resources that pods ask for, and then the extended ones that nodes only offer.
-fn resources(usages: &[Vec<Usage>; 2]) -> Vec<Resource> {
+pub(super) fn resources(usages: &[Vec<Usage>; 2]) -> Vec<Resource> {
     let all = || usages.iter().flatten();
     let requested: BTreeSet<_> = all().flat_map(|node| node.requested.iter()).map(|(resource, _)| resource).collect();
     let offered: BTreeSet<_> = all().flat_map(|node| node.allocatable.iter()).map(|(resource, _)| resource).collect();
@@ -128,7 +134,7 @@ fn state_of(node: &Node, is_added: bool) -> &'static str {
 }
 
 /// For each of `resources` and then for pods, the percentage in use and the amounts in words, or null if it has none.
-fn fullness(usage: &Usage, resources: &[Resource]) -> Value {
+pub(super) fn fullness(usage: &Usage, resources: &[Resource]) -> Value {
     let part = |used, all, words: String| {
         let least = if used > all { 101 } else { i128::from(used > 0) };
         percent(used, all).map_or(Value::Null, |percent| json!([percent.clamp(least, 999) as i64, words]))

@@ -6,6 +6,7 @@ mod html;
 mod json;
 mod page_pods;
 mod queues;
+mod rebalance;
 mod replay_html;
 mod replay_json;
 mod replay_summary;

@@ -1,4 +1,4 @@
-// The page of a simulation. What the reader has chosen lives in the URL's fragment and nowhere else, so that links,
+// The page of a simulation or a plan of moves. What the reader has chosen lives in the URL's fragment and nowhere else, so that links,
 // Back and a reload all show the same thing. `html.rs` writes the data.
 // It runs after `common.js`.
 
@@ -61,7 +61,7 @@ function story({ fate, from, to, cause }, openNode) {
   const at = (words, node) => (node ? [words, node === openNode ? "this node" : nodeLink(node)] : []);
   switch (fate) {
     case "stays":
-      return ["stays", ...at(" on ", to)];
+      return ["stays", ...at(" on ", to), cause ? `: ${cause}` : ""];
     case "placed":
       return from ? ["moves", ...at(" from ", from), ...at(" to ", to)] : ["is placed", ...at(" on ", to)];
     case "evicted":
@@ -115,7 +115,10 @@ function drawTables() {
   const workloads = data.workloads.map(([name, ...counts]) => [findLink(name), ...counts]);
   const evicted = pods.filter((pod) => pod.fate === "evicted");
   const evictions = evicted.map((pod) => [pod.name, pod.from ? nodeLink(pod.from) : "", pod.cause]);
+  const linked = (cell) => (nodesByName.has(cell) ? nodeLink(nodesByName.get(cell)) : cell);
+  const further = ([title, headings, rows]) => section(title, headings, rows.map((row) => row.map(linked)));
   byId("tables").append(
+    ...(data.tables ?? []).flatMap(further),
     ...section("Workloads", ["Workload", "Placed", "Pending", "Nodes"], workloads),
     ...section("Gangs", ["Gang", "Placed", "Pending", "Nodes"], data.gangs),
     ...section("Evicted", ["Pod", "From", "For"], evictions),

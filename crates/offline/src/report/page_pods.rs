@@ -9,6 +9,7 @@ use stowage_model::{Name, Pod, Uid, readable};
 
 use super::summary::{WorkloadName, nearest_miss};
 use crate::Simulation;
+use crate::controllers::Parents;
 use crate::judgement::{Obstacles, alike};
 use crate::text::without_post_filter_text;
 
@@ -25,7 +26,7 @@ pub struct PodRows {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Fate {
+pub enum Fate {
     Pending,
     Evicted,
     Placed,
@@ -34,19 +35,28 @@ enum Fate {
     Stays,
 }
 
-struct Story<'a> {
-    pod: &'a Pod,
-    fate: Fate,
-    from: Option<&'a Name>,
-    to: Option<&'a Name>,
-    /// Why it is pending, or for whom it was evicted.
-    cause: Option<String>,
+pub struct Story<'a> {
+    pub pod: &'a Pod,
+    pub fate: Fate,
+    pub from: Option<&'a Name>,
+    pub to: Option<&'a Name>,
+    /// Why it is pending or stays, or for whom it was evicted.
+    pub cause: Option<String>,
 }
 
 impl PodRows {
     /// `nodes` has the index of each node in the page's list.
     pub fn new(simulation: &mut Simulation, nodes: &AHashMap<Name, usize>) -> Self {
         let near_misses = near_misses(simulation);
+        Self::of(stories(simulation), &near_misses, &simulation.world.parents, nodes)
+    }
+
+    pub fn of(
+        stories: Vec<Story<'_>>,
+        near_misses: &AHashMap<Uid, Arc<str>>,
+        parents: &Parents,
+        nodes: &AHashMap<Name, usize>,
+    ) -> Self {
         let mut indexes = AHashMap::new();
         let mut texts = Vec::new();
         let mut text = |text: String| {
@@ -57,11 +67,11 @@ impl PodRows {
         };
         let row = |Story { pod, fate, from, to, cause }: Story<'_>| {
             let [from, to] = [from, to].map(|node| nodes.get(node?));
-            let workload = text(WorkloadName::of(pod, &simulation.world.parents).to_string());
+            let workload = text(WorkloadName::of(pod, parents).to_string());
             let nearest = near_misses.get(&pod.uid).map(|nearest| text(nearest.to_string()));
             json!([pod.to_string(), fate, from, to, workload, text(requests(pod)), cause.map(&mut text), nearest])
         };
-        let rows = stories(simulation).into_iter().map(row).collect();
+        let rows = stories.into_iter().map(row).collect();
         Self { rows, texts }
     }
 }

@@ -10,6 +10,7 @@ mod gate;
 mod operators;
 mod queues;
 mod quotas;
+mod rebalance;
 mod replay;
 mod reports;
 mod rollouts;

@@ -6,6 +6,7 @@ pub mod explain;
 mod offline;
 mod output;
 pub mod queues;
+pub mod rebalance;
 pub mod replay;
 pub mod run;
 pub mod simulate;

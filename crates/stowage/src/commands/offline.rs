@@ -20,10 +20,10 @@ pub struct Sources {
     pub cluster: bool,
     /// The kubeconfig for the cluster [default: as for kubectl]
     #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
+    pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
     #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    pub context: Option<String>,
     /// The namespace of whatever names none [default: the context's, or "default" without a cluster]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,

@@ -32,7 +32,7 @@ fn the_defaults_are_kube_schedulers_under_stowages_name() {
     assert_eq!(
         lineup(&config, Point::Score),
         "TaintToleration*3 NodeAffinity*2 NodeResourcesFit*1 PodTopologySpread*2 InterPodAffinity*2 DynamicResources*2 \
-         NodeResourcesBalancedAllocation*1 ImageLocality*1"
+         NodeResourcesBalancedAllocation*1 ImageLocality*1 PlannedNode*1000"
     );
     assert!(!config.decoder().annotations && config.warnings.is_empty());
 }
