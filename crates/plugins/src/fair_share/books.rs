@@ -32,6 +32,8 @@ pub(super) struct Entry {
     number: u64,
     /// When it was first seen with a node, which stands in for a start that no kubelet has reported.
     placed_at: Option<SystemTime>,
+    /// When room was cleared for it, in Unix seconds.
+    nominated_at: Option<i64>,
 }
 
 /// Sorts the pods of a queue: the most important first, then those that have run or waited longest. Running pods that
@@ -101,7 +103,12 @@ impl Entry {
         let Pod { created, started, name, .. } = &*self.pod;
         match self.is_pending() {
             true => (Reverse(self.priority()), created.unwrap_or(i64::MIN), Name::default(), self.number),
-            false => (Reverse(self.priority()), started.unwrap_or(i64::MAX), name.clone(), self.number),
+            false => {
+                // A pod that has evicted stays before those that started while it waited for its victims. Behind them
+                // it would stand at a higher share than it evicted with, and its victims could evict it in turn.
+                let since = started.map(|started| self.nominated_at.map_or(started, |at| started.min(at - 1)));
+                (Reverse(self.priority()), since.unwrap_or(i64::MAX), name.clone(), self.number)
+            }
         }
     }
 
@@ -236,8 +243,20 @@ impl Books {
         let old = self.take(&pod.uid);
         self.arrivals += u64::from(old.is_none());
         let number = old.as_ref().map_or(self.arrivals, |old| old.number);
+        let nominated_at = old.as_ref().and_then(|old| old.nominated_at);
         let placed_at = old.and_then(|old| old.placed_at);
-        let entry = Entry { pod: Arc::clone(pod), standing, named, queue, refusal, charge, gang, number, placed_at };
+        let entry = Entry {
+            pod: Arc::clone(pod),
+            standing,
+            named,
+            queue,
+            refusal,
+            charge,
+            gang,
+            number,
+            placed_at,
+            nominated_at,
+        };
         let key = self.entries.insert(entry);
         self.keys.insert(pod.uid.clone(), key);
         self.note_placement(key, objects.now());
@@ -278,6 +297,10 @@ impl Books {
 
     fn note_placement(&mut self, key: usize, now: SystemTime) {
         let entry = &mut self.entries[key];
+        if entry.standing == Standing::Nominated {
+            let seconds = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+            entry.nominated_at = i64::try_from(seconds).ok();
+        }
         if !entry.is_pending() {
             entry.placed_at.get_or_insert(now);
         }
