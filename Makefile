@@ -3,7 +3,7 @@ CARGO ?= cargo
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := --release --workspace --locked
 
-.PHONY: test soak lint lint-config page screenshot chart package examples demo bench compare
+.PHONY: test soak lint lint-config page screenshot chart package examples demo bench compare packing
 
 # Runs every test. The first run installs a control plane into the user's cache folder.
 test:
@@ -67,3 +67,8 @@ bench:
 compare:
 	$(CARGO) build $(RELEASE) --bin stowage --bin compare
 	STOWAGE_BIN=$(TARGET)/release/stowage $(TARGET)/release/compare $(ARGS)
+
+# Measures how much of a trace's GPUs each profile puts to work: make packing ARGS="NODES.csv PODS.csv..."
+packing:
+	$(CARGO) build $(RELEASE) --bin stowage --bin packing
+	STOWAGE_BIN=$(TARGET)/release/stowage $(TARGET)/release/packing $(ARGS)

@@ -1,4 +1,5 @@
-# For GPU clusters. Packing alone strands GPUs on nodes whose CPU or memory has run out, so here it only breaks ties.
+# For any cluster with GPUs or other accelerators. Small pods gather, whole nodes and racks stay free for gangs, and no
+# GPU is stranded for want of CPU or memory. Other pods keep away from free GPUs, and fill nodes one by one.
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
 profiles:
@@ -6,23 +7,22 @@ profiles:
     plugins:
       score:
         enabled:
-          - {name: Expressions, weight: 20}
-          - {name: NodeResourcesBalancedAllocation, weight: 10}
-          - {name: NodeResourcesFit, weight: 1}
+          - {name: Fragmentation, weight: 10}
+          # What a pod asks for keeps the weight against packing that it has by default.
+          - {name: TaintToleration, weight: 30}
+          - {name: NodeAffinity, weight: 20}
+          - {name: PodTopologySpread, weight: 20}
+          - {name: InterPodAffinity, weight: 20}
+          - {name: DynamicResources, weight: 20}
+        # It prefers an empty node for any pod whose CPU and memory are out of the nodes' proportion.
+        disabled: [{name: NodeResourcesBalancedAllocation}]
     pluginConfig:
-      # A pod that needs no GPU takes a GPU node only if no other fits.
-      - name: Expressions
-        args:
-          scores:
-            - expression: >-
-                'nvidia.com/gpu' in node.status.allocatable
-                && node.status.allocatable['nvidia.com/gpu'].isGreaterThan(quantity('0')) ? 0 : 100
-      # A node's CPU, memory and GPUs should run out together.
-      - name: NodeResourcesBalancedAllocation
-        args:
-          resources: [{name: cpu}, {name: memory}, {name: nvidia.com/gpu}]
+      # With its weight of 1, it only breaks ties.
       - name: NodeResourcesFit
         args:
           scoringStrategy:
             type: MostAllocated
-            resources: [{name: nvidia.com/gpu}]
+      # The default spreading of replicas would outweigh the packing. A pod's own constraints still hold.
+      - name: PodTopologySpread
+        args:
+          defaultingType: List

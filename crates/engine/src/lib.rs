@@ -43,6 +43,7 @@ mod referee;
 mod reservation;
 mod settings;
 mod stats;
+mod surveys;
 mod table;
 mod transaction;
 mod waiting_gangs;

@@ -43,11 +43,22 @@ impl Reserved {
         let node = cycle.cache.node(slot);
         let objects = cycle.cache.store().objects();
         let mut reserved = Self::default();
+        let preferences = cycle.profile.stages_from(Point::Score).filter_map(|(_, enabled)| match &enabled.stage {
+            Stage::DevicePreference(preference) => Some(&**preference),
+            _ => None,
+        });
+        let preferences: Vec<_> = preferences.collect();
         for (place, enabled) in cycle.profile.stages_from(Point::Reserve) {
             cycle.plan.enter_stage(Some(place));
             match &enabled.stage {
                 Stage::Reserve(reserve) => {
-                    match reserve.reserve(cycle.pod, node, objects, SystemTime::UNIX_EPOCH + now) {
+                    match reserve.reserve_preferring(
+                        cycle.pod,
+                        node,
+                        objects,
+                        SystemTime::UNIX_EPOCH + now,
+                        &preferences,
+                    ) {
                         Ok(None) => {}
                         Ok(Some(reservation)) => reserved.add(&enabled.plugin, reservation, first_overlay),
                         Err(refusal) => return Err(reserve_failure(&enabled.plugin, &refusal)),

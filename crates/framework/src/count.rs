@@ -34,6 +34,8 @@ pub enum PodQuery {
         /// The claim's name.
         claim: Name,
     },
+    /// Those that ask for an extended resource or have a ResourceClaim.
+    UsingDevices,
 }
 
 impl PodQuery {
@@ -49,6 +51,7 @@ impl PodQuery {
             Self::Mounting { namespace, claim } => {
                 u32::from(pod.namespace == *namespace && pod.claims.iter().any(|own| own.name == *claim))
             }
+            Self::UsingDevices => u32::from(!pod.spec.extended_requests.is_empty() || !pod.device_claims.is_empty()),
         }
     }
 }
@@ -62,6 +65,9 @@ pub enum Domains {
     ByLabel(Name),
     /// Each node with this label is its own domain, whatever the value.
     PerNode(Name),
+    /// Nodes that agree on all of these labels are one domain. That tells apart racks of one name in different blocks.
+    /// Only the last label is required.
+    ByPath(Box<[Name]>),
 }
 
 /// Conditions on nodes. The default has none.

@@ -70,7 +70,7 @@ pub trait Facets: sealed::Sealed + 'static {
     fn table(nodes: &Nodes) -> Self::Table<'_>;
 }
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
 }
 

@@ -17,13 +17,14 @@
 //! | gang | for pods that start together | [`Grouping`], [`GangPlacement`] |
 //! | filter | per node, or per domain | [`Filter`], [`CountFilter`] |
 //! | post-filter | when no node fits | [`Release`], [`EvictionRule`], [`PostFilter`], [`GangPostFilter`] |
-//! | score | per node, or per domain | [`Score`], [`CountScore`] |
+//! | score | per node, or per domain | [`Score`], [`CountScore`], [`DevicePreference`] |
 //! | reserve | on the winner | [`Reserve`] |
 //! | bind | last | [`Bind`] |
 
 mod cluster;
 mod context;
 mod count;
+mod digest;
 mod error;
 pub mod facet;
 mod gang;
@@ -40,12 +41,14 @@ mod queue_report;
 mod registry;
 mod stages;
 mod sums;
+mod survey;
 mod verdict;
 mod write;
 
 pub use cluster::Cluster;
 pub use context::{Context, PlacedRule, Prepared, Refusal};
 pub use count::{Count, Domains, PodQuery, Scope, Totals};
+pub use digest::{Digest, Digested};
 pub use error::PluginError;
 pub use facet::{Facets, Table, View};
 pub use gang::{Gang, GangDemand, GangKey, Member, MemberState, Membership, Minimum};
@@ -66,7 +69,9 @@ pub use stages::{
     Release, Relief, Reservation, Reserve, Savepoint, Score, Sharing, Sort, Standing, StatusWriter, Step, Trial,
     Waiter,
 };
+pub use stages::{DevicePreference, DeviceShare, Share};
 pub use stowage_model as model;
 pub use sums::RequestSums;
+pub use survey::Survey;
 pub use verdict::{Finding, Outcome, Verdict};
 pub use write::{Action, Edit, Write};

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use stowage_model::{Kind, Name, Object, Pod, Resources, Uid};
 
 use crate::host::{Read, Store};
-use crate::{Gang, GangKey, Member, Minimum, Refusal, RequestSums, Slot};
+use crate::{Gang, GangKey, Member, Minimum, Refusal, RequestSums, Slot, Survey};
 
 /// Reads watched objects, with what has been reserved but not yet seen laid over them.
 ///
@@ -27,6 +27,13 @@ enum Reader<'a> {
     List(&'a RefCell<Vec<Read>>),
     Node(Slot),
     Supposing(&'a Supposed<'a>),
+    Digesting(&'a Digesting),
+}
+
+/// The node that is being digested, and what has been read for that so far.
+pub(crate) struct Digesting {
+    pub slot: Slot,
+    pub reads: RefCell<Vec<Read>>,
 }
 
 /// What a trial on a copy of one node supposes.
@@ -57,7 +64,11 @@ impl Store {
         Objects { store: self, reader: Reader::Node(slot) }
     }
 
-    /// The same for a copy of the node.
+    pub(crate) fn objects_digesting<'a>(&'a self, digesting: &'a Digesting) -> Objects<'a> {
+        Objects { store: self, reader: Reader::Digesting(digesting) }
+    }
+
+    /// A reader that records its reads as part of a node, for a copy of that node.
     pub fn objects_supposing<'a>(&'a self, supposed: &'a Supposed<'a>) -> Objects<'a> {
         Objects { store: self, reader: Reader::Supposing(supposed) }
     }
@@ -107,6 +118,21 @@ impl<'a> Objects<'a> {
         self.store.requested(sums, key).unwrap_or(&NOTHING)
     }
 
+    /// What `survey` found when it was last taken, if it has been.
+    pub fn surveyed<T: Send + Sync + 'static>(self, survey: &Survey<T>) -> Option<Arc<T>> {
+        self.record(|| Read::survey(survey.erased().id()));
+        Arc::clone(self.store.findings(survey.erased())?).downcast().ok()
+    }
+
+    /// The store and the node that it records reads for, if digests are to be kept there.
+    #[inline]
+    pub(crate) fn keeper_of_digests(self) -> Option<(&'a Store, Slot)> {
+        match self.reader {
+            Reader::Node(slot) if self.store.keeps_digests => Some((self.store, slot)),
+            _ => None,
+        }
+    }
+
     /// Whether `pod` belongs to a gang. That follows from its template, so no read is recorded.
     pub fn is_in_gang(self, pod: &Pod) -> bool {
         self.gang_key_of(pod).is_some()
@@ -142,7 +168,7 @@ impl<'a> Objects<'a> {
         let evicted_from = self.store.supposed_gone(uid);
         match self.reader {
             Reader::Supposing(supposed) => supposed.gone.contains(uid) || evicted_from == Some(supposed.slot),
-            Reader::Node(slot) => evicted_from == Some(slot),
+            Reader::Node(slot) | Reader::Digesting(&Digesting { slot, .. }) => evicted_from == Some(slot),
             Reader::Nobody | Reader::List(_) => evicted_from.is_some(),
         }
     }
@@ -197,7 +223,7 @@ impl<'a> Objects<'a> {
     pub fn record(self, read: impl FnOnce() -> Read) {
         match self.reader {
             Reader::Nobody => {}
-            Reader::List(reads) => reads.borrow_mut().push(read()),
+            Reader::List(reads) | Reader::Digesting(Digesting { reads, .. }) => reads.borrow_mut().push(read()),
             Reader::Node(slot) | Reader::Supposing(&Supposed { slot, .. }) => {
                 self.store.node_reads().record(read(), slot)
             }

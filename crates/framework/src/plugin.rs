@@ -9,6 +9,7 @@ use crate::{
     Admit, Bind, CountFilter, CountScore, EvictionRule, Filter, GangPlacement, GangPostFilter, Grouping, Holding,
     PostFilter, Release, RequestSums, Reserve, Score, Sharing, Sort,
 };
+use crate::{DevicePreference, Survey};
 
 /// The extension points of a configuration at which stages run, in the order in which they do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -23,7 +24,7 @@ pub enum Point {
     Filter,
     /// [`Release`], [`EvictionRule`], [`PostFilter`] and [`GangPostFilter`].
     PostFilter,
-    /// [`Score`] and [`CountScore`].
+    /// [`Score`], [`CountScore`] and [`DevicePreference`], and each [`Survey`] that they may read.
     Score,
     /// [`Reserve`].
     Reserve,
@@ -158,6 +159,16 @@ impl Plugin {
     /// Adds a score on counts.
     pub fn count_score(self, stage: impl CountScore) -> Self {
         self.with(Point::Score, Stage::CountScore(Arc::new(Arc::new(stage))))
+    }
+
+    /// Has the engine take this survey, so that the plugin's scores can read it.
+    pub fn surveys<T: Send + Sync + 'static>(self, survey: &Survey<T>) -> Self {
+        self.with(Point::Score, Stage::Survey(survey.erased().clone()))
+    }
+
+    /// Adds a preference among the devices of the chosen node.
+    pub fn device_preference(self, stage: impl DevicePreference) -> Self {
+        self.with(Point::Score, Stage::DevicePreference(Arc::new(stage)))
     }
 
     /// Adds a reservation.

@@ -9,6 +9,7 @@ mod defaults;
 mod dynamic_resources;
 mod expressions;
 mod fair_share;
+mod fragmentation;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
@@ -45,6 +46,7 @@ pub fn registry() -> Registry {
     registry.register(dynamic_resources::NAME, dynamic_resources::plugin);
     registry.register("Expressions", expressions::plugin);
     registry.register("FairShare", fair_share::plugin);
+    registry.register("Fragmentation", fragmentation::plugin);
     registry.register("ImageLocality", image_locality::plugin);
     registry.register("InterPodAffinity", inter_pod_affinity::plugin);
     registry.register("NodeAffinity", node_affinity::plugin);

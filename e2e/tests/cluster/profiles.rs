@@ -66,3 +66,13 @@ fn the_names_that_operators_force_are_served_only_by_their_profiles() {
         assert_eq!((serves(&[]), serves(&[&file])), (false, true));
     }
 }
+
+#[test]
+fn gpu_packing_keeps_nodes_whole() {
+    let gpus = |count: u32| json!({"nvidia.com/gpu": count.to_string()});
+    let mut notebook = pod("notebook", "4");
+    notebook["spec"]["containers"][0]["resources"]["limits"] = gpus(1);
+    let with_gpus = |number| node(&format!("n{number}"), "96", "1Ti").with(json!({"status": {"allocatable": gpus(8)}}));
+    let items = Vec::from_iter((0..64).map(with_gpus).chain([deployment(&notebook, 64)]));
+    assert_eq!((placed(None, &items).len(), placed(Some("gpu-packing"), &items).len()), (64, 8));
+}

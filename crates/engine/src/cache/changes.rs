@@ -196,6 +196,7 @@ impl SchedulerCache {
     }
 
     pub(super) fn changed(&mut self, slot: Slot, facets: Mask, frees_room: bool) {
+        self.nodes.forget_digests(slot);
         self.log.record(slot, facets, self.nodes.capacity());
         self.version += u64::from(!self.in_transaction());
         self.tell(slot, facets, frees_room);
@@ -248,6 +249,7 @@ impl SchedulerCache {
             self.log.record_widespread(facet::Objects::MASK, self.nodes.capacity());
         }
         for slot in slots {
+            self.nodes.forget_digests(slot);
             if !is_widespread {
                 self.log.record(slot, facet::Objects::MASK, self.nodes.capacity());
             }

@@ -151,7 +151,10 @@ impl SchedulerCache {
             }
         }
         let books = accounts::Bookkeeper::new(settings);
-        Self { groupings: Groupings::new(&settings.profiles), sums, books, ..Self::new(&settings.kinds()) }
+        let mut cache =
+            Self { groupings: Groupings::new(&settings.profiles), sums, books, ..Self::new(&settings.kinds()) };
+        cache.store.keeps_digests = settings.cached;
+        cache
     }
 
     /// Stores a node, new or changed. Pods that outlived an earlier node of its name count on it.
@@ -311,6 +314,11 @@ impl SchedulerCache {
 
     pub(crate) fn placed_pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
         self.placed.values().map(|placed| &placed.pod)
+    }
+
+    /// How many pods take room, leaving out the assumed ones.
+    pub(crate) fn bound_pods(&self) -> usize {
+        self.placed.len() - self.assumed
     }
 
     pub(crate) fn has_pods_below(&self, priority: i64) -> bool {

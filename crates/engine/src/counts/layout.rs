@@ -1,5 +1,6 @@
 //! Which domain each node is in, and whose pods count.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use ahash::HashMap;
@@ -25,7 +26,12 @@ pub(super) struct Partition {
 impl Partition {
     fn new(domains: &Domains, nodes: &Nodes) -> Self {
         let mut present = nodes.live().clone();
-        if let Domains::ByLabel(key) | Domains::PerNode(key) = domains {
+        let required = match domains {
+            Domains::Cluster => None,
+            Domains::ByLabel(key) | Domains::PerNode(key) => Some(key),
+            Domains::ByPath(keys) => keys.last(),
+        };
+        if let Some(key) = required {
             nodes.labels().keep(key, &Operator::Exists, &mut present);
         }
         let members: Option<Vec<Members>> = match domains {
@@ -38,6 +44,14 @@ impl Partition {
                 .filter(|values| values.len() < present.len())
                 .map(|values| values.map(|(_, members)| members.clone()).collect()),
             Domains::PerNode(_) => None,
+            Domains::ByPath(keys) => {
+                let mut by_path = BTreeMap::<Vec<_>, Members>::new();
+                for slot in present.iter() {
+                    let labels = &nodes.states()[slot].node().labels;
+                    by_path.entry(keys.iter().map(|key| labels.get(key)).collect()).or_default().insert(slot);
+                }
+                Some(by_path.into_values().collect())
+            }
         };
         let groups = members.map(|members| {
             let mut domain_of = vec![0; nodes.capacity()];

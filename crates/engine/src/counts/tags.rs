@@ -53,6 +53,7 @@ impl Tag {
                 if choices.is_empty() { vec![vec![Self::ANY]] } else { choices }
             }
             PodQuery::Carrying(rule) => vec![vec![Self(hash(rule))]],
+            PodQuery::UsingDevices => vec![vec![Self::ANY]],
             PodQuery::Mounting { claim, .. } => vec![vec![Self(hash(claim))]],
         }
     }
@@ -62,7 +63,7 @@ impl Tag {
 pub(super) fn namespaces(query: &PodQuery) -> Option<&[Name]> {
     match query {
         PodQuery::Matching { namespaces, .. } => namespaces.as_deref(),
-        PodQuery::Carrying(_) => None,
+        PodQuery::Carrying(_) | PodQuery::UsingDevices => None,
         PodQuery::Mounting { namespace, .. } => Some(std::slice::from_ref(namespace)),
     }
 }

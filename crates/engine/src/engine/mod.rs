@@ -28,6 +28,7 @@ use crate::queue_statuses::QueueStatuses;
 use crate::referee::Referee;
 use crate::settings::Settings;
 use crate::stats::{Attempt, Stats};
+use crate::surveys::Surveys;
 use crate::{explain, waiting_gangs, waking};
 
 /// After the gangs that a change woke, this many further units get a turn before the next events are taken in.
@@ -42,6 +43,7 @@ pub struct Engine {
     pods: PendingPods,
     extenders: ExtenderCalls,
     outbox: Outbox,
+    surveys: Surveys,
     bindings: BindingCycles,
     evictions: Evictions,
     referee: Referee,
@@ -64,6 +66,7 @@ impl Engine {
             pods: PendingPods::new(&settings),
             extenders: ExtenderCalls::new(settings.extenders.clone()),
             outbox: Outbox::default(),
+            surveys: Surveys::new(&settings),
             bindings: BindingCycles::new(&settings),
             evictions: Evictions::default(),
             holds: HoldPlanner::new(&settings),
@@ -102,6 +105,7 @@ impl Engine {
             self.gang_statuses.tick(now, self.evaluator.cache(), &mut self.outbox);
             self.queue_statuses.tick(now, self.evaluator.cache_mut(), &mut self.outbox);
         }
+        self.surveys.take_if_due(&self.pods, &mut self.evaluator);
         self.advance_bindings();
         let Some(unit) = self.next_unit() else {
             self.round_left = 0;
@@ -182,6 +186,11 @@ impl Engine {
         self.evaluator.cache().live_nodes()
     }
 
+    /// The watched objects, with what has been reserved laid over them.
+    pub fn objects(&self) -> stowage_framework::Objects<'_> {
+        self.evaluator.cache().store().objects()
+    }
+
     /// The gang that `pod` belongs to, if any.
     pub fn gang_of(&self, pod: &Pod) -> Option<GangKey> {
         self.evaluator.cache().groupings().gang_of(&pod.template)
@@ -210,6 +219,7 @@ impl Engine {
     /// that one's room counts as free.
     pub fn explain(&mut self, pod: &Arc<Pod>) -> Explanation {
         self.refresh_for_explaining();
+        self.surveys.take_if_due(&self.pods, &mut self.evaluator);
         explain::explain(pod, &self.pods, &mut self.evaluator, self.now)
     }
 

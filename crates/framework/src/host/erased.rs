@@ -49,6 +49,8 @@ pub enum Stage {
     GangPostFilter(Arc<dyn GangPostFilter>),
     Score(Arc<dyn AnyScore>),
     CountScore(Arc<dyn AnyCountScore>),
+    Survey(crate::survey::AnySurvey),
+    DevicePreference(Arc<dyn crate::DevicePreference>),
     Reserve(Arc<dyn Reserve>),
     Bind(Arc<dyn Bind>),
 }

@@ -19,6 +19,8 @@ pub use store::Store;
 
 pub use multiversion;
 
+pub use crate::survey::{AnySurvey, Findings};
+
 /// Compiles a function for several sets of vector instructions, and picks one when it first runs.
 #[macro_export]
 #[doc(hidden)]

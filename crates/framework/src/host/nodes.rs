@@ -7,6 +7,7 @@ use std::sync::Arc;
 use stowage_model::{HostPort, Name, Node, Pod, Shared, Taint};
 
 use super::Store;
+use crate::digest::Digests;
 use crate::facet::{self, Facets, Load, Mask, Room};
 use crate::host::resource_arrays::ResourceArrays;
 use crate::{ImageIndex, LabelIndex, NameIndex, NodeIndex, NodeSet, NodeTree, Objects, Slot};
@@ -21,6 +22,7 @@ pub struct NodeState {
     pub(crate) node: Node,
     pub(crate) ports: Vec<HostPort>,
     pub(crate) pods: Vec<Arc<Pod>>,
+    pub(crate) digests: Digests,
 }
 
 impl NodeState {
@@ -60,6 +62,7 @@ impl NodeState {
         self.load.pods += 1;
         self.ports.extend_from_slice(&spec.host_ports);
         self.pods.push(pod);
+        self.digests.clear();
     }
 
     /// Undoes [`NodeState::add`] of this very value, and returns whether it was there.
@@ -67,6 +70,7 @@ impl NodeState {
     pub fn remove(&mut self, pod: &Arc<Pod>) -> bool {
         let Some(at) = self.position(pod) else { return false };
         self.pods.swap_remove(at);
+        self.digests.clear();
         let spec = pod.spec();
         self.load.requested -= &spec.requests;
         self.load.padded_cpu -= spec.padded_cpu;
@@ -206,6 +210,7 @@ impl Nodes {
         let new = node.unwrap_or_else(|| Node { name: self.states[slot].node.name.clone(), ..Node::default() });
         let old = std::mem::replace(&mut self.states[slot].node, new);
         let changed = if was_live == is_live { difference(&old, &self.states[slot].node) } else { Mask::ALL };
+        self.forget_digests(slot);
         self.live.set(slot, is_live);
         self.len = self.len + usize::from(is_live) - usize::from(was_live);
         for (node, present) in [(&old, false), (&self.states[slot].node, is_live)] {
@@ -227,6 +232,11 @@ impl Nodes {
         }
         self.release_if_vacant(slot);
         changed
+    }
+
+    /// Drops what plugins have worked out about the node in `slot`, since it or an object that was read for it changed.
+    pub fn forget_digests(&mut self, slot: Slot) {
+        self.states[slot].digests.clear();
     }
 
     /// Charges `pod` to `slot`.

@@ -45,6 +45,10 @@ impl Read {
         Self::of((8, sums, key))
     }
 
+    pub(crate) fn survey(survey: usize) -> Self {
+        Self::of(("survey", survey))
+    }
+
     pub(crate) fn object(kind: &str, namespace: &str, name: &str) -> Self {
         Self::of((1, kind, namespace, name))
     }
@@ -109,6 +113,14 @@ impl NodeReads {
         self.citing.set(true);
         let _citing = Citing(&self.citing);
         work()
+    }
+
+    /// Counts reads that are on record as made again.
+    #[inline]
+    pub(crate) fn cite(&self, reads: &[Read]) {
+        if self.citing.get() {
+            self.cited.borrow_mut().extend(reads);
+        }
     }
 
     pub(crate) fn record(&self, read: Read, slot: Slot) {

@@ -9,6 +9,7 @@ use stowage_model::{AnyObject, Kind, Meta, Name, Pod, Resources, Tag, Template, 
 
 use super::reads::{NodeReads, Read, Words};
 use super::{Clock, GangChange, Gangs, IndexedGang};
+use crate::survey::{AnySurvey, Findings};
 use crate::{Grouping, MemberState, Membership, PlacedRule, RequestSums, Slot};
 
 type Stored = Arc<dyn AnyObject>;
@@ -31,6 +32,10 @@ pub struct Store {
     clock: Clock,
     /// The pods with devices that a transaction has evicted, each with its node.
     supposed_gone: HashMap<Uid, Slot>,
+    /// By the id of their survey.
+    findings: HashMap<usize, Findings>,
+    /// Whether nodes keep their [digests](crate::Digest). On the plain path they do not.
+    pub keeps_digests: bool,
 }
 
 pub(crate) struct Shelf {
@@ -92,6 +97,8 @@ impl Store {
             sums,
             gangs,
             changes,
+            findings: HashMap::default(),
+            keeps_digests: false,
             clock: Clock::default(),
             supposed_gone: HashMap::default(),
         }
@@ -221,6 +228,16 @@ impl Store {
 
     pub(crate) fn requested(&self, sums: &RequestSums, key: &Name) -> Option<&Resources> {
         self.sums.get(&(sums.id(), key.clone())).map(|(requested, _)| requested)
+    }
+
+    /// Stores what a survey has found.
+    pub fn set_findings(&mut self, survey: &AnySurvey, findings: Findings) {
+        self.findings.insert(survey.id(), findings);
+        self.changes.push(Read::survey(survey.id()));
+    }
+
+    pub(crate) fn findings(&self, survey: &AnySurvey) -> Option<&Findings> {
+        self.findings.get(&survey.id())
     }
 
     /// The size of the tables that follow from pods.

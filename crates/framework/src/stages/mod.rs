@@ -19,7 +19,7 @@ pub use gangs::{Arrangement, Counting, GangPlacement, GangTrial, Grouping, Place
 pub use holding::{Contender, Hold, HoldTrial, Holding, MOST_HOLDS, Waiter};
 pub use post_filter::{Allowance, Consent, EvictionRule, GangPostFilter, PostFilter, Proposal, Release, Relief, Trial};
 pub use queueing::{Admit, Sort};
-pub use reserve::{Bind, Binding, Progress, Reservation, Reserve, Step};
+pub use reserve::{Bind, Binding, DevicePreference, DeviceShare, Progress, Reservation, Reserve, Share, Step};
 pub use score::{CountScore, Groups, KeyRange, MAX_SCORE, Score};
 pub use sharing::{Accounts, Entitlement, Head, QueueId, Sharing, Standing};
 

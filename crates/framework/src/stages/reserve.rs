@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use stowage_model::devices::Device;
 use stowage_model::{AnyObject, Name, Node, Pod, Uid};
 
 use crate::{Objects, Prepared, Write};
@@ -22,6 +23,45 @@ pub trait Reserve: Send + Sync + 'static {
     ) -> Option<String> {
         None
     }
+
+    /// The same, given the profile's preferences among devices. This is what the engine calls, so a plugin that
+    /// allocates devices implements it too.
+    fn reserve_preferring(
+        &self,
+        pod: &Pod,
+        node: &Node,
+        objects: Objects<'_>,
+        now: SystemTime,
+        _preferences: &[&dyn DevicePreference],
+    ) -> Prepared<Reservation> {
+        self.reserve(pod, node, objects, now)
+    }
+}
+
+/// Says which devices of the chosen node to take, where several would do. It cannot keep a pod from any.
+pub trait DevicePreference: Send + Sync + 'static {
+    /// What it costs to give the pod its share of each of `devices`. The costs of all plugins are added up, and the
+    /// cheapest devices are tried first. `costs` has a 0 for each device.
+    fn costs(&self, devices: &[DeviceShare<'_>], node: &Node, objects: Objects<'_>, costs: &mut [i32]);
+}
+
+/// Thousandths of a device. Of several capacities, the scarcest counts.
+pub type Share = u16;
+
+/// A device of the chosen node, and what the pod would take of it.
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceShare<'a> {
+    /// The device.
+    pub device: &'a Device,
+    /// What no claim holds.
+    pub free: Share,
+    /// What the first request that selects the device takes of it, or 0 if none does. It may exceed what is free.
+    pub taken: Share,
+}
+
+impl DeviceShare<'_> {
+    /// All of a device.
+    pub const WHOLE: Share = 1000;
 }
 
 /// What must happen between choosing a node and binding the pod, which holds its room meanwhile.

@@ -6,7 +6,9 @@ use std::io::{self, Write};
 use ahash::AHashMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use stowage_model::{Name, Pod};
+use stowage_engine::Engine;
+use stowage_model::devices::ResourceClaim;
+use stowage_model::{Name, Pod, Template};
 
 use super::summary::{self, WorkloadName};
 use crate::Simulation;
@@ -39,8 +41,31 @@ struct Placement<'a> {
     from: Option<&'a Name>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     victims: Vec<Shown<&'a Pod>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<Device<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     depends_on_extender: bool,
+}
+
+#[derive(Serialize)]
+struct Device<'a> {
+    driver: &'a Name,
+    pool: &'a Name,
+    device: &'a Name,
+}
+
+/// The devices of a pod's claims, then those that serve its extended resources.
+fn devices<'a>(pod: &Pod, engine: &'a Engine) -> Vec<Device<'a>> {
+    let objects = engine.objects();
+    let Template { device_claims, spec, .. } = &*pod.template;
+    if (device_claims.is_empty() && spec.extended_requests.is_empty()) || !objects.is_watched::<ResourceClaim>() {
+        return Vec::new();
+    }
+    let named = device_claims.iter().filter_map(|claim| objects.get(pod.namespace(), claim.name.as_ref()?));
+    let made = objects.tagged(ResourceClaim::BY_EXTENDED_OWNER, &pod.uid.as_str().into(), &Name::default());
+    let allocations = named.chain(made).filter_map(|claim: &ResourceClaim| claim.allocation.as_ref());
+    let grants = allocations.flat_map(|allocation| &allocation.grants);
+    grants.map(|it| Device { driver: &it.pool.driver, pool: &it.pool.name, device: &it.device }).collect()
 }
 
 impl Simulation {
@@ -64,6 +89,7 @@ impl Simulation {
                 gang: run.engine.gang_of(pod).map(|gang| gang.name),
                 from: from.as_ref(),
                 victims: victims.remove(&(pod.namespace(), &pod.name)).unwrap_or_default(),
+                devices: if node.is_some() { devices(pod, &run.engine) } else { Vec::new() },
                 depends_on_extender: depends_on(&self.extenders, pod),
             };
             serde_json::to_writer(&mut *out, &placement)?;

@@ -22,6 +22,7 @@ use stowage_model::{AnyObject, Api, Meta, Name, Pod, Template};
 use crate::dynamic_resources::DeviceCounter;
 use sources::Source;
 pub(crate) use sources::queue_of_group;
+pub(crate) use topology::Levels;
 use topology::Topology;
 
 const ANNOTATIONS: &[&str] = &[

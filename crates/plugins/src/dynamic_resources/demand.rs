@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use stowage_framework::{Objects, Prepared, Refusal};
+use stowage_framework::{Objects, Prepared, Refusal, View, facet};
 use stowage_model::devices::{DeviceTaintRule, Readiness, ResourceClaim, ResourceSlice};
 use stowage_model::{Labels, Name, NodeSelector, Resources, Shared, Template, Uid};
 
 use super::extended;
 use super::inventory::Rarities;
 use super::search::{Failure, Search};
-use super::wanted::{Catalog, Wanted};
+use super::shares::Guide;
+use super::wanted::{Catalog, Wanted, Wish};
 
 pub(super) type Claims<'a> = SmallVec<[&'a ResourceClaim; 2]>;
 
@@ -45,11 +46,18 @@ pub(super) fn claims<'a>(
 
 /// One node, and the objects around it.
 #[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
+pub(crate) struct Site<'a> {
     pub name: &'a Name,
     pub labels: &'a Labels,
     pub allocatable: &'a Resources,
     pub objects: Objects<'a>,
+}
+
+/// The facets that make up a [`Site`].
+pub(super) type Reads = (facet::Name, facet::Labels, facet::Allocatable, facet::Objects);
+
+pub(super) fn site<'a>((name, labels, room, objects): View<'a, Reads>) -> Site<'a> {
+    Site { name, labels, allocatable: room.resources, objects }
 }
 
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
@@ -122,6 +130,14 @@ impl Demand {
         Some(Self { open, served: self.served.clone(), rarities: self.rarities, ..Self::default() })
     }
 
+    /// Its one way to meet its one request, if that is all that it asks and the cluster has no rarities.
+    pub(super) fn only_wish(&self) -> Option<&Wish> {
+        let [wanted] = &self.open[..] else { return None };
+        let [wishes] = &wanted.requests[..] else { return None };
+        let [wish] = &wishes[..] else { return None };
+        (self.served.is_empty() && self.rarities == Rarities::default()).then_some(wish)
+    }
+
     /// The extended resources that devices must provide on a node, because it has none of them itself.
     pub(super) fn served_at<'a>(&'a self, site: Site<'a>) -> impl Iterator<Item = &'a (Name, Arc<Wanted>)> {
         self.served.iter().filter(|(resource, _)| site.allocatable.scalar(resource) == 0)
@@ -130,11 +146,21 @@ impl Demand {
     /// Finds devices on a node, and shows them to `read`. Claims are numbered as in `open`, and the one for extended
     /// resources comes after them.
     pub(super) fn allocate<T>(&self, site: Site<'_>, read: impl FnOnce(&Search<'_>) -> T) -> Result<T, Failure> {
+        self.allocate_guided(site, None, read)
+    }
+
+    /// The same, trying the devices in the order that `guide` prefers.
+    pub(super) fn allocate_guided<T>(
+        &self,
+        site: Site<'_>,
+        guide: Option<Guide<'_>>,
+        read: impl FnOnce(&Search<'_>) -> T,
+    ) -> Result<T, Failure> {
         let mut search = Search::default();
         search.inventory.rarities = self.rarities;
         self.open.iter().enumerate().for_each(|(claim, wanted)| search.ask(claim, wanted));
         self.served_at(site).for_each(|(_, wanted)| search.ask(self.open.len(), wanted));
-        search.run(site)?;
+        search.run(site, guide)?;
         Ok(read(&search))
     }
 }

@@ -13,8 +13,10 @@ mod referee;
 mod reserve;
 mod search;
 mod selector;
+mod shares;
 #[cfg(test)]
 mod tests;
+mod vacancies;
 mod wanted;
 mod writes;
 
@@ -22,18 +24,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use stowage_framework::facet::{self, Allocatable, Labels};
 use stowage_framework::{
-    Admit, Context, Filter, KeyRange, LikeNodes, Plugin, Prepared, Refusal, Score, Table, Verdict, View,
+    Admit, Context, Digested, Filter, KeyRange, LikeNodes, Plugin, Prepared, Refusal, Score, Table, Verdict, View,
 };
 use stowage_model::decode::GoDuration;
 use stowage_model::devices::{DeviceClass, DeviceTaintRule, ResourceClaim, ResourceSlice};
 
 pub(crate) use counting::DeviceCounter;
-use demand::{Claims, Demand, Site};
+pub(crate) use demand::Site;
+use demand::{Claims, Demand, Reads, site};
 pub(crate) use extended::{left_to_devices, served};
 use search::Failure;
-use wanted::Catalog;
+pub(crate) use shares::{Take, visit_devices};
+use vacancies::Vacancies;
+pub(crate) use wanted::{Catalog, Wanted};
 
 pub(crate) const NAME: &str = "DynamicResources";
 const DEFAULT_BINDING_TIMEOUT: Duration = Duration::from_secs(600);
@@ -72,12 +76,6 @@ struct DynamicResources {
     binding_timeout: Duration,
 }
 
-type Reads = (facet::Name, Labels, Allocatable, facet::Objects);
-
-fn site<'a>((name, labels, room, objects): View<'a, Reads>) -> Site<'a> {
-    Site { name, labels, allocatable: room.resources, objects }
-}
-
 fn claims<'a>(cx: &Context<'a>) -> Result<Claims<'a>, Refusal> {
     demand::claims(cx.pod(), || cx.uid(), cx.objects())
 }
@@ -90,14 +88,14 @@ impl Admit for DynamicResources {
 
 impl Filter for DynamicResources {
     type Input = Demand;
-    type Reads = Reads;
+    type Reads = (Reads, Digested<'static, Vacancies>);
 
     fn prepare(&self, cx: &Context<'_>) -> Prepared<Demand> {
         Demand::new(&self.catalog, cx.pod(), || cx.uid(), &claims(cx)?, cx.objects())
     }
 
     /// Devices are freed by their claims, so as in kube-scheduler no objection leaves a plain pod hope for preemption.
-    fn check(&self, demand: &Demand, node: View<'_, Reads>, verdict: &mut Verdict) {
+    fn check(&self, demand: &Demand, (node, vacancies): View<'_, Self::Reads>, verdict: &mut Verdict) {
         const UNAVAILABLE: &str = "resourceclaim not available on the node";
         let site = site(node);
         if demand.has_leftover {
@@ -111,14 +109,20 @@ impl Filter for DynamicResources {
             return verdict.rule_out(UNAVAILABLE).detail("a claim's devices were allocated elsewhere");
         }
         let contested = demand.beside_nominees(&self.catalog, site);
-        match contested.as_ref().unwrap_or(demand).allocate(site, |_| ()) {
+        let demand = contested.as_ref().unwrap_or(demand);
+        match vacancies::count(demand, &vacancies).unwrap_or_else(|| demand.allocate(site, |_| ())) {
             Ok(()) => {}
             Err(Failure::Error(error)) => _ = verdict.fail(error),
             Err(failure) => verdict.rule_out(failure.reason()).unless_objects_are_freed().detail(failure),
         }
     }
 
-    fn group_nodes(&self, demand: &Demand, (names, labels, ..): Table<'_, Reads>, like: &mut LikeNodes<'_>) -> bool {
+    fn group_nodes(
+        &self,
+        demand: &Demand,
+        ((names, labels, ..), ()): Table<'_, Self::Reads>,
+        like: &mut LikeNodes<'_>,
+    ) -> bool {
         like_nodes::group(demand, names, labels, like)
     }
 }

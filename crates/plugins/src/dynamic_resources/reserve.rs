@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
-use stowage_framework::{Objects, Prepared, Progress, Refusal, Release, Relief, Reservation, Reserve, Step};
+use stowage_framework::{
+    DevicePreference, Objects, Prepared, Progress, Refusal, Release, Relief, Reservation, Reserve, Step,
+};
 use stowage_model::devices::{Allocation, DeviceClass, Grant, Reach, Readiness, ResourceClaim};
 use stowage_model::{AnyObject, Meta, Name, Node, NodeSelector, NodeTerm, Operator, Pod, Shared, Uid};
 
 use super::demand::{self, Demand, Site};
 use super::search::{Failure, Pick, Search, share};
+use super::shares::Guide;
 use super::{DynamicResources, extended, referee, writes};
 
 /// One attempt to place one pod.
@@ -33,6 +36,17 @@ impl Reserve for DynamicResources {
     }
 
     fn reserve(&self, pod: &Pod, node: &Node, objects: Objects<'_>, now: SystemTime) -> Prepared<Reservation> {
+        self.reserve_preferring(pod, node, objects, now, &[])
+    }
+
+    fn reserve_preferring(
+        &self,
+        pod: &Pod,
+        node: &Node,
+        objects: Objects<'_>,
+        now: SystemTime,
+        preferences: &[&dyn DevicePreference],
+    ) -> Prepared<Reservation> {
         let template = &*pod.template;
         if template.device_claims.is_empty() && template.spec.extended_requests.is_empty() {
             return Ok(None);
@@ -44,7 +58,10 @@ impl Reserve for DynamicResources {
             Attempt { pod, node: &node.name, now: now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default() };
         let count = demand.open.len() + usize::from(demand.served_at(site).next().is_some());
         let propose = |found: &Search<'_>| (0..count).map(|claim| attempt.propose(found, claim)).collect();
-        let proposals: SmallVec<[_; 2]> = demand.allocate(site, propose).map_err(|failure| match failure {
+        let guide = (!preferences.is_empty()).then_some(Guide { preferences, node });
+        // In another order than the filter's, the search may run out of steps or meet a device whose selector fails.
+        let found = demand.allocate_guided(site, guide, propose).or_else(|_| demand.allocate(site, propose));
+        let proposals: SmallVec<[_; 2]> = found.map_err(|failure| match failure {
             Failure::Error(error) => Refusal::Error(error),
             other => Refusal::Unschedulable(other.reason().into()),
         })?;

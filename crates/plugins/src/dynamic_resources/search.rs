@@ -11,6 +11,7 @@ use stowage_model::{Name, Quantity, repels};
 use super::demand::Site;
 use super::inventory::{Inventory, Offer};
 use super::selector::unsupported_attribute;
+use super::shares::Guide;
 use super::wanted::{Wanted, Wish};
 
 /// How often a device may be looked at for one pod on one node.
@@ -89,12 +90,15 @@ impl<'a> Search<'a> {
     }
 
     /// Fills `picks`.
-    pub(super) fn run(&mut self, site: Site<'a>) -> Result<(), Failure> {
+    pub(super) fn run(&mut self, site: Site<'a>, guide: Option<Guide<'_>>) -> Result<(), Failure> {
         if self.tasks.is_empty() {
             return Ok(());
         }
         let wishes = || self.tasks.iter().flat_map(|task| task.wishes);
         self.inventory.gather(site, |device| wishes().any(|wish| wish.may_select_kin_of(device)));
+        if let Some(guide) = guide {
+            self.sort_offers(guide, site.objects);
+        }
         if self.solve(0)? {
             return Ok(());
         }
@@ -247,10 +251,7 @@ impl<'a> Search<'a> {
 
     /// Whether the device is of the kind that is asked for, whoever has it.
     fn suits(&self, wish: &Wish, offer: usize) -> Answer {
-        let device = &self.inventory.offers[offer].device.description;
-        let can_grant = |(name, amount): &(_, Quantity)| device.capacity(name).and_then(|it| it.share(Some(*amount)));
-        Ok(wish.selects(device).map_err(Failure::Error)?
-            && wish.choice.capacities.iter().all(|it| can_grant(it).is_some()))
+        wish.suits(&self.inventory.offers[offer].device.description).map_err(Failure::Error)
     }
 
     /// Whether its taints, counters and capacities let it be taken.

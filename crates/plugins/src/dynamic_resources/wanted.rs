@@ -8,7 +8,7 @@ use ahash::HashMap;
 use parking_lot::Mutex;
 use stowage_framework::{Objects, Refusal};
 use stowage_model::devices::{Choice, ClaimSpec, ClassSpec, Constraint, Description, DeviceClass};
-use stowage_model::{Name, Shared};
+use stowage_model::{Name, Quantity, Shared};
 
 use super::selector::Selector;
 use crate::cel::CompileError;
@@ -38,6 +38,12 @@ impl Wish {
         Ok(true)
     }
 
+    /// Whether it selects `device`, and the device can grant the capacities that it asks for.
+    pub(super) fn suits(&self, device: &Shared<Description>) -> Result<bool, String> {
+        let grant = |(name, amount): &(_, Quantity)| device.capacity(name).and_then(|it| it.share(Some(*amount)));
+        Ok(self.selects(device)? && self.choice.capacities.iter().all(|it| grant(it).is_some()))
+    }
+
     /// Whether it might select some device of the same driver as `device`.
     pub(super) fn may_select_kin_of(&self, device: &Shared<Description>) -> bool {
         let leading = self.selectors.iter().take_while(|selector| selector.reads_only_the_driver());
@@ -57,10 +63,10 @@ fn blame(choice: &Choice, class: &ClassSpec, at: usize, error: impl fmt::Display
 }
 
 /// What one claim asks for. Two are equal if their requests and classes are, whatever the claims are called.
-pub(super) struct Wanted {
+pub(crate) struct Wanted {
     pub spec: Shared<ClaimSpec>,
     /// The wishes of each request.
-    pub requests: Box<[Box<[Wish]>]>,
+    pub(super) requests: Box<[Box<[Wish]>]>,
 }
 
 impl Wanted {
@@ -91,7 +97,7 @@ impl fmt::Debug for Wanted {
 
 /// Keeps what was resolved and compiled, for the next replica. It alters no answer.
 #[derive(Default)]
-pub(super) struct Catalog(Mutex<Entries>);
+pub(crate) struct Catalog(Mutex<Entries>);
 
 #[derive(Default)]
 struct Entries {
@@ -100,7 +106,7 @@ struct Entries {
 }
 
 impl Catalog {
-    pub(super) fn resolve(&self, spec: &Shared<ClaimSpec>, objects: Objects<'_>) -> Result<Arc<Wanted>, Refusal> {
+    pub(crate) fn resolve(&self, spec: &Shared<ClaimSpec>, objects: Objects<'_>) -> Result<Arc<Wanted>, Refusal> {
         let mut entries = self.0.lock();
         let is_current = |wish: &Wish| class_of(&wish.choice, objects).is_ok_and(|class| *class == wish.class);
         if let Some(known) = entries.claims.get(spec).filter(|known| known.wishes().all(is_current)) {

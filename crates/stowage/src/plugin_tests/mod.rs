@@ -1,6 +1,7 @@
 //! The decisions of the core, topology and Expressions plugins, through a configuration and the engine.
 
 mod expressions;
+mod fragmentation;
 mod nodes;
 mod rehearsal;
 mod topology;

@@ -39,7 +39,7 @@ const MOST_LEVELS: usize = 16;
 
 /// Lists of node labels, each from coarse to fine.
 #[derive(Clone)]
-pub(super) struct Levels(Arc<[Vec<Name>]>);
+pub(crate) struct Levels(Arc<[Vec<Name>]>);
 
 impl Levels {
     pub fn new(configured: Option<Vec<Name>>) -> Result<Self, String> {
@@ -56,6 +56,11 @@ impl Levels {
         }
     }
 
+    /// Every label that is listed.
+    pub fn keys(&self) -> impl Iterator<Item = &Name> {
+        self.0.iter().flatten()
+    }
+
     /// All the levels of the hierarchy that has `key`. A key that is not listed is a level by itself.
     fn around<'a>(&'a self, key: &'a Name) -> &'a [Name] {
         self.0.iter().find(|levels| levels.contains(key)).map_or(std::slice::from_ref(key), Vec::as_slice)
@@ -68,7 +73,7 @@ impl Levels {
     }
 
     /// The levels of the tree in which members with these `asks` are placed.
-    pub fn for_asks(&self, asks: &Asks, cluster: Cluster<'_>) -> Vec<Name> {
+    pub(super) fn for_asks(&self, asks: &Asks, cluster: Cluster<'_>) -> Vec<Name> {
         let slice = asks.slice.as_ref().map(|slice| &slice.key);
         let Some(main) = asks.required.first().or(asks.preferred.as_ref()).or(slice) else { return Vec::new() };
         let mut levels = self.around(main).to_vec();

@@ -21,7 +21,7 @@ pub(super) use asks::{PREFERRED, REQUIRED, SLICE_REQUIRED, SLICE_SIZE};
 use stowage_framework::{Arrangement, Cluster, Gang, GangPlacement, GangTrial, Placement};
 use stowage_model::{Name, Pod};
 
-use asks::Levels;
+pub(crate) use asks::Levels;
 
 /// The plugin's filter and its placement stage.
 #[derive(Clone)]

@@ -214,3 +214,39 @@ fn the_search_finds_the_first_valid_assignment() {
     }
     assert!(placed > 500 && refused > 500, "{placed} placed, {refused} refused");
 }
+
+#[test]
+fn counting_vacancies_agrees_with_the_search() {
+    let (mut fitted, mut refused) = (0, 0);
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let devices = (0..rng.usize(2..=6)).map(|at| {
+            let usual = Device { tainted: false, draws: 0, numa: None, shareable: rng.bool(), ..Device::random(rng) };
+            // With one serial number, some neighbours are alike.
+            let mut device = usual.json(0);
+            device["name"] = format!("g{at}").into();
+            device
+        });
+        let mut world = World::new([slice("n", devices.collect(), json!({}))]);
+        for number in 0..8 {
+            let (name, mut claim) = (format!("c{number}"), Claim::random(rng));
+            claim.constraint = None;
+            claim.requests.truncate(1);
+            claim.requests[0].truncate(1);
+            world.put(claim.json(&name));
+            let pod = world.pod(&name, &[&name]);
+            let demand = world.demand(&pod).unwrap().unwrap();
+            let (counted, searched) = world.filter_view("n", |(node, digested)| {
+                (vacancies::count(&demand, &digested), demand.allocate(site(node), |_| ()))
+            });
+            if let Some(counted) = counted {
+                assert_eq!(counted, searched, "seed {seed}");
+                *if counted.is_ok() { &mut fitted } else { &mut refused } += 1;
+            }
+            if searched.is_ok() {
+                world.commit(&world.reserve(&pod, "n")).unwrap();
+            }
+        }
+    }
+    assert!(fitted > 100 && refused > 100, "{fitted} fitted, {refused} refused");
+}

@@ -132,10 +132,19 @@ impl World {
         (&node.name, &node.labels, Room { resources: &node.allocatable, pods: 110 }, self.store.objects())
     }
 
+    fn filter_view<T>(&self, node: &str, read: impl FnOnce(View<'_, <DynamicResources as Filter>::Reads>) -> T) -> T {
+        let mut nodes = Nodes::default();
+        let slot = nodes.slot_for(&node.into());
+        nodes.set_node(slot, Some(self.node(node)));
+        read(<<DynamicResources as Filter>::Reads as stowage_framework::Facets>::view(
+            nodes.node_ref(slot, &self.store),
+        ))
+    }
+
     /// `fits`, the reason, or `error: ` and the error.
     fn verdict(&self, pod: &Pod, node: &str) -> String {
         let mut verdict = Verdict::with_reasons();
-        self.plugin.check(&self.demand(pod).unwrap().unwrap(), self.view(&self.node(node)), &mut verdict);
+        self.filter_view(node, |view| self.plugin.check(&self.demand(pod).unwrap().unwrap(), view, &mut verdict));
         match verdict.outcome() {
             Outcome::Fits => "fits".into(),
             Outcome::Hopeless => verdict.findings()[0].reason.clone(),
