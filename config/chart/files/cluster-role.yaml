@@ -36,6 +36,8 @@ rules:
   # Queues.
   - {apiGroups: [stowage.scheduler], resources: [queues], verbs: [get, list, watch]}
   - {apiGroups: [stowage.scheduler], resources: [queues/status], verbs: [update]}
+  # The plugin LoadAware.
+  - {apiGroups: [metrics.k8s.io], resources: [nodes], verbs: [list]}
   # Checking who may read /metrics.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

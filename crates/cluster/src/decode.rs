@@ -126,7 +126,7 @@ impl ObjectDecoder {
         })
     }
 
-    fn object(&self, kind: Kind, json: &str) -> Result<Option<Arc<dyn AnyObject>>, CallError> {
+    pub(crate) fn object(&self, kind: Kind, json: &str) -> Result<Option<Arc<dyn AnyObject>>, CallError> {
         kind.decode(json, &self.decoder.interner).map(Some).or_else(|error| {
             self.report_undecodable(kind.api, &meta_of(json)?, &error, "it counts as absent");
             Ok(None)

@@ -23,6 +23,7 @@ mod mock;
 mod mover;
 mod paths;
 mod permissions;
+mod poll;
 mod referee;
 mod review;
 mod run;

@@ -143,6 +143,9 @@ impl Watch {
         self.list_timeout =
             if matches!(listed, Err(CallError::TimedOut)) { LONGEST_LIST_TIMEOUT } else { LIST_TIMEOUT };
         let version = listed?;
+        if version.is_empty() {
+            return Err(CallError::malformed("the list has no resourceVersion"));
+        }
         decoder.metrics.relisted(resource.api.kind);
         self.stop_if_ahead_of(&version).await;
         self.version = version;

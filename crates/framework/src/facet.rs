@@ -80,7 +80,7 @@ pub struct Mask(u16);
 
 impl Mask {
     /// How many facets there are.
-    pub const COUNT: usize = 12;
+    pub const COUNT: usize = 13;
     /// No facet.
     pub const NONE: Self = Self(0);
     /// Every facet.
@@ -88,7 +88,7 @@ impl Mask {
 
     /// Whether the two have a facet in common.
     #[inline]
-    pub fn meets(self, other: Self) -> bool {
+    pub const fn meets(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 
@@ -189,6 +189,8 @@ facets! {
     10 Features: |it| -> &'a [model::Name] { &it.state.node.features } |_| -> () { Default::default() }
     /// Other objects. The node counts as changed when one that was read for it changes.
     11 Objects: |it| -> crate::Objects<'a> { it.objects } |_| -> () { Default::default() }
+    /// Its samples of the kinds that are polled, such as metrics. A filter that names this does not build.
+    12 Samples: |it| -> crate::NodeSamples<'a> { it.objects.samples_of(&it.state.node.name) } |_| -> () { Default::default() }
 }
 
 macro_rules! tuples {

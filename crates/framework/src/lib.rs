@@ -57,7 +57,7 @@ pub use indexes::{ImageIndex, LabelIndex, NameIndex, NodeIndex};
 pub use like_nodes::LikeNodes;
 pub use node_set::{Members, NodeSet, Slot};
 pub use node_tree::{NodeTree, TreeDomain};
-pub use objects::{Objects, Supposed};
+pub use objects::{NodeSamples, Objects, Supposed};
 pub use plugin::{Plugin, Point};
 pub use profile::Profile;
 pub use queue_report::QueueReport;

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use stowage_model::{Kind, Name, Object, Pod, Resources, Uid};
 
-use crate::host::{Read, Store};
+use crate::host::{Read, Shelf, Store};
 use crate::{Gang, GangKey, Member, Minimum, Refusal, RequestSums, Slot, Survey};
 
 /// Reads watched objects, with what has been reserved but not yet seen laid over them.
@@ -74,11 +74,36 @@ impl Store {
     }
 }
 
+/// The latest samples of one node, of the kinds that are [polled](stowage_model::Polling).
+#[derive(Clone, Copy)]
+pub struct NodeSamples<'a> {
+    store: &'a Store,
+    node: &'a Name,
+}
+
+impl<'a> NodeSamples<'a> {
+    /// The node's sample, unless it has none that is fresh. Some plugin must [watch](crate::Plugin::watches) the kind.
+    pub fn get<T: Object>(self) -> Option<&'a T> {
+        const { assert!(T::POLLING.is_some(), "a kind that is watched is read through the facet Objects") };
+        self.store.shelf(Kind::of::<T>()).get("", self.node)?.downcast_ref()
+    }
+}
+
 impl<'a> Objects<'a> {
+    pub(crate) fn samples_of(self, node: &'a Name) -> NodeSamples<'a> {
+        NodeSamples { store: self.store, node }
+    }
+
+    #[inline]
+    fn watched<T: Object>(self) -> &'a Shelf {
+        const { assert!(T::POLLING.is_none(), "a kind that is polled is read by scores, through the facet Samples") };
+        self.store.shelf(Kind::of::<T>())
+    }
+
     /// The object called `name`. A cluster-wide one has an empty `namespace`.
     pub fn get<T: Object>(self, namespace: &str, name: &str) -> Option<&'a T> {
         self.record(|| Read::object(T::API.plural, namespace, name));
-        self.store.shelf(Kind::of::<T>()).get(namespace, name)?.downcast_ref()
+        self.watched::<T>().get(namespace, name)?.downcast_ref()
     }
 
     /// The objects that have the [tag](Object::tags) made of these three, by namespace and name.
@@ -91,13 +116,13 @@ impl<'a> Objects<'a> {
         let words = (index, first.as_str(), second.as_str());
         let read = Read::tag(T::API.plural, words);
         self.record(|| read);
-        self.store.shelf(Kind::of::<T>()).tagged(read, words).iter().filter_map(|object| object.downcast_ref())
+        self.watched::<T>().tagged(read, words).iter().filter_map(|object| object.downcast_ref())
     }
 
     /// Every object of the kind, by namespace and name.
     pub fn all<T: Object>(self) -> Vec<&'a T> {
         self.record(|| Read::kind(T::API.plural));
-        self.store.shelf(Kind::of::<T>()).sorted().into_iter().filter_map(|object| object.downcast_ref()).collect()
+        self.watched::<T>().sorted().into_iter().filter_map(|object| object.downcast_ref()).collect()
     }
 
     /// Whether a placed pod mounts the PersistentVolumeClaim called `claim`.

@@ -59,7 +59,7 @@ impl Plugin {
         Self::default()
     }
 
-    /// Has objects of kind `T` watched, so that the plugin can read them.
+    /// Has objects of kind `T` watched, or [polled](Object::POLLING), so that the plugin can read them.
     pub fn watches<T: Object>(mut self) -> Self {
         self.kinds.push(Kind::of::<T>());
         self

@@ -11,6 +11,7 @@ pub mod devices;
 pub mod groups;
 mod labels;
 mod node;
+mod node_metrics;
 mod node_selector;
 mod object;
 mod pod;
@@ -28,8 +29,9 @@ pub use budget::DisruptionBudget;
 pub use decode::{DecodeError, Decoder};
 pub use labels::{Labels, Operator, Requirement, Selector};
 pub use node::{Image, Node};
+pub use node_metrics::NodeMetrics;
 pub use node_selector::{NodeAffinity, NodePreference, NodeSelector, NodeTerm};
-pub use object::{AnyObject, Api, Kind, Meta, Object, Tag};
+pub use object::{AnyObject, Api, Kind, Meta, Object, Polling, Tag};
 pub use pod::{
     ClaimRef, Condition, DeviceClaimRef, ExtendedRequests, HostPort, Owner, Phase, Pod, QuotaUse, Reason, Spec,
     Template,

@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::fmt::{self, Debug};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{DecodeError, Interner, Name, Uid, Version};
 
@@ -75,10 +76,30 @@ impl fmt::Display for Meta {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tag(pub &'static str, pub Name, pub Name);
 
+/// How to read a kind that cannot be watched, such as metrics. Each of its objects is a *sample* of the node that it is
+/// named after. Samples come late or not at all, so only scores can read them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Polling {
+    /// The pause between two lists.
+    pub period: Duration,
+    /// An older sample counts as absent.
+    pub lifetime: Duration,
+}
+
+impl Polling {
+    /// Whether `sample` still counts at `time`, in Unix seconds. One that does not say when it was taken never does.
+    pub fn is_fresh(self, sample: &dyn AnyObject, time: i64) -> bool {
+        sample.sample_time().is_some_and(|taken| time.saturating_sub(taken) <= self.lifetime.as_secs().cast_signed())
+    }
+}
+
 /// A kind of object that plugins can read.
 pub trait Object: Any + Debug + PartialEq + Send + Sync + Sized {
     /// Where the API server keeps it.
     const API: Api;
+
+    /// Set this for a kind that is polled, and not watched.
+    const POLLING: Option<Polling> = None;
 
     /// Reads one from the API's JSON, keeping only what scheduling needs.
     fn decode(json: &str, interner: &Interner) -> Result<Self, DecodeError>;
@@ -90,6 +111,11 @@ pub trait Object: Any + Debug + PartialEq + Send + Sync + Sized {
     fn tags(&self) -> Vec<Tag> {
         Vec::new()
     }
+
+    /// For a kind that is polled, when this sample was taken, in Unix seconds.
+    fn sampled_at(&self) -> Option<i64> {
+        None
+    }
 }
 
 /// An [`Object`] of any kind.
@@ -100,6 +126,8 @@ pub trait AnyObject: Any + Debug + Send + Sync {
     fn identity(&self) -> &Meta;
     /// See [`Object::tags`].
     fn index_tags(&self) -> Vec<Tag>;
+    /// See [`Object::sampled_at`].
+    fn sample_time(&self) -> Option<i64>;
     /// Whether `other` is of this kind and equal.
     fn equals(&self, other: &dyn AnyObject) -> bool;
 }
@@ -115,6 +143,10 @@ impl<T: Object> AnyObject for T {
 
     fn index_tags(&self) -> Vec<Tag> {
         self.tags()
+    }
+
+    fn sample_time(&self) -> Option<i64> {
+        self.sampled_at()
     }
 
     fn equals(&self, other: &dyn AnyObject) -> bool {
@@ -136,6 +168,8 @@ type Decode = fn(&str, &Interner) -> Result<Arc<dyn AnyObject>, DecodeError>;
 pub struct Kind {
     /// Where the API server keeps it.
     pub api: &'static Api,
+    /// See [`Object::POLLING`].
+    pub polling: Option<&'static Polling>,
     id: TypeId,
     decode: Decode,
 }
@@ -145,6 +179,7 @@ impl Kind {
     pub fn of<T: Object>() -> Self {
         Self {
             api: const { &T::API },
+            polling: const { &T::POLLING }.as_ref(),
             id: TypeId::of::<T>(),
             decode: |json, interner| Ok(Arc::new(T::decode(json, interner)?)),
         }

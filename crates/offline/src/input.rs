@@ -41,7 +41,8 @@ pub struct Input<'a> {
     pub(crate) has_manifests: bool,
     /// The files that held no object.
     empty: Vec<String>,
-    /// How many objects other than nodes have no UID. Nodes that were written by hand seldom have one.
+    /// How many objects other than nodes have no UID. Nodes that were written by hand seldom have one, and
+    /// their metrics never do.
     without_uid: usize,
     namespace: Name,
     apis: Vec<&'static Api>,
@@ -269,7 +270,8 @@ impl<'a> Input<'a> {
 
 impl Sink for Input<'_> {
     fn object(&mut self, Found { api_version, kind, json, place }: Found<'_>) -> Result<(), Error> {
-        self.without_uid += usize::from(kind != "Node" && self.uid_mark.find(json.as_bytes()).is_none());
+        self.without_uid +=
+            usize::from(!matches!(kind, "Node" | "NodeMetrics") && self.uid_mark.find(json.as_bytes()).is_none());
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let exact = self.apis.iter().find(|api| api.kind == kind && api.group == group);
         if let Some(api) = exact.filter(|api| api.versions.contains(&version)) {

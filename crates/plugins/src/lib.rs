@@ -12,6 +12,7 @@ mod fair_share;
 mod fragmentation;
 mod image_locality;
 mod inter_pod_affinity;
+mod load_aware;
 mod node_affinity;
 mod node_declared_features;
 mod node_name;
@@ -49,6 +50,7 @@ pub fn registry() -> Registry {
     registry.register("Fragmentation", fragmentation::plugin);
     registry.register("ImageLocality", image_locality::plugin);
     registry.register("InterPodAffinity", inter_pod_affinity::plugin);
+    registry.register("LoadAware", load_aware::plugin);
     registry.register("NodeAffinity", node_affinity::plugin);
     registry.register("NodeDeclaredFeatures", node_declared_features::plugin);
     registry.register("NodeName", node_name::plugin);

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::decode::WatchedKind;
 use crate::inbox::WatchStatus;
+use crate::poll;
 use crate::supervisor::Supervisor;
 use crate::watch::{Watch, WatchContext};
 
@@ -51,6 +52,11 @@ impl Watches {
         let kinds =
             [WatchedKind::Pods, WatchedKind::Nodes].into_iter().chain(kinds.iter().copied().map(WatchedKind::Other));
         let start = |(number, kind)| {
+            // No decision waits for samples.
+            if let WatchedKind::Other(polled @ Kind { polling: Some(polling), .. }) = kind {
+                let task = supervisor.spawn("poll", poll::run(context.clone(), polled, *polling));
+                return Entry { kind, task, status: WatchStatus::Synced };
+            }
             let task = supervisor.spawn("watch", Watch::new(context.clone(), kind, number).run());
             Entry { kind, task, status: WatchStatus::Listing(None) }
         };

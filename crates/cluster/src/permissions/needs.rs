@@ -44,6 +44,7 @@ const OPTIONAL: &[(&str, Rule)] = &[
     ("gangs", ("scheduling.k8s.io", &["podgroups"], WATCH)),
     ("queues", ("stowage.scheduler", &["queues"], &["get", "list", "watch"])),
     ("queues", ("stowage.scheduler", &["queues/status"], &["update"])),
+    ("the plugin LoadAware", ("metrics.k8s.io", &["nodes"], &["list"])),
     ("/metrics over HTTPS", ("authentication.k8s.io", &["tokenreviews"], &["create"])),
     ("/metrics over HTTPS", ("authorization.k8s.io", &["subjectaccessreviews"], &["create"])),
 ];

@@ -25,6 +25,8 @@ struct Page {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PageMeta {
+    /// A kind that cannot be watched has none.
+    #[serde(default)]
     resource_version: String,
     #[serde(default)]
     r#continue: String,

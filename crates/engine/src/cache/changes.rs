@@ -113,6 +113,13 @@ impl SchedulerCache {
     /// Changes the store, and passes on what that changed.
     pub(crate) fn change_objects(&mut self, change: impl FnOnce(&mut Store)) {
         change(&mut self.store);
+        // Only scores read samples, so their columns hear of it and no waiting pod does.
+        for node in self.store.take_resampled() {
+            if let Some(slot) = self.live_slot(&node) {
+                self.nodes.forget_digests(slot);
+                self.log.record(slot, facet::Samples::MASK, self.nodes.capacity());
+            }
+        }
         self.absorb_object_changes();
     }
 

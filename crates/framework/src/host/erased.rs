@@ -163,6 +163,7 @@ impl<F: Filter> AnyFilter for Arc<F> {
     }
 
     fn rule(&self, cx: &Context<'_>) -> Prepared<Box<dyn FilterRule>> {
+        const { assert!(!F::Reads::MASK.meets(crate::facet::Samples::MASK), "only a score may read Samples") };
         Ok(self.prepare(cx)?.map(|input| Box::new(Applied { stage: Arc::clone(self), input }) as _))
     }
 }

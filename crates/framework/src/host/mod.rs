@@ -15,6 +15,7 @@ pub use erased::{CountFilterRule, CountScoreRule, Enabled, EvictionInput, Filter
 pub use gangs::{GangChange, Gangs, IndexedGang};
 pub use nodes::{NodeRef, NodeState, Nodes};
 pub use reads::{NodeReads, Read};
+pub(crate) use store::Shelf;
 pub use store::Store;
 
 pub use multiversion;

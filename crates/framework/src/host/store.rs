@@ -32,6 +32,8 @@ pub struct Store {
     clock: Clock,
     /// The pods with devices that a transaction has evicted, each with its node.
     supposed_gone: HashMap<Uid, Slot>,
+    /// The nodes whose samples have changed.
+    resampled: Vec<Name>,
     /// By the id of their survey.
     findings: HashMap<usize, Findings>,
     /// Whether nodes keep their [digests](crate::Digest). On the plain path they do not.
@@ -97,6 +99,7 @@ impl Store {
             sums,
             gangs,
             changes,
+            resampled: Vec::new(),
             findings: HashMap::default(),
             keeps_digests: false,
             clock: Clock::default(),
@@ -148,8 +151,13 @@ impl Store {
         self.reach(kind, meta.version);
     }
 
-    /// Replaces all watched objects of `kind`.
-    pub fn replace(&mut self, kind: Kind, objects: Vec<Stored>) {
+    /// Replaces all watched objects of `kind`. Samples that are stale beside the newest are left out: that needs no clock,
+    /// so it holds for a dump of any age.
+    pub fn replace(&mut self, kind: Kind, mut objects: Vec<Stored>) {
+        if let Some(polling) = kind.polling {
+            let newest = objects.iter().filter_map(|sample| sample.sample_time()).max().unwrap_or(0);
+            objects.retain(|sample| polling.is_fresh(&**sample, newest));
+        }
         let listed: HashSet<_> = objects.iter().map(|it| key(it.identity())).collect();
         let entries = self.shelf(kind).by_namespace.values().flat_map(HashMap::values);
         let watched = entries.filter_map(|entry| entry.watched.as_ref().map(|it| it.identity()));
@@ -314,6 +322,11 @@ impl Store {
         changes.append(&mut self.changes);
     }
 
+    /// The nodes whose samples have changed since the last call.
+    pub fn take_resampled(&mut self) -> Vec<Name> {
+        std::mem::take(&mut self.resampled)
+    }
+
     /// What has been read for which node.
     pub fn node_reads(&self) -> &NodeReads {
         &self.node_reads
@@ -375,6 +388,10 @@ impl Store {
             (Some(old), Some(new)) => old.equals(&**new),
             (old, new) => old.is_none() && new.is_none(),
         };
+        // A sample is found by its node alone, and no read of it is recorded.
+        if kind.polling.is_some() {
+            return self.resampled.extend((!same).then(|| meta.name.clone()));
+        }
         let plural = kind.api.plural;
         for (object, present) in [(old, false), (new, true)] {
             let Some(object) = object else { continue };
@@ -456,6 +473,19 @@ mod tests {
 
     fn claim(name: &str, version: Version) -> Stored {
         Arc::new(ResourceClaim { meta: Meta { name: name.into(), version, ..Meta::default() }, ..Default::default() })
+    }
+
+    #[test]
+    fn samples_wake_nobody_and_those_far_behind_the_newest_are_left_out() {
+        use stowage_model::NodeMetrics;
+        let sample = |name: &str, ended| -> Stored {
+            Arc::new(NodeMetrics { meta: Meta { name: name.into(), ..Meta::default() }, ended, ..Default::default() })
+        };
+        let kind = Kind::of::<NodeMetrics>();
+        let mut store = Store::new(&[kind]);
+        store.replace(kind, vec![sample("stale", 819), sample("fresh", 820), sample("newest", 1000)]);
+        assert_eq!(store.take_resampled(), ["fresh", "newest"]);
+        assert!(!store.has_changes());
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod expressions;
 mod fragmentation;
+mod load_aware;
 mod nodes;
 mod rehearsal;
 mod topology;
