@@ -39,8 +39,10 @@ struct Search<'s, 't, 'e> {
 
 /// Places the most wanted minimum, or else any that will do. A failed search changes nothing.
 pub(super) fn place_all(trial: &mut Trial<'_, '_>) -> bool {
-    let (wanted, all) = (trial.members().len(), trial.candidates());
-    if place_as_nominated(trial) || place_from(trial, wanted, true) {
+    let wanted = trial.members().len();
+    // Victims are chosen for the wanted members. Another, of lower priority, may have no right to their room.
+    let all = if trial.has_evicted() { wanted } else { trial.candidates() };
+    if place_as_nominated(trial, all) || place_from(trial, wanted, true) {
         return true;
     }
     // Other candidates can help only if they are not all the same as the wanted ones.
@@ -68,9 +70,10 @@ pub(super) fn place_all_in(trial: &mut Trial<'_, '_>, placement: &Placement) -> 
     search.has_room(false) && (search.place_greedily() || search.backtrack())
 }
 
-fn place_as_nominated(trial: &mut Trial<'_, '_>) -> bool {
+fn place_as_nominated(trial: &mut Trial<'_, '_>, pool: usize) -> bool {
     let start = trial.savepoint();
     let mut left: Vec<_> = trial.nominations().into_iter().filter_map(|(member, slot)| Some((member, slot?))).collect();
+    left.retain(|(member, _)| *member < pool);
     let mut has_placed = left.len() >= trial.missing();
     // A member may need another's company, so those left get another turn after any round that placed one.
     while has_placed && !trial.is_complete() {

@@ -267,6 +267,10 @@ impl<'t, 'e> Trial<'t, 'e> {
             && leaders.into_iter().any(|member| self.decide(member, |_, cycle| cycle.can_preempt()) == Some(true))
     }
 
+    pub fn has_evicted(&self) -> bool {
+        !self.evicted.is_empty()
+    }
+
     /// The pods that are evicted, in the order in which they last were.
     pub fn victims(&self) -> Vec<Arc<Pod>> {
         let mut listed = ahash::HashSet::default();

@@ -69,6 +69,16 @@ fn a_gang_that_only_another_scheduler_could_place_still_goes_whole() {
 }
 
 #[test]
+fn room_is_made_for_the_member_that_may_evict_and_not_for_a_smaller_peer() {
+    let mut members = urgent_gang(1);
+    let peer = members[1].clone().with("metadata name", "peer").with("metadata uid", "peer").with("spec priority", 0);
+    members.push(peer);
+    members[2]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = 2.into();
+    let residents = vec![resident("a-x", 2, 1), resident("a-y", 2, 1)];
+    assert_eq!(scheduled("a", &[residents, members]).terminating(), ["a-x", "a-y"]);
+}
+
+#[test]
 fn a_gang_survives_if_any_choice_of_members_can_stay() {
     // Beside the urgent pod there is room for 4 cores and 4 GPUs, which only the two least important members share well.
     let shapes = [(4, 1), (1, 4), (2, 2), (2, 2)];
