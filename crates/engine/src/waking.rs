@@ -65,8 +65,9 @@ pub(crate) fn look_over_parked(pods: &mut PendingPods, evaluator: &mut Evaluator
 pub(crate) fn gang_changed(key: &GangKey, changed: &Pod, pods: &mut PendingPods, cache: &SchedulerCache) {
     let is_coming = |member: &Member| member.state.is_placed() || member.state == MemberState::Pending;
     if pods.gang_id(key).is_none()
-        && !cache.member(&changed.uid).is_some_and(|(_, member)| is_coming(member))
         && let Some(indexed) = cache.store().gangs().get(key).filter(|it| it.gang.count(MemberState::Pending) > 0)
+        // The rest of a gang that has started goes before all, so it cannot wait for its members' own turns.
+        && (indexed.gang.placed() > 0 || !cache.member(&changed.uid).is_some_and(|(_, member)| is_coming(member)))
         && let Some(pending) = indexed.gang.members().iter().find(|member| member.state == MemberState::Pending)
         && !gang::is_placed_singly(&pending.pod, cache)
     {

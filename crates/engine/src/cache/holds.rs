@@ -49,6 +49,8 @@ pub(crate) struct Holds {
     /// For each held node, the places of its holds, and the node's place in each hold's room.
     by_node: HashMap<Slot, Vec<(usize, usize)>>,
     nominees: HashMap<Uid, Slot>,
+    /// A bit for each hold whose unit has started since the plan was made.
+    released: [u64; MOST_HOLDS / 64],
     version: u64,
 }
 
@@ -174,6 +176,13 @@ impl SchedulerCache {
         eased.into_iter().for_each(|slot| self.tell(slot, facet::Usage::MASK, true));
     }
 
+    /// Ends the hold of a unit that has started. The next plan tells the waiting pods.
+    pub(crate) fn release_hold(&mut self, holder: &Holder) {
+        if let Some(place) = self.holds.places.get(holder) {
+            self.holds.released[place / 64] |= 1 << (place % 64);
+        }
+    }
+
     /// The holds that keep a pending pod out.
     #[inline]
     pub(crate) fn binding_of(&self, pod: &Pod, profile: &Profile) -> Binding {
@@ -184,11 +193,15 @@ impl SchedulerCache {
         let gang = self.member(&pod.uid).map(|(indexed, _)| Holder::Gang(indexed.gang.key().clone()));
         let own = holds.places.get(&Holder::Pod(pod.uid.clone())).or_else(|| holds.places.get(&gang?));
         let earlier = &holds.list[..own.copied().unwrap_or(holds.len())];
+        if earlier.is_empty() {
+            return Binding::default();
+        }
         let now = self.store.objects().now();
         // Whether it preempts matters only for a holder.
         let contender = self.contender(pod, created(pod).map_or(now, |it| SystemTime::UNIX_EPOCH + it), false);
+        let bits = stage.binding(earlier, &contender, own.is_some(), now);
         Binding {
-            bits: stage.binding(earlier, &contender, own.is_some(), now),
+            bits: std::array::from_fn(|word| bits[word] & !holds.released[word]),
             exempt: holds.nominees.get(&pod.uid).copied(),
         }
     }

@@ -80,6 +80,8 @@ impl Engine {
             store.replace(kind, objects);
         });
         self.referee.objects_changed(None, &mut self.evaluator);
+        // The groups may come after their pods, and show that some gang is short of its minimum.
+        self.holds.outdate();
     }
 
     fn replace_nodes(&mut self, nodes: Vec<Node>) {

@@ -118,7 +118,7 @@ impl Engine {
             .then(|| (holding::holder_of(unit, &self.pods), Arc::clone(self.pods.leader(unit))));
         let attempt = self.cycle().attempt(unit);
         if let Some((holder, leader)) = watched {
-            self.holds.attempted(holder, &leader, attempt.result, &self.evaluator);
+            self.holds.attempted(holder, &leader, attempt.result, &mut self.evaluator);
         }
         self.advance_bindings();
         Some(attempt)

@@ -47,8 +47,19 @@ pub(super) struct Room {
     places: Vec<usize>,
     /// By slot, once it has been needed.
     spare: Vec<Option<Spare>>,
+    /// How many of the first nodes are known to have nothing left for a member. Holds only ever take room.
+    exhausted: HashMap<Need, usize>,
     now: SystemTime,
     endless_after: Option<Duration>,
+}
+
+/// What a member requests, and all that decides where its unit might evict.
+#[derive(PartialEq, Eq, Hash)]
+struct Need {
+    each: Amounts,
+    priority: i32,
+    preempts: bool,
+    is_guaranteed: bool,
 }
 
 impl Room {
@@ -76,7 +87,8 @@ impl Room {
         let mut places = vec![0; slots];
         nodes.iter().enumerate().for_each(|(place, slot)| places[*slot] = place);
         let spare = (0..slots).map(|_| None).collect();
-        Self { resources, nodes, places, spare, now: trial.cluster().objects().now(), endless_after }
+        let now = trial.cluster().objects().now();
+        Self { resources, nodes, places, spare, exhausted: HashMap::default(), now, endless_after }
     }
 
     /// Holds room for a unit beside the earlier holds, if all of it could start there.
@@ -148,7 +160,11 @@ impl Room {
         domain.sort_unstable_by_key(|slot| self.places.get(*slot));
         let mut taken = BTreeMap::<Slot, Amounts>::new();
         for shape in shapes {
-            let nodes = if placement.confines(shape.first) { &domain[..] } else { &all[..] };
+            let nodes = if placement.confines(shape.first) {
+                &domain[..]
+            } else {
+                &all[self.first_hopeful(shape, &holder, trial)..]
+            };
             let mut missing = shape.members;
             for &slot in nodes {
                 if missing == 0 {
@@ -184,6 +200,22 @@ impl Room {
             }
         }
         Some(taken)
+    }
+
+    /// The place of the first node that could have room for a member. Each holder would else pass all the held nodes again.
+    fn first_hopeful(&mut self, shape: &Shape, holder: &Contender, trial: &dyn HoldTrial) -> usize {
+        let Contender { priority, preempts, entitlement, .. } = *holder;
+        let need = Need { each: shape.each.clone(), priority, preempts, is_guaranteed: entitlement.is_guaranteed };
+        let mut place = self.exhausted.get(&need).copied().unwrap_or(0);
+        while let Some(&slot) = self.nodes.get(place) {
+            let spare = self.spare_on(slot, trial);
+            if covers(&spare.later, &shape.each) || spare.lowest_lasting.is_some_and(|it| might_evict(holder, it)) {
+                break;
+            }
+            place += 1;
+        }
+        self.exhausted.insert(need, place);
+        place
     }
 
     #[inline]
