@@ -116,16 +116,16 @@ impl<R, D: Results> Column<R, D> {
             let most = if self.usage.builds_quickly.get() { 16 + slots / 32 } else { slots / 2 };
             let results = match (self.results.take(), cache.log().since(cursor, self.reads, most)) {
                 (Some(mut results), Some(changed)) if usable => {
-                    let mut changed: SmallVec<[Slot; 64]> = changed.collect();
+                    let mut changed: SmallVec<[Slot; 4]> = changed.collect();
                     // One placement logs its node several times, which is worth sorting out if judging is slow.
                     if !self.usage.builds_quickly.get() {
                         changed.sort_unstable();
                         changed.dedup();
                     }
-                    let changed = changed.into_iter();
+                    let changed = changed.iter().copied();
                     // Judged first and stored after, so that the stores' cache misses overlap.
                     let judged = changed.map(|slot| (slot, cache.nodes().live().contains(slot).then(|| judge(slot))));
-                    let judged: SmallVec<[_; 64]> = judged.collect();
+                    let judged: SmallVec<[_; 8]> = judged.collect();
                     judged.iter().for_each(|(slot, value)| results.set(*slot, *value));
                     ledger.hits.update(|hits| hits + 1);
                     results

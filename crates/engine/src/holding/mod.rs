@@ -24,8 +24,8 @@ use trial::Trial;
 /// look at. So a burst in a large cluster does not pay for a plan with every pod, and a small cluster always has a fresh one.
 const WORK_AN_ATTEMPT: usize = 512;
 
-/// While every unit that is tried starts, none can be overtaken. A plan then waits for one attempt for each node and
-/// pending pod beyond this many.
+/// Beyond this many, it waits one attempt for each, since a new plan also has most waiting units tried again. Meanwhile
+/// the old holds stand, and units are tried in their order.
 const WORK_ALWAYS_AFFORDED: usize = 4096;
 
 pub(crate) struct HoldPlanner {
@@ -34,8 +34,6 @@ pub(crate) struct HoldPlanner {
     /// Some unit had waited long enough at the last plan, whether or not it got a hold.
     has_waiters: bool,
     attempts_since_plan: usize,
-    /// One of those attempts left its unit waiting.
-    has_failure_since_plan: bool,
     /// When each waiter last failed although all that it held was free.
     held_in_vain: HashMap<Holder, SystemTime>,
 }
@@ -60,14 +58,7 @@ impl HoldPlanner {
             Stage::Holding(stage) => Some(Arc::clone(stage)),
             _ => None,
         });
-        Self {
-            stage,
-            is_stale: false,
-            has_waiters: false,
-            attempts_since_plan: 0,
-            has_failure_since_plan: false,
-            held_in_vain: HashMap::default(),
-        }
+        Self { stage, is_stale: false, has_waiters: false, attempts_since_plan: 0, held_in_vain: HashMap::default() }
     }
 
     /// A deadline has passed, or the queues have changed.
@@ -116,10 +107,8 @@ impl HoldPlanner {
     /// Notes how the attempt at a unit with this `leader` ended.
     pub fn attempted(&mut self, holder: Holder, leader: &Pod, result: AttemptResult, evaluator: &mut Evaluator) {
         self.attempts_since_plan = self.attempts_since_plan.saturating_add(1);
-        match result {
-            AttemptResult::Scheduled => evaluator.cache_mut().release_hold(&holder),
-            AttemptResult::Deferred => {}
-            _ => self.has_failure_since_plan = true,
+        if result == AttemptResult::Scheduled {
+            evaluator.cache_mut().release_hold(&holder);
         }
         let (cache, settings) = (evaluator.cache(), evaluator.settings());
         let holds = cache.holds();
@@ -146,7 +135,7 @@ impl HoldPlanner {
         self.is_stale |= self.has_waiters && evaluator.cache().has_freed_room();
         if self.is_stale {
             let work = evaluator.cache().nodes().len() + pods.len();
-            let patience = if self.has_failure_since_plan { 0 } else { work.saturating_sub(WORK_ALWAYS_AFFORDED) };
+            let patience = work.saturating_sub(WORK_ALWAYS_AFFORDED);
             let is_due = self.attempts_since_plan >= patience.max(work / WORK_AN_ATTEMPT);
             if !pods.queue().has_active() || (is_due && !are_one_gang(pods, evaluator.cache())) {
                 self.plan_if_stale(pods, evaluator);
@@ -159,7 +148,6 @@ impl HoldPlanner {
             return;
         }
         self.attempts_since_plan = 0;
-        self.has_failure_since_plan = false;
         let Some(stage) = &self.stage else { return };
         let planned = guard(|| {
             let mut trial = Trial::new(&**stage, pods, evaluator, &self.held_in_vain);

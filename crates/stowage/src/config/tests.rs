@@ -26,8 +26,8 @@ fn the_defaults_are_kube_schedulers_under_stowages_name() {
     assert_eq!(
         lineup(&config, Point::Filter),
         "NodeUnschedulable TaintToleration NodeAffinity NodePorts NodeResourcesFit VolumeRestrictions NodeVolumeLimits \
-         VolumeBinding VolumeZone PodTopologySpread InterPodAffinity DynamicResources NodeDeclaredFeatures Coscheduling \
-         Backfill"
+         VolumeBinding VolumeZone PodTopologySpread InterPodAffinity DynamicResources NodeDeclaredFeatures Backfill \
+         Coscheduling"
     );
     assert_eq!(
         lineup(&config, Point::Score),
