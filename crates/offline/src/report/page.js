@@ -116,7 +116,12 @@ function drawTables() {
   const evicted = pods.filter((pod) => pod.fate === "evicted");
   const evictions = evicted.map((pod) => [pod.name, pod.from ? nodeLink(pod.from) : "", pod.cause]);
   const linked = (cell) => (nodesByName.has(cell) ? nodeLink(nodesByName.get(cell)) : cell);
-  const further = ([title, headings, rows]) => section(title, headings, rows.map((row) => row.map(linked)));
+  const further = ([title, headings, rows]) =>
+    section(
+      title,
+      headings,
+      rows.map((row) => row.map(linked)),
+    );
   byId("tables").append(
     ...(data.tables ?? []).flatMap(further),
     ...section("Workloads", ["Workload", "Placed", "Pending", "Nodes"], workloads),
