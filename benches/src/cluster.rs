@@ -32,17 +32,16 @@ impl Cluster {
     pub fn new(workload: Workload, nodes: u32, pods: u32, args: &Value) -> Self {
         let profile =
             stowage_plugins::default_profile("stowage", &stowage_plugins::registry(), args).expect("valid arguments");
-        let decoder = Settings::new(vec![profile.clone()]).decoder();
         let settings = Settings { fallback_profile: Some(0), ..Settings::new(vec![profile]) };
         let mut cluster = Self {
             kinds: settings.kinds(),
+            decoder: settings.decoder(),
             settings,
             nodes: Vec::new(),
             backlog: Vec::new(),
             waiting: Vec::new(),
             running: Vec::new(),
             objects: Vec::new(),
-            decoder,
             made: 0,
         };
         workload(nodes, pods, &mut |object| cluster.add(object));

@@ -12,7 +12,7 @@ use stowage_model::{Api, Name, Pod, Version};
 
 use crate::controllers::kubelet::Kubelets;
 use crate::error::Error;
-use crate::store::{Store, Transition, is_same};
+use crate::store::{Store, Transition};
 
 /// Carries out `command`, and returns the events that its sender gets back, in order.
 pub(crate) fn answer(store: &mut Store, kubelets: &Kubelets, command: Command, now: Time) -> Vec<Event> {
@@ -93,7 +93,7 @@ fn write_all(store: &mut Store, ticket: Ticket, writes: &[Write]) -> Vec<Event> 
                 break;
             }
         }
-        if is_same(write.api, &Api::PODS)
+        if write.api.is_same(&Api::PODS)
             && let Some(written) = store.find(write.api, &write.target)
         {
             events.extend(store.pod(&written.uid).cloned().map(Event::PodRead));

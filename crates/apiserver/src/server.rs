@@ -9,7 +9,7 @@ use crate::controllers::kubelet::{Kubelets, Lifetime};
 use crate::controllers::{devices, volumes};
 use crate::error::Error;
 use crate::requests;
-use crate::store::{Change, Store, Transition, is_same};
+use crate::store::{Change, Store, Transition};
 
 /// The API server, with the kubelets and controllers that a scheduler waits for. Nothing happens until it is asked to.
 pub struct Server {
@@ -71,11 +71,11 @@ impl Server {
                 devices::release_claims(store, pod)?;
                 volumes::delete_ephemeral_claims(store, pod)?;
             }
-            Change::Written(api, volume) if is_same(api, &Volume::API) => {
+            Change::Written(api, volume) if api.is_same(&Volume::API) => {
                 volumes::bind_to_its_claim(store, &volume.name)?;
             }
-            Change::Written(api, claim) if is_same(api, &Claim::API) => volumes::provision(store, claim)?,
-            Change::Written(api, claim) if is_same(api, &ResourceClaim::API) => {
+            Change::Written(api, claim) if api.is_same(&Claim::API) => volumes::provision(store, claim)?,
+            Change::Written(api, claim) if api.is_same(&ResourceClaim::API) => {
                 devices::drop_departed_users(store, &claim.namespace, &claim.name)?;
                 devices::prepare(store, &claim.namespace, &claim.name)?;
             }

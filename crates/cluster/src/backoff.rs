@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::client::CallError;
+
 const FIRST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(10);
 
@@ -21,6 +23,21 @@ impl Backoff {
 
     pub(crate) async fn wait(&mut self, at_least: Duration) {
         tokio::time::sleep(self.next(at_least)).await;
+    }
+}
+
+/// Makes a request, and again after a pause for each of up to `most` failures that `may_pass`.
+pub(crate) async fn retry<T, F: Future<Output = Result<T, CallError>>>(
+    most: u32,
+    may_pass: impl Fn(&CallError) -> bool,
+    request: impl Fn() -> F,
+) -> Result<T, CallError> {
+    let mut backoff = Backoff::default();
+    loop {
+        match request().await {
+            Err(failure) if may_pass(&failure) && backoff.failures < most => backoff.wait(failure.retry_after()).await,
+            result => return result,
+        }
     }
 }
 

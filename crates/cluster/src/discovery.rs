@@ -10,7 +10,7 @@ use stowage_model::{Api, Name};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep_until};
 
-use crate::backoff::Backoff;
+use crate::backoff::retry;
 use crate::client::{Call, CallError, Client};
 use crate::paths::Resource;
 
@@ -126,19 +126,15 @@ pub(crate) async fn check_version(client: Client) {
     struct Version {
         git_version: String,
     }
-    let mut backoff = Backoff::default();
-    loop {
-        match client.json(Call::get("/version".to_owned())).await {
-            Ok(Version { git_version }) if is_newer(&git_version) => {
-                return tracing::warn!(
-                    "Kubernetes {git_version} is newer than 1.{NEWEST_MINOR}, the newest that this stowage knows: \
+    match retry(u32::MAX, CallError::is_transient, || client.json(Call::get("/version".to_owned()))).await {
+        Ok(Version { git_version }) if is_newer(&git_version) => {
+            tracing::warn!(
+                "Kubernetes {git_version} is newer than 1.{NEWEST_MINOR}, the newest that this stowage knows: \
                      scheduling rules added since are not applied"
-                );
-            }
-            Ok(Version { git_version }) => return tracing::info!("connected to Kubernetes {git_version}"),
-            Err(failure) if failure.is_transient() => backoff.wait(failure.retry_after()).await,
-            Err(failure) => return tracing::warn!("cannot read the server's version: {failure}"),
+            );
         }
+        Ok(Version { git_version }) => tracing::info!("connected to Kubernetes {git_version}"),
+        Err(failure) => tracing::warn!("cannot read the server's version: {failure}"),
     }
 }
 

@@ -121,7 +121,7 @@ impl Driver {
                     biased;
                     _ = inbox.recv_many(&mut inputs, inbox::CAPACITY) => {}
                     Some(()) = OptionFuture::from(self.dependencies.desk.as_mut().map(Desk::wait)) => {}
-                () = &mut alarm => {}
+                    () = &mut alarm => {}
                 }
             }
             let wake_at = self.turn(inputs.drain(..));

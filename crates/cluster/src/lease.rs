@@ -127,7 +127,7 @@ impl Candidate {
         }
     }
 
-    /// Restate the lease until it is lost, and says how.
+    /// Renews the lease until it is lost, and says how.
     pub(crate) async fn hold(&mut self) -> LeaseLoss {
         let mut cause = LeaseLoss::Expired;
         loop {

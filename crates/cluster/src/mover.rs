@@ -15,7 +15,7 @@ use stowage_model::{Api, Name, Pod};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::backoff::Backoff;
+use crate::backoff::retry;
 use crate::client::{Call, CallError, Client};
 use crate::connect::user_client;
 use crate::error::Error;
@@ -182,7 +182,7 @@ impl Mover {
             Ok(()) => Ok(Eviction::Accepted),
             Err(cause) if cause.proves_absence_of(&pod.name) => Ok(Eviction::Accepted),
             // A conflict is over the budget's status, or with a new pod of this name, which the caller will see.
-            Err(cause) if cause.is_transient() || cause.code() == Some(409) => Ok(Eviction::Deferred(cause)),
+            Err(cause) if cause.is_transient_or_conflict() => Ok(Eviction::Deferred(cause)),
             Err(cause) => Err(MoveError::Request { action: format!("evict {pod}"), cause }),
         }
     }
@@ -241,19 +241,7 @@ impl Mover {
     }
 
     fn persist<T>(&self, request: impl AsyncFn() -> Result<T, CallError>) -> Result<T, CallError> {
-        self.runtime.block_on(async {
-            let mut backoff = Backoff::default();
-            loop {
-                match request().await {
-                    Err(cause)
-                        if (cause.is_transient() || cause.code() == Some(409)) && backoff.failures < MOST_RETRIES =>
-                    {
-                        backoff.wait(cause.retry_after()).await;
-                    }
-                    result => return result,
-                }
-            }
-        })
+        self.runtime.block_on(retry(MOST_RETRIES, CallError::is_transient_or_conflict, || request()))
     }
 }
 

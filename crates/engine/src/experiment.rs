@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 use stowage_framework::host::NodeState;
-use stowage_framework::{Facets, Minimum, NodeSet, Slot, facet};
+use stowage_framework::{GangDemand, NodeSet, Slot};
 use stowage_model::{Pod, Shared, Template};
 
 use crate::decide::{CycleContext, Decider, Judge};
-use crate::equivalence::Check;
 use crate::evaluator::Evaluator;
 use crate::gang::{self, GangOutcome};
 use crate::pod_info::{PodInfo, Replicas};
@@ -82,15 +81,10 @@ impl<'a> Experiment<'a> {
 
     /// The nodes among `within` that pass the filters which look at no other pod, such as taints and node affinity.
     pub fn eligible(&mut self, pod: &Arc<Pod>, within: &NodeSet) -> NodeSet {
-        let of_other_pods = facet::Usage::MASK | facet::Ports::MASK | facet::Pods::MASK;
         let found = self.ask(pod, |_, CycleContext { plan, cache, .. }| {
             let mut nodes = within.clone();
-            for step in &plan.filters {
-                if let Check::Node(column) = plan.enter(step)
-                    && !column.reads.meets(of_other_pods)
-                {
-                    column.rule.narrow(cache.nodes(), cache.store(), &mut nodes);
-                }
+            for column in plan.filters_of_node_alone() {
+                column.rule.narrow(cache.nodes(), cache.store(), &mut nodes);
             }
             Some(nodes)
         });
@@ -107,20 +101,23 @@ impl<'a> Experiment<'a> {
 
     /// The pending pods that would start together with this one, the most wanted first, and how many of them must.
     pub fn unit_of(&mut self, pod: &Arc<Pod>) -> (Vec<Arc<Pod>>, usize) {
-        match self.demand(pod) {
-            Some((candidates, needed)) => (candidates, needed.members),
-            None => (vec![Arc::clone(pod)], 1),
+        let info = self.info(pod);
+        match gang::demand(&mut self.transaction, &info, &RefCell::default()) {
+            Ok(Some((_, demand))) => (demand.candidates, demand.needed.members),
+            Ok(None) | Err(_) => (vec![Arc::clone(pod)], 1),
         }
     }
 
     /// Whether the scheduler would now place a pending pod, with the rest of its unit, and evict nobody.
     pub fn would_start(&mut self, pod: &Arc<Pod>) -> bool {
-        if self.refusal(pod).is_some() {
+        let info = self.info(pod);
+        if self.transaction.plan(&info).refusal.is_some() {
             return false;
         }
+        let Ok(demand) = gang::demand(&mut self.transaction, &info, &RefCell::default()) else { return false };
         let checkpoint = self.checkpoint();
         let mut is_placed = false;
-        if let Some((candidates, needed)) = self.demand(pod) {
+        if let Some((_, GangDemand { candidates, needed, .. })) = demand {
             if candidates.len() < needed.members {
                 return false;
             }
@@ -147,12 +144,6 @@ impl<'a> Experiment<'a> {
     /// Undoes every change since `checkpoint`.
     pub fn roll_back(&mut self, Checkpoint(mark): Checkpoint) {
         self.transaction.roll_back(mark);
-    }
-
-    fn demand(&mut self, pod: &Arc<Pod>) -> Option<(Vec<Arc<Pod>>, Minimum)> {
-        let info = self.info(pod);
-        let (_, demand) = gang::demand(&mut self.transaction, &info, &RefCell::default()).ok()??;
-        Some((demand.candidates, demand.needed))
     }
 
     fn ask<T>(

@@ -152,7 +152,7 @@ pub enum Command {
     },
     /// Ask extenders, in order.
     Consult {
-        /// For [`Event::ExtenderVerdicts`] or [`Event::VictimsReviewed`].
+        /// For [`Event::Filtered`] or [`Event::VictimsReviewed`].
         ticket: Ticket,
         /// The pod.
         pod: Arc<Pod>,

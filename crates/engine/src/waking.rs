@@ -95,7 +95,7 @@ fn effect_on(class: &Class, news: &Bulletin, pods: &PendingPods, evaluator: &mut
         WakeOn::Nothing => Effect::None,
         WakeOn::Admission { refusal, members, sample } => judge(sample, &|cycle| {
             let unit = lone.map_or(&members[..], std::slice::from_ref);
-            let is_nominated = cycle.cache.nominations().node_of(&cycle.pod.uid).is_some();
+            let is_nominated = cycle.cache.is_nominated(&cycle.pod.uid);
             // A nominee waits only while the evictions under way will do; another, only while none would help.
             let may_evict = || cycle.victims_for_admission(unit, &[]).map_or(is_nominated, |it| !it.is_empty());
             let may_help = cycle.cache.admit(unit).err().as_ref() != Some(refusal) || may_evict();
@@ -117,7 +117,7 @@ fn effect_on(class: &Class, news: &Bulletin, pods: &PendingPods, evaluator: &mut
 /// Whether a unit that found no room might now take some back from another queue, or pass a hold.
 fn is_helped_by_accounts(class: &Class, leader: &Arc<Pod>, cache: &SchedulerCache) -> bool {
     let lacks_room = matches!(class.wake_on(), WakeOn::Fit(_) | WakeOn::RoomForOneOf(_) | WakeOn::AnyRoom { .. });
-    if !lacks_room || cache.nominations().node_of(&leader.uid).is_some() {
+    if !lacks_room || cache.is_nominated(&leader.uid) {
         return false;
     }
     let entitlement = cache.ask_accounts(|accounts| accounts.entitlement(leader)).unwrap_or_default();
@@ -132,7 +132,7 @@ fn counts_moved(Sample { plan, since, .. }: &Sample, news: &Bulletin) -> bool {
 }
 
 fn effect_on_pod(cycle: CycleContext<'_>, is_outdated: bool, news: &Bulletin) -> Effect {
-    let is_nominated = cycle.cache.nominations().node_of(&cycle.pod.uid).is_some();
+    let is_nominated = cycle.cache.is_nominated(&cycle.pod.uid);
     if is_nominated && cycle.nominated.is_none() {
         // Its node is gone.
         return Effect::MayHelp;

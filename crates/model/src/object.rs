@@ -25,6 +25,11 @@ pub struct Api {
 }
 
 impl Api {
+    /// Whether the two are one kind, whichever versions they read.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.kind == other.kind && self.group == other.group
+    }
+
     /// Pods.
     pub const PODS: Self = Self::v1("", "Pod", "pods").namespaced();
     /// Nodes.

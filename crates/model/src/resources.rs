@@ -114,6 +114,16 @@ impl Resources {
         }
     }
 
+    /// Raises `resource` to `least`, if it is below that.
+    pub fn raise(&mut self, resource: &Resource, least: Amount) {
+        self.add(resource, (least - self.get(resource)).max(0));
+    }
+
+    /// A key that orders requests by size: extended resources first, then cpu, then memory.
+    pub fn size_key(&self) -> (Amount, Amount, Amount) {
+        (self.scalars.iter().map(|(_, amount)| amount).sum(), self.cpu, self.memory)
+    }
+
     fn add_scalar(&mut self, name: &Name, amount: Amount) {
         match self.scalars.binary_search_by(|(known, _)| known.cmp(name)) {
             Ok(at) if self.scalars[at].1 + amount == 0 => drop(self.scalars.remove(at)),

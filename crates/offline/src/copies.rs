@@ -150,12 +150,12 @@ impl Copier {
 
         let mut records = Vec::new();
         for mut made in std::mem::take(&mut self.admission.made) {
-            if !kinds::same(made.api, &kinds::CLAIMS) || self.admission.claim(&mut made)?.is_none() {
+            if !made.api.is_same(&kinds::CLAIMS) || self.admission.claim(&mut made)?.is_none() {
                 records.push(made);
             }
         }
         for attached in &original.attached {
-            let is_slice = kinds::same(attached.api, &kinds::SLICES);
+            let is_slice = attached.api.is_same(&kinds::SLICES);
             let own_name = if is_slice { format!("{}-{name}", attached.meta.name).into() } else { name.clone() };
             let meta = Meta { name: own_name, uid: self.admission.uids.next(), ..Meta::default() };
             let mut record = Record { meta, stored: false, ..attached.clone() };

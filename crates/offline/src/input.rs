@@ -66,7 +66,7 @@ impl<'a> Input<'a> {
         let mut apis = vec![&Api::PODS, &Api::NODES];
         let others = [&kinds::WORKLOADS[..], &kinds::OPERATED, &kinds::AUTOSCALERS, &kinds::SUPPORTING].concat();
         for api in kinds.iter().map(|kind| kind.api).chain(others) {
-            if !apis.iter().any(|known| kinds::same(known, api)) {
+            if !apis.iter().any(|known| known.is_same(api)) {
                 apis.push(api);
             }
         }
@@ -125,7 +125,7 @@ impl<'a> Input<'a> {
         let decides = |api: &Api| {
             [&Api::PODS, &Api::NODES, &kinds::DEVICE_CLAIM_TEMPLATES].contains(&api)
                 || self.also_listed.contains(&api)
-                || self.kinds.iter().any(|kind| kinds::same(kind.api, api))
+                || self.kinds.iter().any(|kind| kind.api.is_same(api))
         };
         self.apis.iter().filter(|api| new_pods || decides(api)).copied().collect()
     }
@@ -164,7 +164,7 @@ impl<'a> Input<'a> {
 
     /// Adds an object that a cluster listed.
     pub fn add_listed(&mut self, api: &Api, json: &str) -> Result<(), Error> {
-        let Some(api) = self.apis.iter().copied().find(|known| kinds::same(known, api)) else { return Ok(()) };
+        let Some(api) = self.apis.iter().copied().find(|known| known.is_same(api)) else { return Ok(()) };
         let added = self.add(api, json, &Place { source: "the cluster".into(), line: 0 });
         // The user cannot correct a pod in the cluster that fails to decode, so it is no error. It still takes room.
         if let Err(error) = &added
@@ -239,16 +239,16 @@ impl<'a> Input<'a> {
         let name = name_or_generated(&identity.name, &identity.generate_name, self.count)?;
         let namespace = self.namespace_of(api, &identity);
         let stored = !identity.uid.is_empty();
-        if !stored && kinds::WORKLOADS.iter().any(|workload| kinds::same(workload, api)) {
+        if !stored && kinds::WORKLOADS.iter().any(|workload| workload.is_same(api)) {
             completeness::check(api.kind, &from_json(json)?)?;
         }
         // A cluster may have a newer definition, but a file may be an export that someone has edited.
-        if place.line > 0 && kinds::same(&Queue::API, api) {
+        if place.line > 0 && Queue::API.is_same(api) {
             queue_spec::check(&from_json(json)?)?;
         }
         let replaced = self.records.get(api, &namespace, &name);
         // Applying a manifest again does not unbind a stored claim or volume, so the stored one stays.
-        let is_binding = [&kinds::CLAIMS, &kinds::VOLUMES, &kinds::DEVICE_CLAIMS].iter().any(|it| kinds::same(it, api));
+        let is_binding = [&kinds::CLAIMS, &kinds::VOLUMES, &kinds::DEVICE_CLAIMS].iter().any(|it| it.is_same(api));
         if is_binding && !stored && replaced.is_some_and(|replaced| replaced.stored) {
             return Ok(());
         }

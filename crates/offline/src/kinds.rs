@@ -89,11 +89,6 @@ const fn custom(
     Api::v1(group, kind, plural).namespaced().optional(versions)
 }
 
-/// Whether the two are one kind, whichever versions they read.
-pub fn same(a: &Api, b: &Api) -> bool {
-    a.kind == b.kind && a.group == b.group
-}
-
 /// kubectl's short names, and the operators' own.
 const SHORT_NAMES: [(&str, &str); 9] = [
     ("po", "Pod"),

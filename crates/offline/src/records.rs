@@ -7,7 +7,7 @@ use stowage_model::decode::{Metadata, from_json};
 use stowage_model::{Api, Interner, Meta, Name, Object, Uid};
 
 use crate::error::Place;
-use crate::{Error, edit, kinds};
+use crate::{Error, edit};
 
 /// Makes UIDs, the same for the same input.
 #[derive(Default)]
@@ -159,11 +159,11 @@ impl Records {
     }
 
     fn table(&self, api: &Api) -> Option<&Table> {
-        self.0.iter().find(|table| kinds::same(table.api, api))
+        self.0.iter().find(|table| table.api.is_same(api))
     }
 
     fn table_mut(&mut self, api: &'static Api) -> &mut Table {
-        let at = self.0.iter().position(|table| kinds::same(table.api, api)).unwrap_or_else(|| {
+        let at = self.0.iter().position(|table| table.api.is_same(api)).unwrap_or_else(|| {
             self.0.push(Table { api, records: Vec::new(), by_name: AHashMap::new() });
             self.0.len() - 1
         });

@@ -10,12 +10,12 @@ use crate::{Error, edit, kinds};
 
 /// `record` with its whole identity, and decoded for each of `kinds` that reads it. None if no kind does.
 pub fn decode(mut record: Record, kinds: &[Kind], decoder: &Decoder) -> Result<Option<Arc<StoredObject>>, Error> {
-    if !kinds.iter().any(|kind| kinds::same(kind.api, record.api)) {
+    if !kinds.iter().any(|kind| kind.api.is_same(record.api)) {
         return Ok(None);
     }
     if !record.stored {
         let Meta { namespace, name, uid, .. } = record.meta.clone();
-        let is_namespace = kinds::same(record.api, &kinds::NAMESPACES);
+        let is_namespace = record.api.is_same(&kinds::NAMESPACES);
         record.edit(|object| {
             for (field, value) in [("namespace", &*namespace), ("name", &*name), ("uid", &*uid)] {
                 *edit::at(object, &["metadata", field]) = value.into();

@@ -136,7 +136,7 @@ impl World {
             self.owners = Owners::read(records)?;
         }
         if !what_if.drain.nodes.is_empty() {
-            if let Some((_, cause)) = self.unavailable.iter().find(|(api, _)| kinds::same(api, &kinds::BUDGETS)) {
+            if let Some((_, cause)) = self.unavailable.iter().find(|(api, _)| api.is_same(&kinds::BUDGETS)) {
                 return Err(Error::Question(format!("--drain depends on PodDisruptionBudgets: {cause}")));
             }
             self.budgets = Budget::read_all(records)?;
@@ -251,7 +251,7 @@ impl World {
         }
         let mut sandbox = Sandbox::new(settings, server)?;
         for kind in settings.kinds() {
-            if let Some((_, cause)) = self.unavailable.iter().find(|(api, _)| kinds::same(api, kind.api)) {
+            if let Some((_, cause)) = self.unavailable.iter().find(|(api, _)| api.is_same(kind.api)) {
                 sandbox.engine.handle(Event::Unavailable(kind, cause.clone()), now);
             }
         }

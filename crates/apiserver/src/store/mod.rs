@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 use nodes::Nodes;
 pub use object::StoredObject;
-pub(crate) use object::is_same;
 use pods::Pods;
 pub(crate) use pods::Transition;
 use serde_json::Value;
@@ -100,7 +99,7 @@ impl Store {
     pub fn apis(&self) -> Vec<&'static Api> {
         let mut apis: Vec<&Api> = Vec::new();
         for api in self.kinds.iter().map(|kind| kind.api).chain([&Api::NODES, &Api::PODS]) {
-            if !apis.iter().any(|known| is_same(known, api)) {
+            if !apis.iter().any(|known| known.is_same(api)) {
                 apis.push(api);
             }
         }
@@ -159,9 +158,9 @@ impl Store {
         change: impl FnOnce(&mut Value) -> Result<(), Error>,
     ) -> Result<Version, Error> {
         let meta = self.find(api, target).ok_or(Error::NotFound)?;
-        let before = if is_same(api, &Api::PODS) {
+        let before = if api.is_same(&Api::PODS) {
             self.pods.json_to_edit(&meta.uid)
-        } else if is_same(api, &Api::NODES) {
+        } else if api.is_same(&Api::NODES) {
             self.nodes.json_to_edit(&meta.name)
         } else {
             self.object(api, &meta.namespace, &meta.name).map(StoredObject::to_json)
@@ -183,11 +182,11 @@ impl Store {
 
     /// Deletes an object, if it is there.
     pub fn delete(&mut self, api: &'static Api, namespace: &str, name: &str) {
-        if is_same(api, &Api::PODS) {
+        if api.is_same(&Api::PODS) {
             if let Some(uid) = self.pods.named(namespace, name).map(|pod| pod.uid.clone()) {
                 self.delete_pod(&uid);
             }
-        } else if is_same(api, &Api::NODES) {
+        } else if api.is_same(&Api::NODES) {
             if self.nodes.remove(name) {
                 self.events.push_back((&Api::NODES, Event::NodeDeleted(name.into())));
             }
@@ -227,9 +226,9 @@ impl Store {
 
     /// An object's JSON. A pod or node that was loaded decoded has none.
     pub fn get(&self, api: &Api, namespace: &str, name: &str) -> Option<&Value> {
-        if is_same(api, &Api::PODS) {
+        if api.is_same(&Api::PODS) {
             self.pods.json(&self.pods.named(namespace, name)?.uid)
-        } else if is_same(api, &Api::NODES) {
+        } else if api.is_same(&Api::NODES) {
             self.nodes.json(name)
         } else {
             self.object(api, namespace, name).map(StoredObject::json)
@@ -238,9 +237,9 @@ impl Store {
 
     /// The JSON of each object of a resource that has any.
     pub fn all(&self, api: &Api) -> Vec<&Value> {
-        if is_same(api, &Api::PODS) {
+        if api.is_same(&Api::PODS) {
             self.pods.all().filter_map(|pod| self.pods.json(&pod.uid)).collect()
-        } else if is_same(api, &Api::NODES) {
+        } else if api.is_same(&Api::NODES) {
             self.nodes.all().filter_map(|node| self.nodes.json(&node.name)).collect()
         } else {
             self.objects_of(api).map(|object| object.json()).collect()
@@ -249,16 +248,16 @@ impl Store {
 
     /// A consistent list of a resource: an event for each kind that reads it.
     pub fn list(&self, api: &Api) -> Vec<Event> {
-        if is_same(api, &Api::PODS) {
+        if api.is_same(&Api::PODS) {
             return vec![Event::Pods(self.pods.all().cloned().collect())];
-        } else if is_same(api, &Api::NODES) {
+        } else if api.is_same(&Api::NODES) {
             return vec![Event::Nodes(self.nodes.all().cloned().collect())];
         }
         let list = |kind: &Kind| {
             let decoded = self.objects_of(api).flat_map(|object| object.decoded());
             Event::Objects(*kind, decoded.filter(|object| object.kind() == *kind).cloned().collect())
         };
-        self.kinds.iter().filter(|kind| is_same(kind.api, api)).map(list).collect()
+        self.kinds.iter().filter(|kind| kind.api.is_same(api)).map(list).collect()
     }
 
     /// Takes the oldest event that no watch has been sent, with the resource whose watch it belongs to.
@@ -314,11 +313,11 @@ impl Store {
 
     /// The identity of whichever object has the name of `wanted`.
     fn identity_of(&self, api: &Api, wanted: &Meta) -> Option<Meta> {
-        if is_same(api, &Api::PODS) {
+        if api.is_same(&Api::PODS) {
             let by_uid = self.pods.get(&wanted.uid).filter(|pod| pod.name == wanted.name);
             let pod = by_uid.or_else(|| self.pods.named(&wanted.namespace, &wanted.name))?;
             Some(Meta { uid: pod.uid.clone(), version: pod.version, ..wanted.clone() })
-        } else if is_same(api, &Api::NODES) {
+        } else if api.is_same(&Api::NODES) {
             self.nodes.get(&wanted.name)?;
             Some(self.nodes.json(&wanted.name).map_or_else(|| wanted.clone(), |json| identity(api, json)))
         } else {
@@ -328,13 +327,13 @@ impl Store {
 
     /// Decodes and keeps an object whose identity is settled, and tells the watches and the controllers.
     fn store(&mut self, api: &'static Api, meta: &Meta, json: Value) -> Result<(), DecodeError> {
-        if is_same(api, &Api::PODS) {
+        if api.is_same(&Api::PODS) {
             let pod = self.pods.put(json, &self.decoder)?;
             if pod.is_finished() {
                 self.changes.push_back(Change::Finished(Arc::clone(&pod)));
             }
             self.events.push_back((api, Event::Pod(pod)));
-        } else if is_same(api, &Api::NODES) {
+        } else if api.is_same(&Api::NODES) {
             let node = self.nodes.put(json, &self.decoder)?;
             self.events.push_back((api, Event::Node(Box::new(node))));
         } else {

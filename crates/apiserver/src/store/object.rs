@@ -25,7 +25,7 @@ impl StoredObject {
         kinds: &[Kind],
         interner: &Interner,
     ) -> Result<Self, DecodeError> {
-        let readers = kinds.iter().filter(|kind| is_same(kind.api, api));
+        let readers = kinds.iter().filter(|kind| kind.api.is_same(api));
         let decoded: Box<[_]> = readers.map(|kind| kind.decode(&json, interner)).collect::<Result<_, _>>()?;
         for object in &decoded {
             meta.version = meta.version.max(object.identity().version);
@@ -63,9 +63,4 @@ impl StoredObject {
     pub(super) fn decoded(&self) -> &[Arc<dyn AnyObject>] {
         &self.decoded
     }
-}
-
-/// Whether the two name one resource, whichever versions they read.
-pub(crate) fn is_same(a: &Api, b: &Api) -> bool {
-    a.kind == b.kind && a.group == b.group
 }

@@ -186,6 +186,10 @@ impl CallError {
         matches!(self.code(), None | Some(401 | 408 | 429 | 500..))
     }
 
+    pub(crate) fn is_transient_or_conflict(&self) -> bool {
+        self.is_transient() || self.code() == Some(409)
+    }
+
     pub(crate) fn retry_after(&self) -> Duration {
         if let Self::Status { retry_after, .. } = self { *retry_after } else { Duration::ZERO }
     }

@@ -15,10 +15,9 @@ use tokio::time::{Instant, sleep, timeout};
 use super::configuration::Configuration;
 use super::options::{RefereeOptions, WebhookAddress};
 use super::webhook::Webhook;
-use crate::backoff::Backoff;
+use crate::backoff::retry;
 use crate::client::{Call, CallError, Client};
 use crate::lease_deadline::LeaseDeadline;
-use crate::metrics::Metrics;
 use crate::paths::Resource;
 
 /// The pause between two looks at the configuration.
@@ -51,7 +50,6 @@ pub(crate) struct Keeper {
     configuration: Configuration,
     address: WebhookAddress,
     webhook: Arc<Webhook>,
-    metrics: Arc<Metrics>,
 }
 
 impl Keeper {
@@ -65,8 +63,7 @@ impl Keeper {
     ) -> Self {
         let configuration = Configuration::new(&options, &webhook, reviews_claims);
         let leader_client = client.clone().with_lease_deadline(lease_deadline);
-        let metrics = webhook.metrics().clone();
-        Self { client, leader_client, configuration, address: options.address, webhook, metrics }
+        Self { client, leader_client, configuration, address: options.address, webhook }
     }
 
     pub(crate) fn webhook(&self) -> &Arc<Webhook> {
@@ -88,11 +85,11 @@ impl Keeper {
     /// As the leader, registers the webhook, and withdraws it whenever it does not work.
     pub(crate) async fn lead(&self) -> Infallible {
         self.webhook.set_leader(None);
-        self.metrics.referee.set_withdrawn(true);
+        self.webhook.metrics().referee.set_withdrawn(true);
         let mut pause = FIRST_PAUSE;
         loop {
             let cause = self.keep_registered(|| pause = FIRST_PAUSE).await;
-            self.metrics.referee.set_withdrawn(true);
+            self.webhook.metrics().referee.set_withdrawn(true);
             tracing::warn!(
                 "the referee is withdrawn for {} s, so another scheduler may over-commit a node: {cause}",
                 pause.as_secs()
@@ -107,13 +104,7 @@ impl Keeper {
 
     /// Takes the webhook out, so that no binding waits for it. It tries until the server gives a lasting answer.
     pub(crate) async fn withdraw(&self) -> Result<(), CallError> {
-        let mut backoff = Backoff::default();
-        loop {
-            match self.configuration.empty(&self.leader_client).await {
-                Err(failure) if may_pass(&failure) => backoff.wait(failure.retry_after()).await,
-                result => return result,
-            }
-        }
+        retry(u32::MAX, CallError::is_transient_or_conflict, || self.configuration.empty(&self.leader_client)).await
     }
 
     /// Calls `on_arrival` for each probe that arrives.
@@ -125,7 +116,7 @@ impl Keeper {
             match self.configuration.fill_in(&self.leader_client).await {
                 Ok(false) => {}
                 Ok(true) => probe_at = Instant::now(),
-                Err(failure) if may_pass(&failure) => {
+                Err(failure) if failure.is_transient_or_conflict() => {
                     tracing::debug!("cannot fill in the webhook's configuration: {failure}");
                     missed_since = None;
                     sleep(LOOK_PERIOD.max(failure.retry_after())).await;
@@ -140,7 +131,7 @@ impl Keeper {
                         if !std::mem::replace(&mut is_announced, true) {
                             tracing::info!("refereeing other schedulers' bindings at {}", self.address);
                         }
-                        self.metrics.referee.set_withdrawn(false);
+                        self.webhook.metrics().referee.set_withdrawn(false);
                         probe_at = now + PROBE_PERIOD;
                         missed_since = None;
                         on_arrival();
@@ -174,8 +165,4 @@ impl Keeper {
             _ => Ok(false),
         }
     }
-}
-
-fn may_pass(failure: &CallError) -> bool {
-    failure.is_transient() || failure.code() == Some(409)
 }

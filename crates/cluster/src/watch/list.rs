@@ -8,7 +8,7 @@ use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue};
 use serde::Deserialize;
 
 use super::split::Items;
-use crate::backoff::Backoff;
+use crate::backoff::retry;
 use crate::client::{Call, CallError, Client, Response};
 use crate::paths::{Resource, escape};
 
@@ -104,19 +104,14 @@ pub(super) async fn current_version(
 
 /// Waits out a server that sheds load. If each 429 cost the pages so far, a long list might never end.
 async fn open_page(client: &Client, path: &str, timeout: Duration) -> Result<Response, CallError> {
-    let mut backoff = Backoff::default();
-    loop {
+    let open = || {
         let mut call = Call::get(path.to_owned()).within(timeout);
         if client.compresses_lists {
             call = call.header(ACCEPT_ENCODING, GZIP);
         }
-        match client.open(call).await {
-            Err(failure) if failure.code() == Some(429) && backoff.failures < MOST_RETRIES => {
-                backoff.wait(failure.retry_after()).await;
-            }
-            result => return result,
-        }
-    }
+        client.open(call)
+    };
+    retry(MOST_RETRIES, |failure| failure.code() == Some(429), open).await
 }
 
 #[cfg(test)]

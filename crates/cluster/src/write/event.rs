@@ -14,7 +14,7 @@ use stowage_model::{Api, Meta, Name, Pod, Uid};
 use super::bind::Bind;
 use super::context::WriteContext;
 use super::queue::{Job, WORKERS, WorkQueue};
-use crate::backoff::Backoff;
+use crate::backoff::retry;
 use crate::client::{Call, CallError, to_json};
 use crate::paths::Resource;
 use crate::supervisor::Supervisor;
@@ -144,17 +144,12 @@ impl QueuedEvent {
                 self.about_object(event, &resource.api_version(), events)
             }
         });
-        let mut backoff = Backoff::default();
-        loop {
-            let call = Call::send(Method::POST, EVENTS.collection(self.namespace())?, body.clone());
-            match events.context.event_client.perform(call).await {
-                // An earlier try was stored after all, or the namespace has gone.
-                Err(failure) if matches!(failure.code(), Some(404 | 409)) => return Ok(()),
-                Err(failure) if failure.is_transient() && backoff.failures < MOST_TRIES => {
-                    backoff.wait(failure.retry_after()).await
-                }
-                result => return result,
-            }
+        let path = EVENTS.collection(self.namespace())?;
+        let post = || events.context.event_client.perform(Call::send(Method::POST, path.clone(), body.clone()));
+        match retry(MOST_TRIES, CallError::is_transient, post).await {
+            // An earlier try was stored after all, or the namespace has gone.
+            Err(failure) if matches!(failure.code(), Some(404 | 409)) => Ok(()),
+            result => result,
         }
     }
 

@@ -126,8 +126,7 @@ impl BindingCycles {
         handle: &mut Handle<'_>,
     ) {
         let pod = Arc::clone(handle.pods.pod(id));
-        let keeps_node_if_refused =
-            handle.cache().member(&pod.uid).is_some() || handle.cache().nominations().node_of(&pod.uid).is_some();
+        let keeps_node_if_refused = handle.cache().member(&pod.uid).is_some() || handle.cache().is_nominated(&pod.uid);
         handle.pods.take_out(id, PodState::Assumed);
         handle.pods.forget_answers(id);
         handle.evaluator.assume(&pod, slot, &reserved.overlays);

@@ -279,7 +279,7 @@ impl SchedulerCache {
     }
 
     fn standing_of_pending(&self, uid: &Uid) -> Standing {
-        if self.nominations.node_of(uid).is_some() { Standing::Nominated } else { Standing::Waiting }
+        if self.is_nominated(uid) { Standing::Nominated } else { Standing::Waiting }
     }
 
     fn file(&mut self, pod: &Arc<Pod>, standing: Standing) {

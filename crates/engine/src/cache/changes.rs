@@ -162,7 +162,7 @@ impl SchedulerCache {
 
     /// Whether the pod is pending, and yet counts in sums of requests because it is nominated.
     pub(crate) fn is_summed_as_nominee(&self, pod: &Pod) -> bool {
-        !self.sums.is_empty() && self.nominations.node_of(&pod.uid).is_some()
+        !self.sums.is_empty() && self.is_nominated(&pod.uid)
     }
 
     /// Runs `work` with the pod's own nomination left out of the sums.

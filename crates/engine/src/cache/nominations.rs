@@ -15,6 +15,15 @@ pub(crate) struct Nominations {
 }
 
 impl SchedulerCache {
+    pub(crate) fn is_nominated(&self, uid: &Uid) -> bool {
+        self.nominations.node_of(uid).is_some()
+    }
+
+    /// The node to which a pod is nominated, if that exists.
+    pub(crate) fn nominated_slot(&self, uid: &Uid) -> Option<Slot> {
+        self.live_slot(self.nominations.node_of(uid)?)
+    }
+
     /// The nodes that exist and have a nominated pod, in no fixed order.
     pub(crate) fn nominated_nodes(&self) -> impl Iterator<Item = Slot> {
         self.nominations.nodes().filter_map(|node| self.live_slot(node))

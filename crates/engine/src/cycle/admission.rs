@@ -32,7 +32,7 @@ impl SchedulingCycle<'_> {
         let mut transaction = Transaction::begin(handle.evaluator, handle.now);
         let clearing = admission::clear(&mut transaction, &members, unit.gang().is_some());
         drop(transaction);
-        let is_nominated = handle.cache().nominations().node_of(&pods[0].uid).is_some();
+        let is_nominated = handle.cache().is_nominated(&pods[0].uid);
         let awaits_victims = is_nominated && matches!(clearing, Clearing::UnderWay);
         let clearance = if let Clearing::Evicts(clearance) = clearing { Some(clearance) } else { None };
 
@@ -40,7 +40,7 @@ impl SchedulingCycle<'_> {
         for &id in ids.iter().filter(|_| !awaits_victims) {
             let uid = &handle.pods.pod(id).uid;
             let slot = clearance.iter().flat_map(|it| &it.nominees).find(|(pod, _)| pod.uid == *uid).map(|it| it.1);
-            if slot.is_some() || handle.cache().nominations().node_of(uid).is_some() {
+            if slot.is_some() || handle.cache().is_nominated(uid) {
                 handle.nominate(id, slot);
                 handle.pods.forget_message(id);
             }

@@ -47,29 +47,34 @@ impl SchedulingCycle<'_> {
         indexed.is_some_and(|indexed| pods.gather(&indexed.gang))
     }
 
-    pub(super) fn try_gang(&mut self, unit: GangId, has_busy_member: bool) -> AttemptResult {
+    pub(super) fn try_gang(&mut self, unit: GangId, members: &[PodId], has_busy_member: bool) -> AttemptResult {
         let handle = &mut self.handle;
-        let members = handle.pods.pods_of(Unit::Gang(unit));
         let key = handle.pods.gang_key(unit).clone();
         let reads = RefCell::default();
         let mut transaction = Transaction::begin(handle.evaluator, handle.now);
         let demand = gang::demand(&mut transaction, handle.pods.info(members[0]), &reads);
         drop(transaction);
         match demand {
-            Ok(Some((_, demand))) => self.meet_demand(unit, &key, demand, has_busy_member, reads.take()),
+            Ok(Some((_, demand))) => self.meet_demand(unit, members, &key, demand, has_busy_member, reads.take()),
             Ok(None) => {
                 // Nothing has to start together any more.
                 members.iter().for_each(|id| self.handle.pods.activate(*id));
                 AttemptResult::Deferred
             }
-            Err(refusal) => self.refuse_gang(unit, key, &refusal, &reads.take()),
+            Err(refusal) => self.refuse_gang(unit, members, key, &refusal, &reads.take()),
         }
     }
 
     /// Parks a gang that its plugin refused before any member was placed.
-    fn refuse_gang(&mut self, unit: GangId, key: GangKey, refusal: &Refusal, reads: &[Read]) -> AttemptResult {
+    fn refuse_gang(
+        &mut self,
+        unit: GangId,
+        members: &[PodId],
+        key: GangKey,
+        refusal: &Refusal,
+        reads: &[Read],
+    ) -> AttemptResult {
         let handle = &mut self.handle;
-        let members = handle.pods.pods_of(Unit::Gang(unit));
         let (notice, wake_on) = match refusal {
             Refusal::Hold(_) => (None, WakeOn::Nothing),
             // The cluster as a whole is too small, so no node's reasons belong in the message.
@@ -82,7 +87,7 @@ impl SchedulingCycle<'_> {
         let speaks_at = handle.pods.waiting_since(unit) + TIME_TO_ASSEMBLE;
         let is_assembling = matches!(refusal, Refusal::Wait(_)) && handle.now < speaks_at;
         if notice.is_some() {
-            self.drop_nominations(&members);
+            self.drop_nominations(members);
         }
         let handle = &mut self.handle;
         let reason = notice.as_ref().map(|notice| notice.condition.reason);
@@ -101,13 +106,13 @@ impl SchedulingCycle<'_> {
     fn meet_demand(
         &mut self,
         unit: GangId,
+        members: &[PodId],
         key: &GangKey,
         GangDemand { candidates, needed, timeout, .. }: GangDemand,
         has_busy_member: bool,
         mut reads: Vec<Read>,
     ) -> AttemptResult {
-        let members = self.handle.pods.pods_of(Unit::Gang(unit));
-        if self.members_ask_extenders(&members) || has_busy_member {
+        if self.members_ask_extenders(members) || has_busy_member {
             // The last member to come back tries the gang again.
             self.handle.pods.wait_for_members(key, &reads, self.handle.evaluator.cache());
             return AttemptResult::Deferred;
@@ -117,7 +122,7 @@ impl SchedulingCycle<'_> {
         let infos: Vec<_> = ids.map(|id| handle.pods.info(id).clone()).collect();
         if infos.len() < needed.members {
             let cause = format!("gang {key} has too few pending pods, and needs {} more", needed.members - infos.len());
-            return self.refuse_gang(unit, key.clone(), &Refusal::Wait(cause), &reads);
+            return self.refuse_gang(unit, members, key.clone(), &Refusal::Wait(cause), &reads);
         }
         if handle.cache().accounts().is_some() {
             let members = gang::most_wanted(&infos, &needed, handle.cache());
@@ -128,7 +133,7 @@ impl SchedulingCycle<'_> {
         }
         let class_key = Key::Gang(key.clone(), Some(Reason::Unschedulable));
         let has_answers = infos.iter().any(|info| !info.answers.is_empty());
-        let wants_message = has_answers || handle.pods.any_needs_message(&members, &class_key, handle.now);
+        let wants_message = has_answers || handle.pods.any_needs_message(members, &class_key, handle.now);
         let mut transaction = Transaction::begin(handle.evaluator, handle.now);
         let mut decision = gang::decide(&mut transaction, infos, needed, wants_message);
         drop(transaction);
@@ -147,7 +152,7 @@ impl SchedulingCycle<'_> {
             return AttemptResult::Scheduled;
         }
         reads.append(&mut decision.reads);
-        self.keep_waiting(unit, key, decision, has_answers, &reads)
+        self.keep_waiting(unit, members, key, decision, has_answers, &reads)
     }
 
     /// Starts the calls to extenders that members still need, and returns whether any member now waits for one.
@@ -185,27 +190,27 @@ impl SchedulingCycle<'_> {
     fn keep_waiting(
         &mut self,
         unit: GangId,
+        members: &[PodId],
         key: &GangKey,
         GangDecision { outcome, placements, condition, is_expected, shapes, .. }: GangDecision,
         has_answers: bool,
         reads: &[Read],
     ) -> AttemptResult {
         let handle = &mut self.handle;
-        let members = handle.pods.pods_of(Unit::Gang(unit));
         let notice = condition.map(|condition| Notice { condition, warns: !is_expected });
         let result = notice.as_ref().map_or(AttemptResult::Unschedulable, |notice| result_of(Some(notice)));
         let (recheck_at, victims) = match outcome {
             GangOutcome::AwaitsVictims(until) => (Some(until), None),
             GangOutcome::Preempts(ref victims) => {
                 let slots: HashMap<_, _> = placements.iter().map(|it| (&it.pod.uid, it.slot)).collect();
-                for &id in &members {
+                for &id in members {
                     handle.nominate(id, slots.get(&handle.pods.pod(id).uid).copied());
                     handle.pods.forget_message(id);
                 }
                 (Some(handle.now + VICTIM_RECHECK), Some(victims))
             }
             _ => {
-                self.drop_nominations(&members);
+                self.drop_nominations(members);
                 (None, None)
             }
         };
@@ -215,7 +220,7 @@ impl SchedulingCycle<'_> {
         let is_uncached = has_answers || shapes.iter().any(|(_, plan)| plan.has_uncached_filter);
         let has_failed = matches!(outcome, GangOutcome::Failed);
         if has_failed || (is_uncached && recheck_at.is_none()) {
-            for &id in &members {
+            for &id in members {
                 handle.retry_later(id, notice.clone());
             }
             return result;
@@ -246,7 +251,7 @@ impl SchedulingCycle<'_> {
     fn drop_nominations(&mut self, members: &[PodId]) {
         for &id in members {
             let uid = &self.handle.pods.pod(id).uid;
-            if self.handle.cache().nominations().node_of(uid).is_some() {
+            if self.handle.cache().is_nominated(uid) {
                 self.handle.nominate(id, None);
                 self.handle.report(id, None);
             }

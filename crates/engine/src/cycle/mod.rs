@@ -46,7 +46,7 @@ impl SchedulingCycle<'_> {
                 let has_busy_member = self.gather(gang);
                 let members = self.handle.pods.pods_of(unit);
                 let profile = self.handle.pods.info(members[0]).profile;
-                let result = self.try_gang(gang, has_busy_member);
+                let result = self.try_gang(gang, &members, has_busy_member);
                 if result != AttemptResult::Deferred {
                     members.iter().for_each(|id| self.handle.pods.count_attempt(*id));
                 }

@@ -113,7 +113,7 @@ impl SchedulingCycle<'_> {
             return Ok(Some(AttemptResult::Deferred));
         }
 
-        let is_nominated = self.handle.cache().nominations().node_of(&pod.uid).is_some();
+        let is_nominated = self.handle.cache().is_nominated(&pod.uid);
         let (key, nomination_stays) = match outcome {
             PreemptionOutcome::Coming(_) => (Key::Alone(pod.uid.clone()), true),
             PreemptionOutcome::Found(_) => (Key::Alone(pod.uid.clone()), false),

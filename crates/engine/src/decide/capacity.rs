@@ -44,15 +44,15 @@ fn capacity(column: &FilterColumn, cache: &SchedulerCache, slot: Slot) -> u32 {
 }
 
 impl Decider {
-    /// By slot, [`CycleContext::capacity`] up to `most` for the nodes in `fitting`, and 0 for the rest.
-    pub fn capacities(&mut self, cycle: CycleContext<'_>, fitting: &NodeSet, most: u32) -> Vec<u32> {
+    /// By slot, [`CycleContext::capacity`] for the nodes in `fitting`, and 0 for the rest.
+    pub fn capacities(&mut self, cycle: CycleContext<'_>, fitting: &NodeSet) -> Vec<u32> {
         let mut by_slot = vec![0; cycle.cache.nodes().capacity()];
         if !self.cached || cycle.plan.has_uncached_filter {
-            fitting.iter().for_each(|slot| by_slot[slot] = cycle.capacity(slot).min(most));
+            fitting.iter().for_each(|slot| by_slot[slot] = cycle.capacity(slot));
             return by_slot;
         }
         for (block, word) in by_slot.as_chunks_mut::<64>().0.iter_mut().zip(fitting.words()) {
-            block.iter_mut().enumerate().for_each(|(bit, capacity)| *capacity = most * (word >> bit & 1) as u32);
+            block.iter_mut().enumerate().for_each(|(bit, capacity)| *capacity = u32::MAX * (word >> bit & 1) as u32);
         }
         for column in cycle.limiting_filters() {
             let limits = self.capacities.refreshed(column, cycle.cache);

@@ -168,7 +168,7 @@ impl Diagnoses {
     fn caught_up(&mut self, judge: &Judge<'_>) -> Rc<Diagnosis> {
         let cycle @ CycleContext { cache, pod, plan, .. } = judge.cycle;
         let key = (Rules::of(pod, plan, cache), cycle.skips_improvable_filters, judge.holds);
-        let nominated = cache.nominations().node_of(&pod.uid).and_then(|node| cache.live_slot(node));
+        let nominated = cache.nominated_slot(&pod.uid);
         // Taken out, so that a plugin's panic leaves nothing half changed.
         let diagnosis = match self.0.remove(&key) {
             Some(kept) if kept.is_current(cache, nominated) => kept.diagnosis,

@@ -1,13 +1,12 @@
 //! Held room, as the decision about one pod meets it.
 
-use stowage_framework::facet::{self, Mask};
+use stowage_framework::facet;
 use stowage_framework::host::NodeState;
 use stowage_framework::{Facets, NodeSet, Slot, Verdict};
 use stowage_model::Resources;
 
 use super::{CycleContext, Decider, Judge};
 use crate::cache::{Cursor, HoldBinding, Holder, holding_stage};
-use crate::equivalence::Check;
 
 /// The most sets of closed nodes that are kept, at a bit a node each.
 const MOST_KEPT: usize = 16;
@@ -81,16 +80,11 @@ impl Decider {
     /// The nodes that pass those of the pod's filters that look at no other pod.
     pub fn suitable(&mut self, cycle: CycleContext<'_>) -> NodeSet {
         let CycleContext { cache, plan, .. } = cycle;
-        let other_pods: Mask = facet::Usage::MASK | facet::Ports::MASK | facet::Pods::MASK;
         let mut nodes = cache.nodes().live().clone();
-        for step in &plan.filters {
-            if let Check::Node(column) = plan.enter(step)
-                && !column.reads.meets(other_pods)
-            {
-                match self.cached.then(|| column.passes(cache, self.columns.ledger())).flatten() {
-                    Some(passes) => nodes.intersect(&passes.nodes),
-                    None => _ = column.rule.narrow(cache.nodes(), cache.store(), &mut nodes),
-                }
+        for column in plan.filters_of_node_alone() {
+            match self.cached.then(|| column.passes(cache, self.columns.ledger())).flatten() {
+                Some(passes) => nodes.intersect(&passes.nodes),
+                None => _ = column.rule.narrow(cache.nodes(), cache.store(), &mut nodes),
             }
         }
         nodes

@@ -44,6 +44,12 @@ impl<'a> Judge<'a> {
         self.judge(slot, &mut Verdict::default()).is_none()
     }
 
+    pub fn outcome(&self, slot: Slot) -> Outcome {
+        let mut verdict = Verdict::default();
+        self.judge(slot, &mut verdict);
+        verdict.outcome()
+    }
+
     /// Leaves the objections of the first filter that has any in `verdict`, and returns its stage.
     pub fn judge(&self, slot: Slot, verdict: &mut Verdict) -> Option<usize> {
         let CycleContext { cache, pod, .. } = self.cycle;

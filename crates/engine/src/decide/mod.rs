@@ -64,7 +64,7 @@ pub(crate) struct CycleContext<'a> {
 impl<'a> CycleContext<'a> {
     /// One in which no extender has had a say.
     pub fn new(pod: &'a Arc<Pod>, plan: &'a Rc<Plan>, profile: &'a Profile, cache: &'a SchedulerCache) -> Self {
-        let nominated = cache.nominations().node_of(&pod.uid).and_then(|node| cache.live_slot(node));
+        let nominated = cache.nominated_slot(&pod.uid);
         Self {
             pod,
             plan,

@@ -2,7 +2,7 @@
 
 use ahash::HashMap;
 use stowage_framework::facet::Mask;
-use stowage_framework::{NodeSet, Outcome, Slot, Verdict};
+use stowage_framework::{NodeSet, Outcome, Slot};
 
 use super::{CycleContext, Judge};
 use crate::cache::Cursor;
@@ -30,7 +30,7 @@ impl ClosedByNominees {
             && !plan.has_uncached_filter
             && judge.holds.is_empty()
             && cache.queue_of(&pod.uid).is_none()
-            && cache.nominations().node_of(&pod.uid).is_none();
+            && !cache.is_nominated(&pod.uid);
         if !follows_the_log || cache.nominations().len() <= FEW {
             for slot in cache.nominated_nodes() {
                 fitting.set(slot, fitting.contains(slot) && !is_closed(slot, judge)?);
@@ -62,7 +62,8 @@ fn is_closed(slot: Slot, judge: &Judge<'_>) -> Result<bool, FilterFailed> {
     if cache.rivals(&cache.node(slot).name, pod).next().is_none() {
         return Ok(false);
     }
-    let mut verdict = Verdict::default();
-    judge.judge(slot, &mut verdict);
-    if verdict.outcome() == Outcome::Failed { Err(FilterFailed) } else { Ok(!verdict.fits()) }
+    match judge.outcome(slot) {
+        Outcome::Failed => Err(FilterFailed),
+        outcome => Ok(outcome != Outcome::Fits),
+    }
 }

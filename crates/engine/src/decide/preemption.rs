@@ -121,11 +121,7 @@ impl<'a> CycleContext<'a> {
 
     /// Why nobody should be evicted for the pod now.
     pub fn hold_off(self) -> Option<String> {
-        let hopeful = self.nominated.filter(|slot| {
-            let mut verdict = Verdict::default();
-            Judge::new(self).judge(*slot, &mut verdict);
-            verdict.outcome() != Outcome::Hopeless
-        });
+        let hopeful = self.nominated.filter(|slot| Judge::new(self).outcome(*slot) != Outcome::Hopeless);
         let pods = hopeful.map(|slot| self.cache.pods_as_they_will_be(slot, self.pod).collect::<Vec<_>>());
         self.post_filters().find_map(|post_filter| post_filter.hold_off(self.pod, pods.as_deref())).or_else(|| {
             // Stages tell a pod's victims by their priority, which says nothing between queues.
@@ -214,7 +210,7 @@ impl Decider {
             return Vec::new();
         }
         let judge = Judge::new(cycle);
-        let is_nominated = cycle.cache.nominations().node_of(&cycle.pod.uid).is_some();
+        let is_nominated = cycle.cache.is_nominated(&cycle.pod.uid);
         if self.cached && !is_nominated && !cycle.plan.has_uncached_filter {
             let found = self.kept_ranking(&judge).best(most, &judge);
             let uids = |victims: &[Arc<Pod>]| victims.iter().map(|victim| victim.uid.clone()).collect::<HashSet<_>>();

@@ -228,6 +228,15 @@ impl Plan {
         self.running.get()
     }
 
+    /// The filters that look at no other pod, such as taints and node affinity.
+    pub fn filters_of_node_alone(&self) -> impl Iterator<Item = &Rc<FilterColumn>> {
+        let of_other_pods = facet::Usage::MASK | facet::Ports::MASK | facet::Pods::MASK;
+        self.filters.iter().filter_map(move |step| match self.enter(step) {
+            Check::Node(column) if !column.reads.meets(of_other_pods) => Some(column),
+            _ => None,
+        })
+    }
+
     pub fn has_improvable_filter(&self) -> bool {
         self.filters.iter().any(|step| step.rule.is_improvable())
     }

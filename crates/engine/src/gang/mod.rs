@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use stowage_framework::host::{Read, Stage};
-use stowage_framework::{Cluster, GangDemand, GangTrial, MemberState, Minimum, Outcome, Refusal, Slot, Verdict};
+use stowage_framework::{Cluster, GangDemand, GangTrial, MemberState, Minimum, Outcome, Refusal, Slot};
 use stowage_model::{Condition, Pod};
 
 use crate::cache::SchedulerCache;
@@ -162,9 +162,7 @@ fn awaited_victims(trial: &mut Trial<'_, '_>) -> Option<Time> {
     for (member, nominated) in trial.nominations() {
         let slot = nominated?;
         let outcome = trial.decide(member, |_, cycle| {
-            let mut verdict = Verdict::default();
-            Judge::new(CycleContext { skips_improvable_filters: true, ..cycle }).judge(slot, &mut verdict);
-            verdict.outcome()
+            Judge::new(CycleContext { skips_improvable_filters: true, ..cycle }).outcome(slot)
         });
         if outcome? == Outcome::Hopeless {
             return None;

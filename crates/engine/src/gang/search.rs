@@ -194,9 +194,7 @@ impl<'s, 't, 'e> Search<'s, 't, 'e> {
         if self.lots.len() > 1 {
             let all_are_needed = order.len() <= self.trial.missing();
             order.sort_by_cached_key(|&(member, _)| {
-                let requests = &self.trial.pod(member).spec().requests;
-                let scalars: i128 = requests.scalars().iter().map(|(_, amount)| amount).sum();
-                let size = all_are_needed.then_some((scalars, requests.cpu, requests.memory));
+                let size = all_are_needed.then(|| self.trial.pod(member).spec().requests.size_key());
                 (Reverse((self.trial.nominated(member).is_some(), size)), member)
             });
         }

@@ -112,7 +112,7 @@ impl HoldPlanner {
         }
         let (cache, settings) = (evaluator.cache(), evaluator.settings());
         let holds = cache.holds();
-        let is_nominated = cache.nominations().node_of(&leader.uid).is_some();
+        let is_nominated = cache.is_nominated(&leader.uid);
         let may_await_extender = result == AttemptResult::Deferred && !settings.extenders.is_empty();
         match (holds.of(&holder), cache.placed(&leader.uid)) {
             (Some(_), _) if result == AttemptResult::Scheduled || is_nominated => self.is_stale = true,
@@ -164,8 +164,7 @@ impl HoldPlanner {
         let cache = evaluator.cache_mut();
         let has_holds = !holds.is_empty();
         let nominated = cache.nominations().uids().filter(|_| has_holds);
-        let nominees =
-            nominated.filter_map(|uid| Some((uid.clone(), cache.live_slot(cache.nominations().node_of(uid)?)?)));
+        let nominees = nominated.filter_map(|uid| Some((uid.clone(), cache.nominated_slot(uid)?)));
         cache.set_holds(Holds::new(stage, holds, nominees.collect()));
 
         // A holder whose room is free either starts now, or shows that it holds in vain.

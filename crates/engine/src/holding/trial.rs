@@ -47,7 +47,7 @@ impl<'a> Trial<'a> {
                 return;
             }
             has_seen_waiters = true;
-            let is_nominated = |pod: &Arc<Pod>| cache.nominations().node_of(&pod.uid).is_some();
+            let is_nominated = |pod: &Arc<Pod>| cache.is_nominated(&pod.uid);
             if let Some((holder, members)) = unit().filter(|(_, members)| !members.iter().any(is_nominated)) {
                 let waiter = Waiter::new(contender, members, held_in_vain.get(&holder).copied());
                 found.push(((since, pods.arrival(first)), holder, waiter));

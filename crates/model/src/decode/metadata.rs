@@ -87,7 +87,7 @@ impl<'a> Metadata<'a> {
     pub(super) fn some_annotations(&self, keys: &[&'static str]) -> Result<Vec<(&'static str, Text<'a>)>, DecodeError> {
         let all: Map<'a, &'a RawValue> = lazily(self.annotations, "annotations")?;
         let present = keys.iter().filter_map(|key| Some((*key, *all.get(key)?)));
-        present.map(|(key, raw)| Ok((key, lazily(Some(raw), &format!("annotations.{key}"))?))).collect()
+        present.map(|(key, raw)| Ok((key, lazily(Some(raw), format_args!("annotations.{key}"))?))).collect()
     }
 
     /// Whether it has a `deletionTimestamp`.
@@ -96,7 +96,10 @@ impl<'a> Metadata<'a> {
     }
 }
 
-fn lazily<'a, T: Deserialize<'a> + Default>(raw: Option<&'a RawValue>, field: &str) -> Result<T, DecodeError> {
+fn lazily<'a, T: Deserialize<'a> + Default>(
+    raw: Option<&'a RawValue>,
+    field: impl std::fmt::Display,
+) -> Result<T, DecodeError> {
     let read = raw.map_or_else(|| Ok(T::default()), |raw| from_json(raw.get()));
     read.map_err(|error| DecodeError(format!("metadata.{field}: {error}")))
 }

@@ -112,7 +112,7 @@ fn reconcile_workloads(
 fn shrunk(workload: &Workload<'_>, pods: Vec<usize>) -> Option<Shrunk> {
     let Record { api, .. } = workload.record;
     let replicas = workload.replicas();
-    let has_replicas = kinds::SCALABLE.iter().any(|scalable| kinds::same(scalable, api));
+    let has_replicas = kinds::SCALABLE.iter().any(|scalable| scalable.is_same(api));
     let first = workload.first_ordinal();
     let ordinals = (api.kind == "StatefulSet").then(|| first..first.saturating_add(replicas));
     let has_shrunk = has_replicas && workload.record.may_be_edited() && pods.len() as u64 > replicas;

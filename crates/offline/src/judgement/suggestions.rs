@@ -73,7 +73,7 @@ fn candidates(
 ) -> Vec<Vec<Edit>> {
     let states: Vec<_> = engine.nodes().collect();
     let for_any_node = Edit::for_any_node(pod.spec());
-    let is_daemon = pod.template.owner.as_ref().is_some_and(|owner| owner.kind == "DaemonSet");
+    let is_daemon = crate::remake::is_daemon(pod);
     let mut kinds = AHashSet::new();
     let mut candidates = Vec::new();
     for &at in misses.iter().filter(|at| is_in_service(states[**at])) {

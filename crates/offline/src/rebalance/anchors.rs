@@ -34,7 +34,7 @@ pub struct Rules {
 
 impl Rules {
     pub fn read(input: &Input<'_>, history: &mut History) -> Result<Self, Error> {
-        if let Some((_, cause)) = input.unavailable.iter().find(|(api, _)| kinds::same(api, &kinds::BUDGETS)) {
+        if let Some((_, cause)) = input.unavailable.iter().find(|(api, _)| api.is_same(&kinds::BUDGETS)) {
             return Err(Error::Question(format!("a plan depends on PodDisruptionBudgets: {cause}")));
         }
         let mut budgets = AHashMap::<_, Vec<_>>::new();

@@ -51,12 +51,15 @@ impl Holding for Backfill {
     }
 
     fn plan(&self, trial: &mut dyn HoldTrial) -> Vec<Hold> {
+        let earliest_first = order::earliest_first(trial.waiters()).into_iter();
+        let hopeful: Vec<_> = earliest_first.filter(|it| may_hold(*it, trial)).take(MOST_TRIED).collect();
+        if hopeful.is_empty() {
+            return Vec::new();
+        }
         let mut room = Room::new(trial, self.endless_after);
         let mut holds = Vec::new();
         let mut held_by_queue: HashMap<QueueId, Vec<Arc<Pod>>> = HashMap::default();
-        let hopeful: Vec<_> =
-            order::earliest_first(trial.waiters()).into_iter().filter(|it| may_hold(*it, trial)).collect();
-        for waiter in hopeful.into_iter().take(MOST_TRIED) {
+        for waiter in hopeful {
             let unit = &trial.waiters()[waiter];
             // The holders of one queue must fit under its limits together.
             let limited = unit.contender.queue.filter(|_| unit.contender.entitlement.is_limited);

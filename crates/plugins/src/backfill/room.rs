@@ -134,14 +134,7 @@ impl Room {
             shapes[at].members += 1;
         }
         let pods = &trial.waiters()[waiter].pods;
-        shapes.sort_by_key(|shape| {
-            let requests = &pods[shape.first].spec().requests;
-            Reverse((
-                requests.scalars().iter().map(|(_, amount)| amount).sum::<Amount>(),
-                requests.cpu,
-                requests.memory,
-            ))
-        });
+        shapes.sort_by_key(|shape| Reverse(pods[shape.first].spec().requests.size_key()));
         shapes.iter_mut().for_each(|shape| shape.suitable = trial.suitable(waiter, shape.first));
         shapes
     }

@@ -41,9 +41,8 @@ struct Search<'t> {
 }
 
 /// When a terminating pod has outstayed its grace period by too much.
-pub(super) fn overdue_at(pod: &Pod, now: SystemTime) -> SystemTime {
-    let since_epoch = pod.grace_ends.map(|seconds| Duration::from_secs(seconds.max(0).unsigned_abs()));
-    since_epoch.map_or(now, |it| SystemTime::UNIX_EPOCH + it) + PATIENCE
+pub(crate) fn overdue_at(pod: &Pod, now: SystemTime) -> SystemTime {
+    pod.grace_ends.map_or(now, crate::unix_time) + PATIENCE
 }
 
 fn is_overdue(pod: &Pod, now: SystemTime) -> bool {
@@ -90,9 +89,7 @@ impl Search<'_> {
 
         let mut left: Vec<_> = (0..self.trial.members().len()).collect();
         left.sort_by_cached_key(|member| {
-            let requests = &self.trial.members()[*member].spec().requests;
-            let size =
-                (requests.scalars().iter().map(|(_, amount)| amount).sum::<i128>(), requests.cpu, requests.memory);
+            let size = self.trial.members()[*member].spec().requests.size_key();
             // Those that may go anywhere must not take the domain's room from those that may not.
             Reverse((self.placements[placement].confines(*member), size))
         });

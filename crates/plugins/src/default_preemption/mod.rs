@@ -23,6 +23,7 @@ use stowage_framework::{
 use stowage_model::{DisruptionBudget, Pod};
 
 pub(crate) use cost::Budgets;
+pub(crate) use for_gang::overdue_at;
 
 /// These say how many nodes kube-scheduler samples. Every node is weighed here, so they are only checked.
 #[derive(Default, Deserialize)]

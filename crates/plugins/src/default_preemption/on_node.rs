@@ -149,10 +149,7 @@ impl<'a> Search<'_, 'a> {
             own.filter_map(|(at, it)| Some((at, it.member.filter(|it| it.0 == gang)?.1))).collect();
         members.sort_by_key(|(at, _)| Reverse(self.candidates[*at].breaks_budget));
         let mut smallest_first = members.clone();
-        smallest_first.sort_by_key(|(_, member)| {
-            let requests = &member.pod.spec().requests;
-            (requests.scalars().iter().map(|(_, amount)| amount).sum::<i128>(), requests.cpu, requests.memory)
-        });
+        smallest_first.sort_by_key(|(_, member)| member.pod.spec().requests.size_key());
         // The search is bounded, so among many members it may not get as far as leaving out a large, important one.
         let shortfall = self.gangs[gang].shortfall();
         [members, smallest_first].into_iter().any(|order| {

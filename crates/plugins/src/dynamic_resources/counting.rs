@@ -57,7 +57,7 @@ impl DeviceCounter {
         // On a node that offers the resource itself, devices do not serve it.
         for node in nodes.map(NodeState::node).filter(|node| node.allocatable.scalar(resource) == 0) {
             let mut inventory = Inventory { rarities, ..Inventory::default() };
-            let site = Site { name: &node.name, labels: &node.labels, allocatable: &node.allocatable, objects };
+            let site = Site::of(node, objects);
             inventory.gather(site, |device| wish.may_select_kin_of(device));
             for offer in &inventory.offers {
                 let (pool, device) = (&inventory.pools[offer.pool], offer.device);

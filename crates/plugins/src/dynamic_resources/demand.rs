@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use stowage_framework::{Objects, Prepared, Refusal, View, facet};
 use stowage_model::devices::{DeviceTaintRule, Readiness, ResourceClaim, ResourceSlice};
-use stowage_model::{Labels, Name, NodeSelector, Resources, Shared, Template, Uid};
+use stowage_model::{Labels, Name, Node, NodeSelector, Resources, Shared, Template, Uid};
 
 use super::extended;
 use super::inventory::Rarities;
@@ -51,6 +51,12 @@ pub(crate) struct Site<'a> {
     pub labels: &'a Labels,
     pub allocatable: &'a Resources,
     pub objects: Objects<'a>,
+}
+
+impl<'a> Site<'a> {
+    pub fn of(node: &'a Node, objects: Objects<'a>) -> Self {
+        Self { name: &node.name, labels: &node.labels, allocatable: &node.allocatable, objects }
+    }
 }
 
 /// The facets that make up a [`Site`].

@@ -53,7 +53,7 @@ impl Reserve for DynamicResources {
         }
         let claims = demand::claims(template, || &pod.uid, objects)?;
         let demand = Demand::new(&self.catalog, template, || &pod.uid, &claims, objects)?.unwrap_or_default();
-        let site = Site { name: &node.name, labels: &node.labels, allocatable: &node.allocatable, objects };
+        let site = Site::of(node, objects);
         let attempt =
             Attempt { pod, node: &node.name, now: now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default() };
         let count = demand.open.len() + usize::from(demand.served_at(site).next().is_some());

@@ -117,7 +117,7 @@ fn devices_in(claim: &ResourceClaim) -> Resources {
         let mut most = Resources::default();
         for choice in request.choices.iter().filter(|choice| !choice.admin) {
             let class = devices_of(&choice.class);
-            most.add(&class, (count(choice) as Amount - most.get(&class)).max(0));
+            most.raise(&class, count(choice) as Amount);
         }
         devices += &most;
     }

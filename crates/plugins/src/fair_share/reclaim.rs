@@ -6,7 +6,7 @@
 //! counts all that runs in its queue and the waiting units that could take its place, which puts it no earlier.
 
 use std::cell::RefCell;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use smallvec::SmallVec;
 use stowage_framework::{Consent, Entitlement, Objects, Standing};
@@ -16,9 +16,7 @@ use super::books::{Books, Entry};
 use super::limits;
 use super::ranking::Ranking;
 use super::tree::ROOT;
-
-/// A terminating pod is no longer counted on to leave once its grace period has been over for this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::default_preemption::overdue_at;
 
 /// A pending unit, as it competes with other queues.
 #[derive(Default)]
@@ -49,7 +47,7 @@ impl Reclaim {
             (Some(key), Some(entry)) => match entry.standing {
                 Standing::Placed => self.outranks(&claimant, pod, key, books, now),
                 Standing::BeingEvicted => true,
-                Standing::Terminating => victim.grace_ends.is_none_or(|end| now < crate::unix_time(end) + PATIENCE),
+                Standing::Terminating => now < overdue_at(victim, now),
                 Standing::Waiting | Standing::Nominated => false,
             },
             _ if may_evict_unqueued(pod, victim) => return Consent::Abstain,
@@ -206,7 +204,7 @@ fn largest_earlier_unit(queue: usize, share: f64, books: &Books) -> Resources {
                 || below.iter().any(|lower| books.share_with(*lower, lot.each) == 0.0);
             if is_earlier && limits::has_room(leaf, lot.each, books) {
                 for (resource, amount) in lot.each.iter() {
-                    largest.add(&resource, (amount - largest.get(&resource)).max(0));
+                    largest.raise(&resource, amount);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! A queue's share: how much it borrows of the resources that are short.
 
 use smallvec::SmallVec;
-use stowage_model::{Amount, Resource, Resources};
+use stowage_model::{Amount, Resource, Resources, named_in};
 
 use super::tree::Branch;
 
@@ -40,7 +40,7 @@ impl Scarcity {
             return 0.0;
         }
         let shares = self.0.iter().map(|(resource, total)| {
-            let promised = guarantee.iter().find(|(named, _)| named == resource).map_or(0, |(_, amount)| *amount);
+            let promised = named_in(guarantee, resource).unwrap_or(0);
             // One division, so that equal fractions give equal numbers.
             float(used(resource) - promised) / (total * f64::from(queue.spec.weight))
         });

@@ -124,7 +124,7 @@ impl Tree {
             raised += &self.raise_guarantee(child);
         }
         for (resource, own) in &self[queue].spec.guarantee {
-            raised.add(resource, (own - raised.get(resource)).max(0));
+            raised.raise(resource, *own);
         }
         self.branches[queue].guarantee = raised.iter().collect();
         raised

@@ -87,7 +87,7 @@ impl Mix {
 
     /// The usual pods of a node, if it has accelerators.
     pub fn usual_pods_on(&self, node: &Node, objects: Objects<'_>) -> Option<Arc<UsualPods>> {
-        let site = site(node, objects);
+        let site = Site::of(node, objects);
         let stock = self.stock(site, &Resources::default());
         (stock.accelerators > 0).then(|| self.usual_pods(&self.kind(site, &node.taints, &stock)))
     }
@@ -136,7 +136,7 @@ impl Mix {
         let mut supplies: Vec<Supply> = Vec::new();
         let mut numbers = HashMap::default();
         for (_, state) in cluster.nodes() {
-            let site = site(state.node(), cluster.objects());
+            let site = Site::of(state.node(), cluster.objects());
             let stock = self.stock(site, &state.load().requested);
             if stock.accelerators == 0 {
                 continue;
@@ -176,10 +176,6 @@ impl Mix {
             self.census.shapes.iter_mut().flat_map(|shape| &mut shape.pods).for_each(|(_, weight)| *weight *= scale);
         }
     }
-}
-
-fn site<'a>(node: &'a Node, objects: Objects<'a>) -> Site<'a> {
-    Site { name: &node.name, labels: &node.labels, allocatable: &node.allocatable, objects }
 }
 
 impl Digest for Mix {

@@ -7,7 +7,7 @@ use stowage_offline::{Judgement, Judgements, PodChoice, Progress};
 
 use super::Outcome;
 use super::offline::Sources;
-use super::output::{as_yaml, print, remark};
+use super::output::{Format, as_yaml, print, remark};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,13 +28,6 @@ pub struct Args {
     /// The form of the answer
     #[arg(short, long, value_enum, default_value_t = Format::Table)]
     output: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-    Yaml,
 }
 
 pub fn execute(args: &Args, registry: &Registry) -> Outcome {

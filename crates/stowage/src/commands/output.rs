@@ -4,6 +4,23 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 
 use stowage_offline::{Remarks, printable};
 
+/// The form of an answer.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+/// The form of an answer that also has a page.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum FormatWithHtml {
+    Table,
+    Json,
+    Yaml,
+    Html,
+}
+
 /// Prints remarks on standard error.
 pub fn remark(remarks: &Remarks) {
     tell("note", &remarks.notes);

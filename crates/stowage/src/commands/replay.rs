@@ -10,7 +10,7 @@ use stowage_offline::{Input, Jobs, Progress, Replay};
 
 use super::Outcome;
 use super::offline::Sources;
-use super::output::{as_yaml, print, remark};
+use super::output::{FormatWithHtml, as_yaml, print, remark};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").args(["files", "cluster"]).required(true).multiple(true))]
@@ -25,16 +25,8 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     resource: Option<String>,
     /// The form of the answer
-    #[arg(short, long, value_enum, default_value_t = Format::Table)]
-    output: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
-    Yaml,
-    Html,
+    #[arg(short, long, value_enum, default_value_t = FormatWithHtml::Table)]
+    output: FormatWithHtml,
 }
 
 pub fn execute(args: &Args, registry: &Registry) -> Outcome {
@@ -55,10 +47,10 @@ pub fn execute(args: &Args, registry: &Registry) -> Outcome {
     }
     remark(replay.remarks());
     print(|out| match args.output {
-        Format::Table => replay.write_table(out),
-        Format::Json => replay.write_json(out),
-        Format::Yaml => as_yaml(out, |json| replay.write_json(json)),
-        Format::Html => replay.write_html(out),
+        FormatWithHtml::Table => replay.write_table(out),
+        FormatWithHtml::Json => replay.write_json(out),
+        FormatWithHtml::Yaml => as_yaml(out, |json| replay.write_json(json)),
+        FormatWithHtml::Html => replay.write_html(out),
     })?;
     Ok(ExitCode::SUCCESS)
 }

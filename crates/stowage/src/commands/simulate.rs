@@ -8,7 +8,7 @@ use stowage_offline::{Drain, NodeChoice, Progress, Simulation, WhatIf};
 
 use super::Outcome;
 use super::offline::Sources;
-use super::output::{as_yaml, print, remark, tell};
+use super::output::{FormatWithHtml, as_yaml, print, remark, tell};
 
 const SOME_PENDING: u8 = 3;
 
@@ -45,16 +45,8 @@ pub struct Args {
     #[arg(long)]
     fail_on_pending: bool,
     /// The form of the answer
-    #[arg(short, long, value_enum, default_value_t = Format::Table)]
-    output: Format,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
-    Yaml,
-    Html,
+    #[arg(short, long, value_enum, default_value_t = FormatWithHtml::Table)]
+    output: FormatWithHtml,
 }
 
 impl Args {
@@ -84,10 +76,10 @@ pub fn execute(args: &Args, registry: &Registry) -> Outcome {
     progress.clear();
     remark(simulation.remarks());
     print(|out| match args.output {
-        Format::Table => simulation.write_table(out),
-        Format::Json => simulation.write_json(out),
-        Format::Yaml => as_yaml(out, |json| simulation.write_json(json)),
-        Format::Html => simulation.write_html(out),
+        FormatWithHtml::Table => simulation.write_table(out),
+        FormatWithHtml::Json => simulation.write_json(out),
+        FormatWithHtml::Yaml => as_yaml(out, |json| simulation.write_json(json)),
+        FormatWithHtml::Html => simulation.write_html(out),
     })?;
     let objections = if args.fail_on_pending { simulation.objections() } else { Vec::new() };
     tell("failed", &objections);

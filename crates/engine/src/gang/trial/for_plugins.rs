@@ -52,11 +52,11 @@ impl GangTrial for Trial<'_, '_> {
     fn capacities(&mut self, members: &[usize], counting: Counting) -> Vec<u32> {
         let estimate = members.first().and_then(|&first| {
             let fitting = self.fitting(first, None, true)?;
-            let most = u32::try_from(members.len()).unwrap_or(u32::MAX);
-            self.decide(first, |decider, cycle| decider.capacities(cycle, &fitting, u32::MAX)).map(|it| (it, most))
+            self.decide(first, |decider, cycle| decider.capacities(cycle, &fitting))
         });
-        let Some((mut by_slot, most)) = estimate else { return vec![0; self.cache().nodes().capacity()] };
+        let Some(mut by_slot) = estimate else { return vec![0; self.cache().nodes().capacity()] };
         if counting == Counting::Measured {
+            let most = u32::try_from(members.len()).unwrap_or(u32::MAX);
             for (slot, capacity) in by_slot.iter_mut().enumerate().filter(|(_, capacity)| **capacity > 0) {
                 let tried = (*capacity).min(most);
                 let fitted = self.measure(&members[..tried as usize], slot) as u32;

@@ -87,7 +87,7 @@ impl<'t, 'e> Trial<'t, 'e> {
             let own_role = transaction.cache().member(&info.pod.uid).and_then(|(_, member)| member.role.as_ref());
             let role = own_role.and_then(|own| needed.roles.iter().position(|(role, _)| role == own));
             // The members' nominations would count against each other.
-            let is_nominated = transaction.cache().nominations().node_of(&info.pod.uid).is_some();
+            let is_nominated = transaction.cache().is_nominated(&info.pod.uid);
             let nominated = is_nominated.then(|| transaction.unnominate(&info.pod));
             Candidate { info, role, nominated, shape: OnceCell::new(), node: None }
         };

@@ -14,8 +14,7 @@ use stowage_offline::{Goal, History, Input, NodeChoice, Planner, Progress, Rebal
 
 use super::Outcome;
 use super::offline::Sources;
-use super::output::{as_yaml, print, remark};
-use super::simulate::Format;
+use super::output::{FormatWithHtml, as_yaml, print, remark};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").args(["files", "cluster"]).required(true).multiple(true))]
@@ -40,8 +39,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     timeout: Duration,
     /// The form of the plan
-    #[arg(short, long, value_enum, default_value_t = Format::Table)]
-    output: Format,
+    #[arg(short, long, value_enum, default_value_t = FormatWithHtml::Table)]
+    output: FormatWithHtml,
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -70,10 +69,10 @@ impl Args {
     fn print(&self, plan: &Rebalance) -> std::io::Result<()> {
         remark(plan.remarks());
         print(|out| match self.output {
-            Format::Table => plan.write_table(out),
-            Format::Json => plan.write_json(out),
-            Format::Yaml => as_yaml(out, |json| plan.write_json(json)),
-            Format::Html => plan.write_html(out),
+            FormatWithHtml::Table => plan.write_table(out),
+            FormatWithHtml::Json => plan.write_json(out),
+            FormatWithHtml::Yaml => as_yaml(out, |json| plan.write_json(json)),
+            FormatWithHtml::Html => plan.write_html(out),
         })
     }
 }
