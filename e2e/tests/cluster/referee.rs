@@ -98,6 +98,8 @@ fn no_pod_is_past_capacity_in_a_race_with_kube_scheduler_before_or_after_a_failo
     leader.logs("leading, as");
     let mut standby = run_replica(&cluster, "kube-system", standby_port, service_port);
     standby.wait_until_ready();
+    // Until its lists are complete, the leader lets reviews through unjudged.
+    leader.wait_until_ready();
     leader.logs(AT_WORK);
     race(&cluster, "before", &leader);
 
