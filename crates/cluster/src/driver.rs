@@ -198,8 +198,7 @@ impl Driver {
     }
 
     fn handle(&mut self, event: Event, time: Time) {
-        // Only a leader is asked, and it lists every pod again when it takes over.
-        if let Some(desk) = self.dependencies.desk.as_ref().filter(|_| self.has_led) {
+        if let Some(desk) = &self.dependencies.desk {
             desk.observe(&event, &self.settings);
         }
         self.engine.handle(event, time);
@@ -254,11 +253,14 @@ impl Driver {
     }
 
     fn take_role(&mut self, role: Role) {
-        self.role = role;
+        let was_standby = std::mem::replace(&mut self.role, role) == Role::Standby;
         self.has_led |= role == Role::Leader;
         match role {
             Role::Starting => {}
-            // A standby's watches may lag behind the last leader's writes, so a new leader lists everything again.
+            Role::Leader if was_standby => {
+                self.watches.take_over();
+                self.dependencies.health.set_synced(false);
+            }
             Role::Standby | Role::Leader => self.stop_watches(),
             Role::Stopping => self.stop_at = Some(Instant::now() + GRACE),
         }
@@ -291,7 +293,8 @@ impl Driver {
     }
 
     fn start_watches(&mut self) {
-        self.watches = Watches::start(self.engine.kinds(), &self.dependencies.watch, &self.dependencies.supervisor);
+        self.watches =
+            Watches::start(self.engine.kinds(), self.role, &self.dependencies.watch, &self.dependencies.supervisor);
         self.must_list = false;
         self.old_writes_end_at = None;
     }

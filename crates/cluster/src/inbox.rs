@@ -28,6 +28,10 @@ pub(crate) enum WatchStatus {
     Synced,
     /// The watch is broken, so the engine may have missed changes.
     Stale,
+    /// After a takeover, the engine has every change that the last leader made.
+    CaughtUp,
+    /// After a takeover, the kind is being listed again.
+    StartingOver,
 }
 
 pub(crate) enum Input {

@@ -53,7 +53,9 @@ pub struct Options {
 /// Schedules until SIGTERM or SIGINT, and fails if the lease is lost. It blocks the calling thread.
 pub fn run(options: Options) -> Result<(), Error> {
     let Options { settings, decoder, extenders, kubeconfig, server, rate_limit, election, serving, referee } = options;
-    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    // A review wakes the driver from the other thread, and must not wait behind a burst of writers.
+    let runtime =
+        Builder::new_current_thread().enable_all().global_queue_interval(1).build_local(LocalOptions::default())?;
     let profiles: Vec<String> = settings.profiles.iter().map(|profile| profile.name().to_string()).collect();
     let metrics = Metrics::new(&profiles);
     let client = scheduler_client(kubeconfig.as_deref(), server.as_deref())?.with_metrics(&metrics);

@@ -3,7 +3,9 @@
 mod list;
 mod split;
 mod stream;
+mod takeover;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +17,7 @@ pub(crate) use self::list::{list, list_at};
 use self::stream::Stream;
 use crate::backoff::Backoff;
 use crate::client::{CallError, Client};
-use crate::decode::{ObjectDecoder, WatchedKind};
+use crate::decode::{ObjectDecoder, WatchedKind, meta_of};
 use crate::discovery::Discovery;
 use crate::inbox::{Inbox, Input, WatchStatus};
 use crate::paths::Resource;
@@ -63,6 +65,12 @@ pub(crate) struct Watch {
     reported: Reported,
     /// The `resourceVersion` of the last list, event or bookmark, from which the next watch request starts.
     version: String,
+    /// The last object of the open watch request. Its version is read only when needed, to spare a parse of every other.
+    last: String,
+    /// Set while the engine has been sent all that was read, and the watch is only waiting for more.
+    awaits_events: Option<Resource>,
+    /// How many objects the last list had.
+    listed: usize,
     backoff: Backoff,
     list_timeout: Duration,
 }
@@ -75,12 +83,19 @@ impl Watch {
             number,
             reported: Reported::Nothing,
             version: String::new(),
+            last: String::new(),
+            awaits_events: None,
+            listed: 0,
             backoff: Backoff::default(),
             list_timeout: LIST_TIMEOUT,
         }
     }
 
     pub(crate) async fn run(mut self) {
+        match self.keep_current().await {}
+    }
+
+    async fn keep_current(&mut self) -> Infallible {
         let api = self.kind.api();
         loop {
             let failure = match self.context.discovery.resolve(api).await {
@@ -105,13 +120,16 @@ impl Watch {
         }
     }
 
-    /// Lists, and then watches for as long as the watch can be resumed. Returns the failure that ended that.
     async fn list_and_watch(&mut self, resource: Resource) -> CallError {
         // The list is held back until the watch is open, since it is of no use if watching is forbidden.
-        let mut unsent_list = match self.list(resource).await {
-            Ok(objects) => Some(objects),
-            Err(failure) => return failure,
-        };
+        match self.list(resource).await {
+            Ok(objects) => self.follow(resource, Some(objects)).await,
+            Err(failure) => failure,
+        }
+    }
+
+    /// Watches for as long as the watch can be resumed. Returns the failure that ended that.
+    async fn follow(&mut self, resource: Resource, mut unsent_list: Option<Event>) -> CallError {
         let mut may_be_restored = false;
         loop {
             let result = async {
@@ -138,7 +156,11 @@ impl Watch {
         let WatchContext { client, decoder, .. } = &*self.context;
         let kind = self.kind;
         let mut objects = kind.empty_list();
-        let add = |json: &str| decoder.add_to(&mut objects, json).or_else(|cause| decoder.skip(kind, json, cause));
+        self.listed = 0;
+        let add = |json: &str| {
+            self.listed += 1;
+            decoder.add_to(&mut objects, json).or_else(|cause| decoder.skip(kind, json, cause))
+        };
         let listed = list(client, resource, self.list_timeout, add).await;
         self.list_timeout =
             if matches!(listed, Err(CallError::TimedOut)) { LONGEST_LIST_TIMEOUT } else { LIST_TIMEOUT };
@@ -149,23 +171,20 @@ impl Watch {
         decoder.metrics.relisted(resource.api.kind);
         self.stop_if_ahead_of(&version).await;
         self.version = version;
+        self.last.clear();
         Ok(objects)
     }
 
     /// Makes one watch request, and relays its events until it ends.
     async fn watch(&mut self, resource: Resource, unsent_list: &mut Option<Event>) -> Result<(), CallError> {
         let began = Instant::now();
-        let mut stream = Stream::open(&self.context.client, resource, &self.version).await?;
+        let mut stream = Stream::open(&self.context.client, resource, &self.version, stream::LIFETIME).await?;
         if let Some(objects) = unsent_list.take() {
             self.report(Reported::Current, Some(objects)).await;
         }
-        let ending = self.relay(&mut stream).await;
+        let ending = self.relay(resource, &mut stream).await;
         let lasted = began.elapsed();
-        let last_version = stream.version();
-        let was_silent = last_version.is_none();
-        if let Some(version) = last_version {
-            self.version = version;
-        }
+        let was_silent = !self.advance_version();
         if lasted < HEALTHY_AFTER {
             return ending.and(Err(CallError::Broken("the watch ended at once".to_owned())));
         }
@@ -178,18 +197,26 @@ impl Watch {
         Ok(())
     }
 
-    async fn relay(&mut self, stream: &mut Stream) -> Result<(), CallError> {
+    /// Takes the version from which to resume from the last event or bookmark, and returns whether any has come.
+    fn advance_version(&mut self) -> bool {
+        let last = meta_of(&std::mem::take(&mut self.last)).ok().filter(|last| last.version > 0);
+        last.map(|last| self.version = last.version.to_string()).is_some()
+    }
+
+    async fn relay(&mut self, resource: Resource, stream: &mut Stream) -> Result<(), CallError> {
         let caught_up_at = Instant::now() + CATCH_UP;
         let mut events = Vec::new();
         loop {
             if self.reported != Reported::Current && Instant::now() >= caught_up_at {
                 self.report(Reported::Current, None).await;
             }
-            let read = stream.read(&self.context.decoder, self.kind, &mut events);
+            self.awaits_events = Some(resource);
+            let read = stream.read(&self.context.decoder, self.kind, &mut events, &mut self.last);
             let has_more = match self.reported {
                 Reported::Current => read.await,
                 _ => timeout_at(caught_up_at, read).await.unwrap_or(Ok(true)),
             };
+            self.awaits_events = None;
             for event in events.drain(..) {
                 self.context.inbox.event(event).await;
             }

@@ -67,7 +67,7 @@ fn bound(name: &str) -> Value {
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
-async fn a_standby_writes_nothing_and_as_leader_is_not_ready_until_it_has_listed_again() {
+async fn a_standby_writes_nothing_and_as_leader_lists_again_if_it_cannot_catch_up() {
     let harness = Harness::start(Role::Standby).await;
     harness.cluster.put("pods", pod("web"));
     pass(60).await;
@@ -82,6 +82,31 @@ async fn a_standby_writes_nothing_and_as_leader_is_not_ready_until_it_has_listed
     pass(11).await;
     assert!(harness.is_ready() && harness.is_bound("web"));
     assert!(harness.stop().await);
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_standby_that_lags_decides_nothing_until_it_has_the_last_leaders_bindings() {
+    for gets_bookmark in [true, false] {
+        let harness = Harness::start(Role::Standby).await;
+        harness.cluster.put("pods", pod("web"));
+        pass(2).await;
+        harness.cluster.freeze_watches();
+        harness.cluster.put("pods", bound("db"));
+        harness.cluster.put("leases", json!({"metadata": {"name": "stowage"}}));
+        let is_ignored = move |line: &str| !gets_bookmark && line.contains("timeoutSeconds=3&");
+        harness.cluster.set_fault(move |line| is_ignored(line).then_some(Reply::Never));
+        harness.inbox.send(Input::Role(Role::Leader)).await;
+        pass(2).await;
+        assert_eq!(harness.is_ready(), gets_bookmark);
+
+        pass(2).await;
+        assert!(harness.message("web").contains("Insufficient cpu"), "{}", harness.message("web"));
+        let lists = ["/pods?limit=1000", "/nodes?limit=1000"].map(|list| harness.cluster.server.count(list));
+        assert_eq!(lists, [if gets_bookmark { 1 } else { 2 }; 2]);
+        harness.cluster.put("nodes", node("other"));
+        pass(1).await;
+        assert!(harness.is_bound("web"));
+    }
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]

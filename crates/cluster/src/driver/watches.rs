@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use stowage_engine::Event;
 use stowage_model::Kind;
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use crate::decode::WatchedKind;
-use crate::inbox::WatchStatus;
+use crate::inbox::{Role, WatchStatus};
 use crate::poll;
 use crate::supervisor::Supervisor;
 use crate::watch::{Watch, WatchContext};
@@ -21,6 +22,8 @@ struct Entry {
     kind: WatchedKind,
     task: Option<AbortHandle>,
     status: WatchStatus,
+    /// This replica has taken over, and the watch has yet to say whether it can catch up.
+    may_lag: bool,
 }
 
 impl Entry {
@@ -31,8 +34,9 @@ impl Entry {
     /// Room on nodes rests on pods and nodes alone, so only they must be current for every decision.
     fn is_usable(&self) -> bool {
         match self.status {
-            WatchStatus::Listing(_) => false,
-            WatchStatus::Synced => true,
+            _ if self.may_lag => false,
+            WatchStatus::Listing(_) | WatchStatus::StartingOver => false,
+            WatchStatus::Synced | WatchStatus::CaughtUp => true,
             WatchStatus::Stale => !self.is_pods_or_nodes(),
         }
     }
@@ -44,23 +48,39 @@ pub(super) struct Watches {
     entries: Vec<Entry>,
     /// When to stop waiting for first lists. It is set only while pods and nodes are current and some list is missing.
     give_up_at: Option<Instant>,
+    /// On a standby, tells the watches of a takeover.
+    takeover: watch::Sender<()>,
 }
 
 impl Watches {
     /// Starts a watch of pods, one of nodes, and one of each of `kinds`. Each begins with a list.
-    pub(super) fn start(kinds: &[Kind], context: &Arc<WatchContext>, supervisor: &Supervisor) -> Self {
+    pub(super) fn start(kinds: &[Kind], role: Role, context: &Arc<WatchContext>, supervisor: &Supervisor) -> Self {
         let kinds =
             [WatchedKind::Pods, WatchedKind::Nodes].into_iter().chain(kinds.iter().copied().map(WatchedKind::Other));
+        let takeover = watch::Sender::new(());
         let start = |(number, kind)| {
             // No decision waits for samples.
             if let WatchedKind::Other(polled @ Kind { polling: Some(polling), .. }) = kind {
                 let task = supervisor.spawn("poll", poll::run(context.clone(), polled, *polling));
-                return Entry { kind, task, status: WatchStatus::Synced };
+                return Entry { kind, task, status: WatchStatus::Synced, may_lag: false };
             }
-            let task = supervisor.spawn("watch", Watch::new(context.clone(), kind, number).run());
-            Entry { kind, task, status: WatchStatus::Listing(None) }
+            let watch = Watch::new(context.clone(), kind, number);
+            let task = match role {
+                Role::Standby => supervisor.spawn("watch", watch.stand_by(takeover.subscribe())),
+                _ => supervisor.spawn("watch", watch.run()),
+            };
+            Entry { kind, task, status: WatchStatus::Listing(None), may_lag: false }
         };
-        Self { entries: kinds.enumerate().map(start).collect(), give_up_at: None }
+        Self { entries: kinds.enumerate().map(start).collect(), give_up_at: None, takeover }
+    }
+
+    /// A standby's watches may lag behind the last leader's writes. So none is usable until it has caught up or listed.
+    pub(super) fn take_over(&mut self) {
+        for entry in &mut self.entries {
+            entry.may_lag = !matches!(entry.kind, WatchedKind::Other(Kind { polling: Some(_), .. }));
+        }
+        self.give_up_at = None;
+        self.takeover.send_replace(());
     }
 
     pub(super) fn is_synced(&self) -> bool {
@@ -78,7 +98,8 @@ impl Watches {
         if matches!(status, WatchStatus::Listing(_)) && entry.is_usable() {
             return;
         }
-        entry.status = status;
+        entry.may_lag &= !matches!(status, WatchStatus::CaughtUp | WatchStatus::StartingOver);
+        entry.status = if status == WatchStatus::StartingOver { WatchStatus::Listing(None) } else { status };
         let has_pods_and_nodes = self.entries.iter().filter(|entry| entry.is_pods_or_nodes()).all(Entry::is_usable);
         if has_pods_and_nodes && !self.is_synced() {
             self.give_up_at.get_or_insert_with(|| Instant::now() + OTHER_LISTS_TIMEOUT);

@@ -96,6 +96,11 @@ impl FakeCluster {
         }
     }
 
+    /// The open watches hear of nothing more, and stay open.
+    pub(crate) fn freeze_watches(&self) {
+        self.state.lock().watches.iter_mut().for_each(|watch| watch.from = u64::MAX);
+    }
+
     pub(crate) fn backup(&self) -> Storage {
         self.state.lock().storage.clone()
     }
@@ -153,17 +158,22 @@ impl State {
         }
         let resource = path.rsplit('/').next().unwrap();
         if let Some((_, from)) = query.split_once("resourceVersion=") {
-            return self.watch(resource, from.parse().unwrap());
+            return self.watch(resource, from.parse().unwrap(), query.contains("timeoutSeconds=3&"));
         }
         let metadata = json!({"resourceVersion": self.storage.version.to_string()});
         Reply::With(200, json!({"metadata": metadata, "items": self.list(resource)}))
     }
 
-    fn watch(&mut self, resource: &str, from: u64) -> Reply {
+    fn watch(&mut self, resource: &str, from: u64, is_short: bool) -> Reply {
         let (lines, mut receiver) = mpsc::unbounded_channel();
         let watch = OpenWatch { resource: resource.to_owned(), from, lines };
         for (resource, object) in &self.storage.writes {
             watch.offer(resource, object);
+        }
+        // A real server sends a bookmark two seconds before a watch ends.
+        if is_short {
+            let object = json!({"metadata": {"resourceVersion": self.storage.version.to_string()}});
+            watch.lines.send(Ok(format!("{}\n", json!({"type": "BOOKMARK", "object": object})))).ok();
         }
         self.watches.push(watch);
         let lifetime = tokio::time::sleep(Duration::from_secs(25));

@@ -12,7 +12,7 @@ use crate::backoff::retry;
 use crate::client::{Call, CallError, Client, Response};
 use crate::paths::{Resource, escape};
 
-const PAGE: usize = 1000;
+pub(super) const PAGE: usize = 1000;
 /// How often a page is asked for again after a 429, as in client-go.
 const MOST_RETRIES: u32 = 10;
 const GZIP: HeaderValue = HeaderValue::from_static("gzip");

@@ -9,7 +9,7 @@ use stowage_engine::Event;
 
 use super::split::Lines;
 use crate::client::{Call, CallError, Client, Response};
-use crate::decode::{ObjectDecoder, WatchedKind, meta_of};
+use crate::decode::{ObjectDecoder, WatchedKind};
 use crate::paths::{Resource, escape};
 
 /// The server is asked to end a watch after this, since HTTP/1.1 has no other way to tell a quiet one from a dead one.
@@ -20,25 +20,30 @@ const OVERTIME: Duration = Duration::from_secs(5);
 pub(super) struct Stream {
     response: Response,
     lines: Lines,
-    /// The last object that was handed on. Its version is read once, at the end, to spare a parse of every other.
-    last: String,
 }
 
 impl Stream {
-    pub(super) async fn open(client: &Client, resource: Resource, version: &str) -> Result<Self, CallError> {
-        let (seconds, version) = (LIFETIME.as_secs(), escape(version));
+    pub(super) async fn open(
+        client: &Client,
+        resource: Resource,
+        version: &str,
+        lifetime: Duration,
+    ) -> Result<Self, CallError> {
+        let (seconds, version) = (lifetime.as_secs(), escape(version));
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
         let response =
-            client.open(Call::get(format!("{}?{query}", resource.all())).within(LIFETIME + OVERTIME)).await?;
-        Ok(Self { response, lines: Lines::default(), last: String::new() })
+            client.open(Call::get(format!("{}?{query}", resource.all())).within(lifetime + OVERTIME)).await?;
+        Ok(Self { response, lines: Lines::default() })
     }
 
     /// Adds the events that come next, also when it fails, and returns whether more may follow. It is safe to cancel.
+    /// It leaves the last object, which may be a bookmark, in `last`.
     pub(super) async fn read(
         &mut self,
         decoder: &ObjectDecoder,
         watched: WatchedKind,
         events: &mut Vec<Event>,
+        last: &mut String,
     ) -> Result<bool, CallError> {
         let Some(piece) = self.response.chunk().await? else { return Ok(false) };
         self.lines.feed(&piece, |line| {
@@ -54,15 +59,10 @@ impl Stream {
                 Ok(event) => events.extend(event),
                 Err(cause) => return decoder.skip(watched, object, cause),
             }
-            object.clone_into(&mut self.last);
+            object.clone_into(last);
             Ok(())
         })?;
         Ok(true)
-    }
-
-    /// The version from which to resume, if an event or a bookmark came.
-    pub(super) fn version(&self) -> Option<String> {
-        meta_of(&self.last).ok().filter(|last| last.version > 0).map(|last| last.version.to_string())
     }
 }
 
