@@ -18,8 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const MOST_IDLE_STEPS: usize = 100_000;
 const STEPS_A_POD: usize = 100;
 
-/// The engine is answered once it has issued this many commands. Until then its assumed pods keep their columns in the
-/// cache, and would crowd out those of the pods that are still queued.
+/// The engine is answered once it has issued this many commands. That bounds the binding cycles that are open.
 const MOST_UNANSWERED: usize = 256;
 
 /// Hears what a [`Sandbox`] does.

@@ -75,7 +75,7 @@ impl Writers {
                 Command::Consult { ticket, pod, extenders, question } => {
                     self.extender_calls.push(&self.context, ExtenderCall { ticket, pod, extenders, question });
                 }
-                Command::Event(event) => self.events.about_object(event),
+                Command::Event(event) => self.events.about_object(*event),
                 Command::Scheduled { pod, node, waited, attempts } => {
                     tracing::debug!(%pod, %node, "bound");
                     self.context.metrics.pod_scheduled(attempts, waited);

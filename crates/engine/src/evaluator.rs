@@ -135,7 +135,7 @@ impl Evaluator {
     pub fn reserve(&mut self, info: &PodInfo, plan: &Rc<Plan>, slot: Slot, now: Time) -> Result<Reserved, Failure> {
         let first_overlay = self.overlays_made;
         let reserved = self.decide(info, plan, |_, cycle| Reserved::for_pod(cycle, slot, now, first_overlay))??;
-        self.overlays_made += reserved.overlays.len() as u64;
+        self.overlays_made += reserved.overlays().len() as u64;
         Ok(reserved)
     }
 

@@ -70,7 +70,8 @@ impl Handle<'_> {
         let member = self.cache().store().gangs().get(key).and_then(|indexed| indexed.gang.members().first());
         let profile = member.and_then(|member| settings.profile_of(&member.pod)).unwrap_or(0);
         let scheduler = settings.profiles[profile].name().clone();
-        self.outbox.send(Command::Event(ObjectEvent { api, regarding, scheduler, reason, is_warning, note: note() }));
+        let event = ObjectEvent { api, regarding, scheduler, reason, is_warning, note: note() };
+        self.outbox.send(Command::Event(Box::new(event)));
     }
 
     /// Drops all that is known of a pod. Its binding cycle, if it had one, must have ended.

@@ -1,6 +1,7 @@
 //! A value for each node, held the other way round: for each distinct value, its nodes.
 
 use stowage_framework::NodeSet;
+use stowage_framework::host::vectorized;
 
 /// The nodes that share one value.
 #[derive(Debug)]
@@ -32,21 +33,25 @@ impl Levels {
     pub fn of_keys(nodes: &NodeSet, keys: &[i32], most: usize) -> Option<Self> {
         let mut levels: Vec<Level> = Vec::new();
         let mut guesses = [0_u16; 256];
-        for slot in nodes.iter() {
-            let value = keys[slot];
-            let guess = &mut guesses[usize::from(value as u8)];
-            if levels.get(usize::from(*guess)).is_none_or(|level| level.value != value) {
-                let at = levels.iter().position(|level| level.value == value).unwrap_or(levels.len());
-                if at == most {
-                    return None;
-                } else if at == levels.len() {
-                    levels.push(Level { value, nodes: NodeSet::with_capacity(nodes.capacity()), size: 0 });
+        for (block, (keys, word)) in keys.as_chunks::<64>().0.iter().zip(nodes.words()).enumerate() {
+            let mut left = *word;
+            while left != 0 {
+                let value = keys[left.trailing_zeros() as usize];
+                let guess = &mut guesses[usize::from(value as u8)];
+                if levels.get(usize::from(*guess)).is_none_or(|level| level.value != value) {
+                    let at = levels.iter().position(|level| level.value == value).unwrap_or(levels.len());
+                    if at == most {
+                        return None;
+                    } else if at == levels.len() {
+                        levels.push(Level { value, nodes: NodeSet::with_capacity(nodes.capacity()), size: 0 });
+                    }
+                    *guess = at as u16;
                 }
-                *guess = at as u16;
+                let (level, equal) = (&mut levels[usize::from(*guess)], left & equal_to(keys, value));
+                level.nodes.words_mut()[block] = equal;
+                level.size += equal.count_ones();
+                left &= !equal;
             }
-            let level = &mut levels[usize::from(*guess)];
-            level.nodes.set(slot, true);
-            level.size += 1;
         }
         levels.sort_unstable_by_key(|level| level.value);
         Some(Self { levels, spare: None, capacity: nodes.capacity() })
@@ -87,5 +92,12 @@ impl Levels {
 
     fn find(&self, value: i32) -> Result<usize, usize> {
         self.levels.binary_search_by_key(&value, |level| level.value)
+    }
+}
+
+vectorized! {
+    /// A bit for each of `keys` that is `value`.
+    fn equal_to(keys: &[i32; 64], value: i32) -> u64 {
+        (0..64).fold(0, |bits, bit| bits | u64::from(keys[bit] == value) << bit)
     }
 }

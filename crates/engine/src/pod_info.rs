@@ -49,6 +49,8 @@ impl ExtenderAnswers {
 pub(crate) struct Replicas {
     plan: RefCell<Option<Rc<Plan>>>,
     pending: Cell<usize>,
+    /// How many of those are assumed.
+    assumed: Cell<usize>,
 }
 
 impl Replicas {
@@ -58,6 +60,17 @@ impl Replicas {
 
     pub fn share_plan(&self, plan: Option<Rc<Plan>>) {
         self.plan.replace(plan);
+    }
+
+    pub fn count_assumed(&self, is_assumed: bool) {
+        self.assumed.update(|pods| if is_assumed { pods + 1 } else { pods - 1 });
+    }
+
+    /// Lets go of the plan if every replica has its node. Its counts would else be updated until the last is bound.
+    pub fn drop_spent_plan(&self) {
+        if self.assumed == self.pending {
+            self.plan.take();
+        }
     }
 
     pub fn are_several(&self) -> bool {

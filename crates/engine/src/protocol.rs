@@ -162,7 +162,7 @@ pub enum Command {
         question: Question,
     },
     /// Record an event about an object other than a pod. It may be dropped.
-    Event(ObjectEvent),
+    Event(Box<ObjectEvent>),
     /// A pod that we placed is bound: say so in an event and in the metrics. It comes once for each pod.
     Scheduled {
         /// The pod.

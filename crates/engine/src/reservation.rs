@@ -15,23 +15,27 @@ use crate::protocol::Time;
 pub(crate) type ReadinessCheck = Box<dyn Fn(Objects<'_>) -> Progress>;
 
 /// The reservations of all plugins for one pod on one node, and its binding.
+///
+/// Most pods have nothing here, and it is moved several times for each, so it is one pointer wide.
 #[derive(Default)]
-pub(crate) struct Reserved {
-    pub plugins: Vec<Name>,
-    pub writes: Vec<Write>,
-    pub overlays: Vec<Overlay>,
-    pub checks: Vec<ReadinessCheck>,
-    /// The longest that any plugin would wait for its check.
-    pub timeout: Option<Duration>,
-    pub rollback: Vec<Write>,
-    pub binding: Binding,
+pub(crate) struct Reserved(Option<Box<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    plugins: Vec<Name>,
+    writes: Vec<Write>,
+    overlays: Vec<Overlay>,
+    checks: Vec<ReadinessCheck>,
+    timeout: Option<Duration>,
+    rollback: Vec<Write>,
+    binding: Binding,
 }
 
 /// An object as it will be once a write has been made. Plugins see it in place of the watched one.
 #[derive(Clone)]
 pub(crate) struct Overlay {
     pub id: u64,
-    /// The place of its write in [`Reserved::writes`].
+    /// The place of its write in [`Reserved::take_writes`].
     pub write: usize,
     pub object: Arc<dyn AnyObject>,
 }
@@ -60,13 +64,18 @@ impl Reserved {
                         &preferences,
                     ) {
                         Ok(None) => {}
-                        Ok(Some(reservation)) => reserved.add(&enabled.plugin, reservation, first_overlay),
+                        Ok(Some(reservation)) => {
+                            reserved.0.get_or_insert_default().add(&enabled.plugin, reservation, first_overlay)
+                        }
                         Err(refusal) => return Err(reserve_failure(&enabled.plugin, &refusal)),
                     }
                 }
                 Stage::Bind(bind) => {
                     if let Some(binding) = bind.bind(cycle.pod, node) {
-                        return Ok(Self { binding, ..reserved });
+                        if binding != Binding::default() {
+                            reserved.0.get_or_insert_default().binding = binding;
+                        }
+                        return Ok(reserved);
                     }
                 }
                 _ => {}
@@ -77,9 +86,44 @@ impl Reserved {
 
     /// Whether anything must happen before the pod can be bound.
     pub fn delays_binding(&self) -> bool {
-        !self.writes.is_empty() || !self.checks.is_empty()
+        self.0.as_ref().is_some_and(|it| !it.writes.is_empty() || !it.checks.is_empty())
     }
 
+    /// The plugins that have reserved something.
+    pub fn plugins(&self) -> &[Name] {
+        self.0.as_ref().map_or(&[], |it| &it.plugins)
+    }
+
+    pub fn overlays(&self) -> &[Overlay] {
+        self.0.as_ref().map_or(&[], |it| &it.overlays)
+    }
+
+    pub fn checks(&self) -> &[ReadinessCheck] {
+        self.0.as_ref().map_or(&[], |it| &it.checks)
+    }
+
+    /// The longest that any plugin would wait for its check.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.0.as_ref()?.timeout
+    }
+
+    pub fn binding(&self) -> Binding {
+        self.0.as_ref().map(|it| it.binding.clone()).unwrap_or_default()
+    }
+
+    /// The writes, if there are any, and their overlays.
+    pub fn take_writes(&mut self) -> Option<(Vec<Write>, Vec<Overlay>)> {
+        let contents = self.0.as_mut().filter(|it| !it.writes.is_empty())?;
+        Some((std::mem::take(&mut contents.writes), std::mem::take(&mut contents.overlays)))
+    }
+
+    /// The writes that undo it.
+    pub fn take_rollback(&mut self) -> Vec<Write> {
+        self.0.as_mut().map(|it| std::mem::take(&mut it.rollback)).unwrap_or_default()
+    }
+}
+
+impl Contents {
     fn add(&mut self, plugin: &Name, Reservation { steps, rollback, condition }: Reservation, first_overlay: u64) {
         self.plugins.push(plugin.clone());
         for step in steps {

@@ -105,8 +105,8 @@ impl<'a> Transaction<'a> {
         let reserved = self.evaluator.reserve(info, plan, slot, self.now)?;
         let pod = self.cache().record(&info.pod.uid);
         let placements = self.evaluator.decider_mut().placements();
-        self.push(Undo::Placement { pod, overlays: reserved.overlays.clone(), placements });
-        self.evaluator.assume(&info.pod, slot, &reserved.overlays);
+        self.push(Undo::Placement { pod, overlays: reserved.overlays().to_vec(), placements });
+        self.evaluator.assume(&info.pod, slot, reserved.overlays());
         Ok(reserved)
     }
 

@@ -5,12 +5,14 @@
 
 use std::sync::Arc;
 
+use ahash::HashMap;
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::{Facets, GangKey, Member, MemberState, Outcome, Slot, Verdict};
 use stowage_model::Pod;
 
 use crate::cache::{Bulletin, NodeChange, SchedulerCache};
 use crate::decide::{CycleContext, Judge};
+use crate::equivalence::Rules;
 use crate::evaluator::Evaluator;
 use crate::gang;
 use crate::guard::guard;
@@ -36,18 +38,26 @@ impl Effect {
     }
 }
 
+/// The effects of one bulletin on pods, by their rules and by whether their message was out of date. Many owners'
+/// classes have the same rules.
+type Effects = HashMap<(Rules, bool), Effect>;
+
 /// Takes the cache's news, and wakes each class that it may help. All of them are woken before the next attempt, so
 /// freed room goes to the earliest unit that can use it. Returns how many gangs were woken.
 pub(crate) fn look_over_parked(pods: &mut PendingPods, evaluator: &mut Evaluator, now: Time) -> usize {
+    if pods.queue().parked() == 0 {
+        evaluator.cache_mut().drop_news();
+        return 0;
+    }
     let news = evaluator.cache_mut().take_news();
-    if (news.facets == Mask::NONE && !news.touches_accounts) || pods.queue().parked() == 0 {
+    if news.facets == Mask::NONE && !news.touches_accounts {
         return 0;
     }
     let asleep: Vec<_> = pods.queue().classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
-    let mut gangs = 0;
+    let (mut gangs, mut known) = (0, Effects::default());
     for id in asleep {
         let class = pods.queue().class(id);
-        match effect_on(class, &news, pods, evaluator) {
+        match effect_on(class, &news, &mut known, pods, evaluator) {
             Effect::None => {}
             Effect::Outdates => pods.outdate(id),
             Effect::MayHelp => {
@@ -78,18 +88,26 @@ pub(crate) fn gang_changed(key: &GangKey, changed: &Pod, pods: &mut PendingPods,
     }
 }
 
-fn effect_on(class: &Class, news: &Bulletin, pods: &PendingPods, evaluator: &mut Evaluator) -> Effect {
+fn effect_on(
+    class: &Class,
+    news: &Bulletin,
+    known: &mut Effects,
+    pods: &PendingPods,
+    evaluator: &mut Evaluator,
+) -> Effect {
     let Some(first) = class.members().next() else { return Effect::None };
     // Holds and queues know pods apart that are alike to every filter. The first has the best chance.
     let lone = first.pod().map(|id| pods.pod(id));
     if news.touches_accounts && is_helped_by_accounts(class, pods.leader(first), evaluator.cache()) {
         return Effect::MayHelp;
     }
+    // Only holds and queues can tell two such classes apart.
+    let is_shared = evaluator.cache().holds().is_empty() && evaluator.cache().accounts().is_none();
     let mut judge = |sample: &Sample, effect: &dyn Fn(CycleContext<'_>) -> Effect| {
         evaluator.cache_mut().ready_counts(sample.plan.filter_counts());
         let cycle = evaluator.context(lone.unwrap_or(&sample.pod), &sample.plan);
         // A panic will show again in the attempt, which reports it.
-        guard(|| if counts_moved(sample, news) { Effect::MayHelp } else { effect(cycle) }).unwrap_or(Effect::MayHelp)
+        guard(|| if counts_moved(sample) { Effect::MayHelp } else { effect(cycle) }).unwrap_or(Effect::MayHelp)
     };
     match class.wake_on() {
         WakeOn::Nothing => Effect::None,
@@ -105,7 +123,13 @@ fn effect_on(class: &Class, news: &Bulletin, pods: &PendingPods, evaluator: &mut
         // The message has the number of nodes in it.
         WakeOn::Message if news.facets.meets(facet::Name::MASK) => Effect::Outdates,
         WakeOn::Message => Effect::None,
-        WakeOn::Fit(sample) => judge(sample, &|cycle| effect_on_pod(cycle, class.is_outdated(), news)),
+        WakeOn::Fit(sample) => {
+            let mut effect = || judge(sample, &|cycle| effect_on_pod(cycle, class.is_outdated(), news));
+            match class.rules().filter(|_| is_shared && !counts_moved(sample)) {
+                Some(rules) => *known.entry((rules.clone(), class.is_outdated())).or_insert_with(effect),
+                None => effect(),
+            }
+        }
         WakeOn::RoomForOneOf(samples) => {
             let is_helped = |sample| judge(sample, &|cycle| effect_on_member(cycle, news)) == Effect::MayHelp;
             Effect::helps_if(samples.iter().any(is_helped))
@@ -126,9 +150,8 @@ fn is_helped_by_accounts(class: &Class, leader: &Arc<Pod>, cache: &SchedulerCach
 }
 
 /// One placement can move a count for a whole zone, so there is no short list of nodes to look at.
-fn counts_moved(Sample { plan, since, .. }: &Sample, news: &Bulletin) -> bool {
-    let domains_changed = news.facets.meets(facet::Labels::MASK | facet::Taints::MASK);
-    plan.filter_counts().iter().any(|count| domains_changed || count.has_moved_since(*since))
+fn counts_moved(Sample { plan, since, .. }: &Sample) -> bool {
+    plan.filter_counts().iter().any(|count| count.has_moved_since(*since))
 }
 
 fn effect_on_pod(cycle: CycleContext<'_>, is_outdated: bool, news: &Bulletin) -> Effect {
@@ -168,19 +191,18 @@ fn awaits_room(cycle: CycleContext<'_>, slot: Slot) -> bool {
 
 /// A gang can only be helped by a node on which room was freed, and only if one of its members could use that node.
 fn effect_on_member(cycle: CycleContext<'_>, news: &Bulletin) -> Effect {
-    let preempts = cycle.can_preempt();
     // Which objects a trial read for which nodes depends on the columns, so any object has to count.
     let reads_objects = cycle.plan.facets.meets(facet::Objects::MASK) && news.facets.meets(facet::Objects::MASK);
     let wants_company = cycle.plan.facets.meets(facet::Pods::MASK) && news.facets.meets(facet::Pods::MASK);
-    if reads_objects || wants_company || (preempts && news.touches_message) {
+    if reads_objects || wants_company || (news.touches_message && cycle.can_preempt()) {
         return Effect::MayHelp;
     }
-    if cycle.plan.refusal.is_some() {
+    if cycle.plan.refusal.is_some() || !news.frees_room {
         return Effect::Outdates;
     }
     // A new pod can be a victim too, if it gives its gang a member to spare; but then that gang's read was cited.
     let freed = news.nodes.iter().filter(|change| change.frees_room).map(|change| change.slot);
-    Effect::helps_if(any_has_room(CycleContext { skips_improvable_filters: true, ..cycle }, freed, preempts))
+    Effect::helps_if(any_has_room(CycleContext { skips_improvable_filters: true, ..cycle }, freed, cycle.can_preempt()))
 }
 
 /// Whether the pod fits on one of `slots`, or could once victims had gone; or one is its nominated node.

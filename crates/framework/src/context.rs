@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use stowage_model::{
-    Api, DecodeError, Interner, Labels, Meta, Name, Object, Pod, PodAffinityRule, Shared, Spec, Tag, Template, Uid,
+    AffinityRole, Api, DecodeError, Interner, Labels, Meta, Name, Object, Pod, PodAffinityRule, Shared, Spec, Tag,
+    Template, Uid,
 };
 
 use crate::host::{Enabled, Nodes, Read};
@@ -138,16 +139,25 @@ impl<'a> Context<'a> {
     /// Each distinct affinity rule of the placed pods that may be about this pod. Its selector matches the pod's
     /// labels, but the caller must check that it covers the pod's namespace.
     pub fn placed_rules(&self) -> impl Iterator<Item = &'a Shared<PodAffinityRule>> + use<'a> {
+        self.placed_rules_with(|_| true)
+    }
+
+    /// The same, of only those whose role `is_wanted`.
+    pub fn placed_rules_with<F: Fn(AffinityRole) -> bool>(
+        &self,
+        is_wanted: F,
+    ) -> impl Iterator<Item = &'a Shared<PodAffinityRule>> + use<'a, F> {
         let (Template { labels, namespace, .. }, objects) = (self.pod(), self.objects);
         let filed_under = move |(key, value): (&'a Name, &'a Name)| {
             let filed = [namespace, &ANY].map(|namespace| objects.tagged(PlacedRule::INDEX, namespace, value));
-            filed.into_iter().flatten().filter(move |placed: &&PlacedRule| placed.anchor().0 == key)
+            filed.into_iter().flatten().map(move |placed: &PlacedRule| (key, placed))
         };
         labels
             .iter()
             .chain([(&ANY, &ANY)])
             .flat_map(filed_under)
-            .map(|placed| &placed.rule)
+            .filter(move |(key, placed)| is_wanted(placed.rule.role) && placed.anchor().0 == *key)
+            .map(|(_, placed)| &placed.rule)
             .filter(|rule| rule.term.selector.matches(labels))
     }
 }

@@ -1,6 +1,8 @@
 //! Counts of placed pods by domain, which rules that span nodes declare and the engine keeps current.
 
-use stowage_model::{Name, NodeAffinity, PodAffinityRule, Selector, Shared, Template, Toleration};
+use stowage_model::{
+    AffinityRole, Name, NodeAffinity, Operator, PodAffinityRule, Requirement, Selector, Shared, Template, Toleration,
+};
 
 /// How many of some pods each domain holds. Equal counts are kept once, whoever declares them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +29,8 @@ pub enum PodQuery {
     },
     /// Those that have this rule, once for each time that they have it.
     Carrying(Shared<PodAffinityRule>),
+    /// Those that keep some pod away by an exclusive rule, once for each such rule.
+    Excluding(Shared<Outsider>),
     /// Those that mount a PersistentVolumeClaim.
     Mounting {
         /// The claim's namespace.
@@ -48,11 +52,66 @@ impl PodQuery {
                     && selector.matches(&pod.labels),
             ),
             Self::Carrying(rule) => pod.spec.pod_affinity.iter().filter(|own| *own == rule).count() as u32,
+            Self::Excluding(outsider) => {
+                pod.spec.pod_affinity.iter().filter(|rule| outsider.is_excluded_by(rule)).count() as u32
+            }
             Self::Mounting { namespace, claim } => {
                 u32::from(pod.namespace == *namespace && pod.claims.iter().any(|own| own.name == *claim))
             }
             Self::UsingDevices => u32::from(!pod.spec.extended_requests.is_empty() || !pod.device_claims.is_empty()),
         }
+    }
+}
+
+/// A pod, as far as exclusive rules can tell it from others.
+///
+/// Such a rule keeps away the pods of all other tenants, as `mismatchLabelKeys` does. Each tenant has its own, so they are
+/// counted together.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Outsider {
+    topology_key: Name,
+    namespace: Name,
+    /// Its value for each label that the rules look at. A rule that looks at any other does not count.
+    labels: Vec<(Name, Option<Name>)>,
+}
+
+impl Outsider {
+    /// Whether `rule` is required anti-affinity with a `NotIn`, and needs no namespace's labels.
+    pub fn is_exclusive(PodAffinityRule { role, term }: &PodAffinityRule) -> bool {
+        *role == AffinityRole::Forbids
+            && term.selector.requirements().iter().any(|it| matches!(it.operator, Operator::NotIn(_)))
+            && term.namespace_selector.as_ref().is_none_or(Selector::is_empty)
+    }
+
+    /// `pod`, for the exclusive rules with this topology key. It must then be shown each one that selects it.
+    pub fn new(pod: &Template, topology_key: &Name) -> Self {
+        Self { topology_key: topology_key.clone(), namespace: pod.namespace.clone(), labels: Vec::new() }
+    }
+
+    /// The topology key of its rules.
+    pub fn topology_key(&self) -> &Name {
+        &self.topology_key
+    }
+
+    /// Takes from `pod` the labels that `rule` looks at.
+    pub fn show(&mut self, rule: &PodAffinityRule, pod: &Template) {
+        for Requirement { key, .. } in rule.term.selector.requirements() {
+            if self.labels.iter().all(|(known, _)| known != key) {
+                self.labels.push((key.clone(), pod.labels.get(key).cloned()));
+                self.labels.sort_unstable();
+            }
+        }
+    }
+
+    fn is_excluded_by(&self, rule: &PodAffinityRule) -> bool {
+        let term = &rule.term;
+        let is_met = |it: &Requirement| {
+            self.labels.iter().any(|(key, value)| *key == it.key && it.operator.accepts(value.as_ref()))
+        };
+        term.topology_key == self.topology_key
+            && Self::is_exclusive(rule)
+            && (term.namespace_selector.is_some() || term.namespaces.contains(&self.namespace))
+            && term.selector.requirements().iter().all(is_met)
     }
 }
 

@@ -53,6 +53,7 @@ impl<D: Digest> Digested<'_, D> {
         let reads = digesting.reads.into_inner();
         // A change to any of them drops the node's digests.
         reads.iter().for_each(|read| store.node_reads().record(*read, slot));
+        store.node_reads().note_digest(slot);
         let mut kept = state.digests.0.borrow_mut();
         kept.truncate(MOST_DIGESTS - 1);
         kept.insert(0, Entry { digest: Arc::<D>::clone(digest), output: Rc::<D::Output>::clone(&output), reads });

@@ -10,7 +10,7 @@ use stowage_model::{Image, Labels, Name, NodeAffinity, NodeSelector, NodeTerm, O
 use crate::{Members, NodeSet, Slot};
 
 /// The nodes that have each value of something. Its order is random, and must decide nothing.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NodeIndex<K> {
     by_value: HashMap<K, Members>,
 }
@@ -51,7 +51,7 @@ impl<K: Hash + Eq + Clone> NodeIndex<K> {
 }
 
 /// Each node's slot, by its name.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct NameIndex(pub(crate) HashMap<Name, Slot>);
 
 impl NameIndex {
@@ -73,7 +73,7 @@ impl NameIndex {
 }
 
 /// The nodes that hold each image.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ImageIndex(HashMap<Name, SmallVec<[(i64, Members); 1]>>);
 
 impl ImageIndex {
@@ -103,7 +103,7 @@ impl ImageIndex {
 }
 
 /// The nodes with each label.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct LabelIndex {
     keys: NodeIndex<Name>,
     values_by_key: HashMap<Name, NodeIndex<Name>>,

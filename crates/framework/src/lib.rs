@@ -47,7 +47,7 @@ mod write;
 
 pub use cluster::Cluster;
 pub use context::{Context, PlacedRule, Prepared, Refusal};
-pub use count::{Count, Domains, PodQuery, Scope, Totals};
+pub use count::{Count, Domains, Outsider, PodQuery, Scope, Totals};
 pub use digest::{Digest, Digested};
 pub use error::PluginError;
 pub use facet::{Facets, Table, View};
@@ -64,10 +64,10 @@ pub use queue_report::QueueReport;
 pub use registry::Registry;
 pub use stages::{
     Accounts, Admit, Allowance, Arrangement, Bind, Binding, Consent, Contender, CountFilter, CountScore, Counting,
-    Entitlement, EvictionRule, Filter, GangPlacement, GangPostFilter, GangTrial, Grouping, Groups, Head, Hold,
-    HoldTrial, Holding, Input, KeyRange, MAX_SCORE, MOST_HOLDS, Placement, PostFilter, Progress, Proposal, QueueId,
-    Release, Relief, Reservation, Reserve, Savepoint, Score, Sharing, Sort, Standing, StatusWriter, Step, Trial,
-    Waiter,
+    Crowded, Entitlement, Estimator, EvictionRule, Filter, GangPlacement, GangPostFilter, GangTrial, Grouping, Groups,
+    Head, Hold, HoldTrial, Holding, Input, KeyRange, MAX_SCORE, MOST_HOLDS, Placement, PostFilter, Progress, Proposal,
+    QueueId, Release, Relief, Reservation, Reserve, Savepoint, Score, Sharing, Sort, Standing, StatusWriter, Step,
+    Trial, Waiter,
 };
 pub use stages::{DevicePreference, DeviceShare, Share};
 pub use stowage_model as model;

@@ -18,9 +18,13 @@ pub struct AffinityTerm {
 impl AffinityTerm {
     /// Whether it selects a pod with `labels` in `namespace`. The namespace's labels are fetched only if needed.
     pub fn selects<'a>(&self, labels: &Labels, namespace: &Name, its_labels: impl FnOnce() -> &'a Labels) -> bool {
-        self.selector.matches(labels)
-            && (self.namespaces.contains(namespace)
-                || self.namespace_selector.as_ref().is_some_and(|it| it.is_empty() || it.matches(its_labels())))
+        self.selector.matches(labels) && self.covers(namespace, its_labels)
+    }
+
+    /// Whether it is about the pods of `namespace`.
+    pub fn covers<'a>(&self, namespace: &Name, its_labels: impl FnOnce() -> &'a Labels) -> bool {
+        self.namespaces.contains(namespace)
+            || self.namespace_selector.as_ref().is_some_and(|it| it.is_empty() || it.matches(its_labels()))
     }
 }
 

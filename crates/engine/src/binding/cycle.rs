@@ -97,7 +97,7 @@ impl BindingCycle {
     pub fn awaited(&self) -> String {
         match self.state {
             CycleState::AwaitingGang => "the rest of its gang".to_owned(),
-            _ => format!("what {} reserved on node {}", self.reserved.plugins.join(" and "), self.node),
+            _ => format!("what {} reserved on node {}", self.reserved.plugins().join(" and "), self.node),
         }
     }
 }

@@ -98,7 +98,7 @@ impl BindingCycles {
 
     /// Assumes a pod on its node, and starts its cycle.
     pub fn start(&mut self, assignment: Assignment, handle: &mut Handle<'_>) {
-        let timeout = assignment.reserved.timeout;
+        let timeout = assignment.reserved.timeout();
         self.start_behind(None, assignment, timeout, handle);
     }
 
@@ -109,11 +109,11 @@ impl BindingCycles {
             Rc::new(Barrier { members: uids, unready: Cell::new(members.len()) })
         });
         // A volume or a device gets the time that its own plugin allows, and the others wait for it at least that long.
-        let slowest = members.iter().filter_map(|member| member.reserved.timeout).max();
+        let slowest = members.iter().filter_map(|member| member.reserved.timeout()).max();
         self.cycles.reserve(members.len());
         self.requests.reserve(members.len().min(self.window.free_slots()));
         for member in members {
-            let timeout = member.reserved.timeout.or_else(|| timeout.map(|it| it.max(slowest.unwrap_or_default())));
+            let timeout = member.reserved.timeout().or_else(|| timeout.map(|it| it.max(slowest.unwrap_or_default())));
             self.start_behind(barrier.clone(), member, timeout, handle);
         }
     }
@@ -129,7 +129,7 @@ impl BindingCycles {
         let keeps_node_if_refused = handle.cache().member(&pod.uid).is_some() || handle.cache().is_nominated(&pod.uid);
         handle.pods.take_out(id, PodState::Assumed);
         handle.pods.forget_answers(id);
-        handle.evaluator.assume(&pod, slot, &reserved.overlays);
+        handle.evaluator.assume(&pod, slot, reserved.overlays());
         if barrier.is_some() {
             handle.evaluator.cache_mut().mark_reserving(&pod.uid, true);
         }
@@ -224,7 +224,7 @@ impl BindingCycles {
         // Someone else has bound it, and its gang should not be rolled back for that.
         let barrier = cycle.barrier.take().filter(|_| cycle.state != CycleState::AwaitingGang);
         if as_assumed {
-            cycle.reserved.rollback.clear();
+            cycle.reserved.take_rollback();
             if cycle.last_sent.is_some() {
                 self.announce(id, Arc::clone(pod), handle);
             }
@@ -301,17 +301,17 @@ impl BindingCycles {
     fn end(&mut self, id: PodId, fate: &str, retry_at: Time, handle: &mut Handle<'_>) -> Option<Ticket> {
         self.set_timer(id, None);
         self.forget_reads(id);
-        let BindingCycle { state, reserved, barrier, .. } = self.cycles.remove(self.keys[id.0].take()? as usize);
+        let BindingCycle { state, mut reserved, barrier, .. } = self.cycles.remove(self.keys[id.0].take()? as usize);
         if let Some(barrier) = barrier {
             let failure = Failure::error(format!("its gang was rolled back: {} {fate}", handle.pods.pod(id)));
             let peers = self.behind(&barrier, handle);
             peers.iter().for_each(|peer| self.cycle(*peer).barrier = None);
             peers.into_iter().for_each(|peer| self.abort(peer, Some(failure.clone()), Duration::ZERO, handle));
         }
-        let rollback = Rollback { writes: reserved.rollback, retry_at };
+        let rollback = Rollback { writes: reserved.take_rollback(), retry_at };
         match state {
             CycleState::Unwritten => {
-                handle.evaluator.drop_overlays(&reserved.overlays);
+                handle.evaluator.drop_overlays(reserved.overlays());
                 None
             }
             // The rollback must not overtake the writes that it undoes.

@@ -51,12 +51,9 @@ impl BindingCycles {
     }
 
     pub(super) fn write_reservation(&mut self, id: PodId, handle: &mut Handle<'_>) {
-        let reserved = &mut self.cycle(id).reserved;
-        if reserved.writes.is_empty() {
+        let Some((writes, overlays)) = self.cycle(id).reserved.take_writes() else {
             return self.check_reservation(id, handle);
-        }
-        let writes = std::mem::take(&mut reserved.writes);
-        let overlays = std::mem::take(&mut reserved.overlays);
+        };
         let ticket = handle.outbox.ask(|ticket| Command::Write { ticket, writes });
         let pod = handle.pods.pod(id).uid.clone();
         self.requests.insert(ticket, Request::Reserve { pod, overlays, abandoned: None });
@@ -83,7 +80,8 @@ impl BindingCycles {
         };
         let cycle = self.cycle(id);
         cycle.state = CycleState::AwaitingChecks(Vec::new());
-        let progress = guard(|| cycle.reserved.checks.iter().map(|check| check(objects)).fold(Progress::Ready, worse));
+        let progress =
+            guard(|| cycle.reserved.checks().iter().map(|check| check(objects)).fold(Progress::Ready, worse));
         match progress.unwrap_or_else(|panic| Progress::Failed(handle.evaluator.panicked(&panic))) {
             Progress::Ready => {
                 cycle.state = CycleState::AwaitingGang;

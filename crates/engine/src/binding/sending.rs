@@ -44,7 +44,7 @@ impl BindingCycles {
         let cycle = self.cycle(id);
         let precondition = extender.is_none().then_some(pod.version);
         cycle.last_sent = Some(SentBinding { precondition, at: handle.now, may_land: cycle.is_in_doubt() });
-        let binder = extender.map_or_else(|| Binder::Api(cycle.reserved.binding.clone()), Binder::Extender);
+        let binder = extender.map_or_else(|| Binder::Api(cycle.reserved.binding()), Binder::Extender);
         let ticket = handle.outbox.ask(|ticket| Command::Bind { ticket, pod, node: cycle.node.clone(), binder });
         cycle.state = CycleState::Sending(ticket);
         self.requests.insert(ticket, Request::Bind(uid, extender, handle.now));

@@ -71,6 +71,12 @@ impl Bookkeeper {
         self.filed.len() + self.readers.len()
     }
 
+    /// Whether there are accounts, or pods that have yet to hear that there are none any more.
+    #[inline]
+    pub fn is_in_use(&self) -> bool {
+        self.accounts.is_some() || !self.moved.is_empty()
+    }
+
     fn serves(&self, pod: &Pod) -> bool {
         let own = self.profiles.iter().find(|(name, _)| *name == pod.spec().scheduler_name);
         own.map_or(self.fallback_has_stage, |(_, has_stage)| *has_stage)

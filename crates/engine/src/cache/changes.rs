@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ahash::HashMap;
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::{Read, Store};
-use stowage_framework::{Facets, Slot};
+use stowage_framework::{Facets, NodeSet, Slot};
 use stowage_model::{Name, Pod};
 
 use super::{Bulletin, ChangeLog, Placed, SchedulerCache};
@@ -13,6 +13,8 @@ use crate::guard::guard;
 
 /// The most reads whose last change is remembered. Beyond that, every plan is derived again.
 const MOST_READS_REMEMBERED: usize = 4096;
+/// The nodes for which a changed read was made are gathered in a set if they are more than this.
+const FEW_READERS: usize = 16;
 
 /// When each read last changed, so that a plan is voided only by what it read.
 #[derive(Default)]
@@ -74,12 +76,18 @@ impl SchedulerCache {
     /// Sets the time that plugins see.
     #[inline]
     pub(crate) fn set_time(&mut self, now: crate::protocol::Time) {
-        self.change_objects(|store| store.set_time(now));
+        self.store.set_time(now);
+        self.absorb_object_changes();
     }
 
     /// What has changed on nodes since the last call.
     pub(crate) fn take_news(&mut self) -> Bulletin {
         self.news.take()
+    }
+
+    /// The same, when nobody is waiting to hear it.
+    pub(crate) fn drop_news(&mut self) {
+        self.news.clear();
     }
 
     /// A read whose answer has changed. Each change is given once.
@@ -124,7 +132,14 @@ impl SchedulerCache {
     }
 
     pub(super) fn charge(&mut self, pod: Arc<Pod>, slot: Slot) {
-        *self.pods_by_priority.entry(pod.spec().priority).or_default() += 1;
+        let priority = pod.spec().priority;
+        if self.accounts().is_some() && !self.has_pods_below(i64::from(priority) + 1) {
+            self.tell_of_leaving_pods();
+        }
+        *self.pods_by_priority.entry(priority).or_default() += 1;
+        if pod.terminating {
+            *self.terminating_by_node.entry(slot).or_default() += 1;
+        }
         self.count(&pod, slot, true);
         self.nodes.add_pod(slot, pod);
     }
@@ -135,8 +150,22 @@ impl SchedulerCache {
             Some(pods) if *pods > 1 => *pods -= 1,
             _ => _ = self.pods_by_priority.remove(&priority),
         }
+        if pod.terminating {
+            match self.terminating_by_node.get_mut(slot) {
+                Some(pods) if *pods > 1 => *pods -= 1,
+                _ => _ = self.terminating_by_node.remove(slot),
+            }
+        }
         self.count(pod, *slot, false);
         self.nodes.remove_pod(*slot, pod);
+    }
+
+    /// A queued unit that outranks no pod looks for no victims. Once it outranks one, it may also claim the room of other
+    /// queues' pods that are leaving, on any node.
+    fn tell_of_leaving_pods(&mut self) {
+        let evicted = self.being_evicted.iter().filter_map(|uid| Some(self.placed.get(uid)?.slot));
+        let slots: Vec<_> = evicted.chain(self.terminating_by_node.keys().copied()).collect();
+        slots.into_iter().for_each(|slot| self.tell(slot, facet::Pods::MASK, true));
     }
 
     fn count(&mut self, pod: &Pod, slot: Slot, present: bool) {
@@ -216,23 +245,39 @@ impl SchedulerCache {
     }
 
     /// Marks each node for which a changed object was read as changed itself.
+    #[inline]
     pub(super) fn absorb_object_changes(&mut self) {
-        if !self.store.has_changes() {
-            return;
+        if self.store.has_changes() {
+            self.absorb_changed_reads();
         }
+    }
+
+    #[inline(never)]
+    fn absorb_changed_reads(&mut self) {
         self.version += u64::from(!self.in_transaction());
         let first = self.news.reads.len();
         self.store.take_changes(&mut self.news.reads);
         self.read_epochs.record(&self.news.reads[first..]);
+        // One change often alters several reads, which were made for the same nodes.
+        let mut many = None;
         for at in first..self.news.reads.len() {
             let (read, record) = (self.news.reads[at], self.store.node_reads());
             // After a transaction nobody looks at the node again, so its readers must stay on record.
             let (slots, was_cited) =
                 if self.in_transaction() { (record.nodes(read), false) } else { record.take(read) };
             self.news.touches_message |= was_cited;
-            if let Some(slots) = slots {
-                self.read_changed(slots.len(), slots.iter());
+            match slots {
+                Some(slots) if slots.len() > FEW_READERS => {
+                    slots.add_to(many.get_or_insert_with(|| NodeSet::with_capacity(self.nodes.capacity())));
+                }
+                Some(slots) => self.read_changed(slots.iter()),
+                None => {}
             }
+        }
+        match many {
+            Some(nodes) if nodes.len() > self.nodes.capacity() / 2 => self.read_changed_widely(&nodes),
+            Some(nodes) => self.read_changed(nodes.iter()),
+            None => {}
         }
         if self.in_transaction() {
             return self.news.reads.truncate(first);
@@ -246,21 +291,24 @@ impl SchedulerCache {
     /// Drops the record of reads, in which those of absent objects pile up, and has every node read afresh.
     fn forget_node_reads(&mut self) {
         self.news.touches_message |= self.store.node_reads().clear();
-        self.read_changed(self.nodes.len(), self.nodes.live().clone().iter());
+        self.read_changed_widely(&self.nodes.live().clone());
     }
 
-    fn read_changed(&mut self, how_many: usize, slots: impl Iterator<Item = Slot>) {
-        // Listing most nodes would only push other changes out of the log: no column catches up on so many.
-        let is_widespread = how_many > self.nodes.capacity() / 2;
-        if is_widespread {
-            self.log.record_widespread(facet::Objects::MASK, self.nodes.capacity());
-        }
+    fn read_changed(&mut self, slots: impl Iterator<Item = Slot>) {
+        let capacity = self.nodes.capacity();
         for slot in slots {
             self.nodes.forget_digests(slot);
-            if !is_widespread {
-                self.log.record(slot, facet::Objects::MASK, self.nodes.capacity());
-            }
+            self.log.record(slot, facet::Objects::MASK, capacity);
             self.tell(slot, facet::Objects::MASK, false);
+        }
+    }
+
+    /// Listing most nodes would only push other changes out of the log: no column catches up on so many.
+    fn read_changed_widely(&mut self, nodes: &NodeSet) {
+        self.log.record_widespread(facet::Objects::MASK, self.nodes.capacity());
+        self.store.node_reads().take_digested(nodes).into_iter().for_each(|slot| self.nodes.forget_digests(slot));
+        if !self.in_transaction() {
+            self.news.record_objects_of(nodes);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The room that is held for waiting units, by owner and by node.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -37,6 +38,9 @@ impl Binding {
     }
 }
 
+/// A pod, the place of its own hold, and the time.
+type Question = (Contender, Option<usize>, SystemTime);
+
 /// One plan of holds.
 #[derive(Default)]
 pub(crate) struct Holds {
@@ -51,6 +55,8 @@ pub(crate) struct Holds {
     nominees: HashMap<Uid, Slot>,
     /// A bit for each hold whose unit has started since the plan was made.
     released: [u64; MOST_HOLDS / 64],
+    /// The last question about which holds bind, and its answer. Replicas and members of a gang all ask the same.
+    last_asked: Cell<Option<(Question, [u64; MOST_HOLDS / 64])>>,
     version: u64,
 }
 
@@ -101,8 +107,9 @@ impl Holds {
         self.on(slot).any(|(place, _)| !binding.has(place))
     }
 
+    #[inline]
     pub fn is_held(&self, slot: Slot) -> bool {
-        self.by_node.contains_key(&slot)
+        !self.is_empty() && self.by_node.contains_key(&slot)
     }
 
     /// The first holder whose room on a node would be taken by a pod with these `requests`, and a pod of that holder.
@@ -199,7 +206,10 @@ impl SchedulerCache {
         let now = self.store.objects().now();
         // Whether it preempts matters only for a holder.
         let contender = self.contender(pod, created(pod).map_or(now, |it| SystemTime::UNIX_EPOCH + it), false);
-        let bits = stage.binding(earlier, &contender, own.is_some(), now);
+        let question = (contender, own.copied(), now);
+        let known = holds.last_asked.get().filter(|(asked, _)| *asked == question);
+        let bits = known.map_or_else(|| stage.binding(earlier, &contender, own.is_some(), now), |(_, bits)| bits);
+        holds.last_asked.set(Some((question, bits)));
         Binding {
             bits: std::array::from_fn(|word| bits[word] & !holds.released[word]),
             exempt: holds.nominees.get(&pod.uid).copied(),

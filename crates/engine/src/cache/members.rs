@@ -61,6 +61,13 @@ impl SchedulerCache {
         self.refresh_member(uid);
     }
 
+    /// Whether [`SchedulerCache::take_changed_read`] or [`SchedulerCache::take_gang_changes`] has anything, or there are
+    /// accounts, which may have.
+    #[inline]
+    pub(crate) fn may_have_changes_to_pass_on(&self) -> bool {
+        !self.news.reads.is_empty() || !self.gang_changes.is_empty() || self.books.is_in_use()
+    }
+
     /// The real changes to gangs since the last call, oldest first.
     pub(crate) fn take_gang_changes(&mut self, changes: &mut Vec<GangChange>) {
         changes.append(&mut self.gang_changes);
@@ -68,7 +75,15 @@ impl SchedulerCache {
 
     pub(crate) fn set_member(&mut self, pod: &Arc<Pod>, state: MemberState, node: Option<Slot>) {
         let log = (self.transactions == 0).then_some(&mut self.gang_changes);
-        self.store.set_member(pod, (state, node), |template| self.groupings.membership(template), log);
+        let membership = |template: &_| {
+            if self.last_outside_gangs.as_ref() == Some(&pod.template) {
+                return None;
+            }
+            let membership = self.groupings.membership(template);
+            self.last_outside_gangs = membership.is_none().then(|| pod.template.clone());
+            membership
+        };
+        self.store.set_member(pod, (state, node), membership, log);
         self.account(pod, state);
         self.absorb_object_changes();
     }

@@ -20,7 +20,7 @@ use std::time::Duration;
 use ahash::{HashMap, HashSet};
 use stowage_framework::host::{GangChange, NodeState, Nodes, Read, Stage, Store};
 use stowage_framework::{Facets, GangKey, RequestSums, Slot, facet};
-use stowage_model::{Api, Kind, Meta, Name, Node, Pod, Uid, Version};
+use stowage_model::{Api, Kind, Meta, Name, Node, Pod, Shared, Template, Uid, Version};
 
 pub(crate) use devices::may_have_devices;
 pub(crate) use holds::{Binding as HoldBinding, Holder, Holds, holding_stage};
@@ -30,7 +30,7 @@ pub(crate) use news::{Bulletin, NodeChange};
 pub(crate) use nominations::Nominations;
 pub(crate) use record::PodRecord;
 
-use crate::counts::{CountIndex, DomainCount};
+use crate::counts::{CountIndex, DomainCount, Regrouping};
 use crate::guard::guard;
 use crate::membership::Groupings;
 use crate::protocol::Time;
@@ -70,6 +70,7 @@ pub struct SchedulerCache {
     placed: HashMap<Uid, Placed>,
     assumed: usize,
     pods_by_priority: BTreeMap<i32, usize>,
+    terminating_by_node: HashMap<Slot, usize>,
     /// Assumed pods whose bindings were accepted, earliest deadline first.
     deadlines: VecDeque<(Time, Uid)>,
     /// Our victims, which the watch may not show as terminating yet.
@@ -77,6 +78,8 @@ pub struct SchedulerCache {
     stand_ins: HashSet<Uid>,
     audit: audit::Audit,
     groupings: Groupings,
+    /// The template that was last found to be in no gang. Its replicas usually follow.
+    last_outside_gangs: Option<Shared<Template>>,
     gang_changes: Vec<GangChange>,
     /// The sums that plugins have asked for.
     sums: Vec<RequestSums>,
@@ -126,11 +129,13 @@ impl SchedulerCache {
             placed: HashMap::default(),
             assumed: 0,
             pods_by_priority: BTreeMap::new(),
+            terminating_by_node: HashMap::default(),
             deadlines: VecDeque::new(),
             being_evicted: HashSet::default(),
             stand_ins: HashSet::default(),
             audit: audit::Audit::default(),
             groupings: Groupings::default(),
+            last_outside_gangs: None,
             gang_changes: Vec::new(),
             sums: Vec::new(),
             books: accounts::Bookkeeper::default(),
@@ -378,12 +383,10 @@ impl SchedulerCache {
     }
 
     fn change_node(&mut self, slot: Slot, node: Option<Node>) {
+        let regrouping = Regrouping::between(self.nodes.live().contains(slot).then(|| self.node(slot)), node.as_ref());
         let facets = self.nodes.set_node(slot, node);
         if facets == facet::Mask::NONE {
             return;
-        }
-        if facets.meets(facet::Labels::MASK | facet::Taints::MASK) {
-            self.count_index.regroup();
         }
         if facets.meets(facet::Labels::MASK) {
             self.store.announce(Read::node_labels());
@@ -396,6 +399,9 @@ impl SchedulerCache {
         }
         self.disturbances += 1;
         self.changed(slot, facets, true);
+        if let Some(regrouping) = regrouping {
+            self.count_index.regroup(&regrouping, self.version);
+        }
         self.absorb_object_changes();
     }
 }

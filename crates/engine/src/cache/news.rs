@@ -2,7 +2,7 @@
 
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::Read;
-use stowage_framework::{Facets, Slot};
+use stowage_framework::{Facets, Members, NodeSet, Slot};
 
 /// Real changes only: a transaction that is rolled back makes no news.
 #[derive(Debug, Default)]
@@ -20,6 +20,8 @@ pub(super) struct News {
     pub touches_accounts: bool,
     /// Each changed node once.
     nodes: Vec<NodeChange>,
+    /// More nodes for which an object has changed. They are listed only if someone asks.
+    with_changed_objects: Members,
     /// By slot, one more than its place in `nodes`, or 0.
     places: Vec<u32>,
 }
@@ -58,6 +60,12 @@ impl News {
         self.frees_room |= frees_room;
     }
 
+    /// Records that an object which was read for each of `nodes` has changed.
+    pub fn record_objects_of(&mut self, nodes: &NodeSet) {
+        self.with_changed_objects.unite(nodes);
+        self.facets |= facet::Objects::MASK;
+    }
+
     /// Whether waiting pods must be looked over before anyone else is placed. Changes that only take room can wait
     /// until the queue is empty.
     pub fn is_urgent(&self) -> bool {
@@ -65,14 +73,19 @@ impl News {
     }
 
     pub fn take(&mut self) -> Bulletin {
-        let nodes = std::mem::take(&mut self.nodes);
-        nodes.iter().for_each(|change| self.places[change.slot] = 0);
-        Bulletin {
-            touches_accounts: std::mem::take(&mut self.touches_accounts),
-            touches_message: std::mem::take(&mut self.touches_message),
-            frees_room: std::mem::take(&mut self.frees_room),
-            facets: std::mem::take(&mut self.facets),
-            nodes,
-        }
+        std::mem::take(&mut self.with_changed_objects)
+            .iter()
+            .for_each(|it| self.record(it, facet::Objects::MASK, false));
+        let Self { frees_room, facets, touches_message, touches_accounts, .. } = *self;
+        let nodes = self.nodes.clone();
+        self.clear();
+        Bulletin { frees_room, facets, touches_message, touches_accounts, nodes }
+    }
+
+    /// Forgets all but the reads.
+    pub fn clear(&mut self) {
+        self.nodes.drain(..).for_each(|change| self.places[change.slot] = 0);
+        (self.frees_room, self.facets, self.touches_message, self.touches_accounts) = Default::default();
+        self.with_changed_objects = Members::default();
     }
 }

@@ -3,12 +3,12 @@
 use std::cell::{Cell, Ref, RefCell};
 use std::rc::Rc;
 
-use ahash::HashMap;
 use smallvec::SmallVec;
 use stowage_framework::{Count, Domains, NodeSet, Slot, Totals};
 
 use super::layout::{Domain, Layout, Partition};
 use super::tags::Tag;
+use super::tally::Tally;
 use crate::levels::Levels;
 
 /// A [`Count`] and its figures.
@@ -20,6 +20,8 @@ pub(crate) struct DomainCount {
     /// None until it is first used, and again after nodes were regrouped.
     pub(super) figures: RefCell<Option<Figures>>,
     pub(super) last_used: Cell<u64>,
+    /// Many cohorts may have been in it when it was made.
+    pub(super) is_wide: Cell<bool>,
     /// Grows with every change to the figures.
     pub(super) revision: Cell<u64>,
     /// The cache's version at the last change outside a transaction.
@@ -30,8 +32,8 @@ pub(crate) struct DomainCount {
 
 impl DomainCount {
     pub(super) fn new(declared: Count, tags: Vec<Tag>) -> Self {
-        let (last_used, revision, stamp, waiters) = Default::default();
-        Self { declared, tags, figures: RefCell::new(None), last_used, revision, stamp, waiters }
+        let (last_used, is_wide, revision, stamp, waiters) = Default::default();
+        Self { declared, tags, figures: RefCell::new(None), last_used, is_wide, revision, stamp, waiters }
     }
 
     /// The figures, which [`CountIndex::ready`](super::CountIndex::ready) has made.
@@ -74,8 +76,9 @@ impl DomainCount {
 #[derive(Debug)]
 pub(crate) struct Figures {
     layout: Rc<Layout>,
-    /// Only domains that hold any, which all have a node in scope.
-    pub(super) by_domain: HashMap<Domain, u32>,
+    by_domain: Tally,
+    /// How many domains hold any. They all have a node in scope.
+    occupied: u32,
     /// Domains merged by equal count.
     levels: Levels,
     pods: u32,
@@ -83,14 +86,28 @@ pub(crate) struct Figures {
 
 impl Figures {
     /// The figures for so many pods in each of some slots.
-    pub(super) fn new(layout: Rc<Layout>, pods: impl Iterator<Item = (Slot, i32)>) -> Self {
-        let (partition, mut by_domain) = (&layout.partition, HashMap::<Domain, u32>::default());
-        for (slot, pods) in pods.filter(|(slot, pods)| *pods > 0 && layout.scope.contains(*slot)) {
-            partition.domain(slot).into_iter().for_each(|domain| *by_domain.entry(domain).or_default() += pods as u32);
+    pub(super) fn new(layout: Rc<Layout>, mut pods: Vec<(Slot, i32)>) -> Self {
+        pods.retain(|(slot, pods)| *pods > 0 && layout.scope.contains(*slot));
+        let partition = &layout.partition;
+        let mut by_domain = Tally::new(partition.numbers(), pods.len());
+        for (slot, pods) in pods {
+            partition.domain(slot).into_iter().for_each(|domain| _ = by_domain.add(domain, pods));
         }
         let mut levels = Levels::at_zero(partition.present.clone(), partition.domains);
-        by_domain.iter().for_each(|(domain, pods)| shift(&mut levels, partition, *domain, 0, *pods));
-        Self { pods: by_domain.values().sum(), layout, by_domain, levels }
+        let (mut pods, mut occupied) = (0, 0);
+        by_domain.each(|domain, here| {
+            shift(&mut levels, partition, domain, 0, here);
+            pods += here;
+            occupied += 1;
+        });
+        Self { layout, by_domain, occupied, levels, pods }
+    }
+
+    /// Whether both give every domain the same number.
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+        let mut agrees = self.occupied == other.occupied;
+        self.by_domain.each(|domain, pods| agrees = agrees && other.by_domain.get(domain) == pods);
+        agrees
     }
 
     pub(super) fn capacity(&self) -> usize {
@@ -101,12 +118,8 @@ impl Figures {
     pub(super) fn add(&mut self, slot: Slot, change: i32) {
         let partition = &self.layout.partition;
         let Some(domain) = partition.domain(slot).filter(|_| self.layout.scope.contains(slot)) else { return };
-        let pods = self.by_domain.entry(domain).or_default();
-        let (old, new) = (*pods, pods.saturating_add_signed(change));
-        *pods = new;
-        if new == 0 {
-            self.by_domain.remove(&domain);
-        }
+        let (old, new) = self.by_domain.add(domain, change);
+        self.occupied = self.occupied + u32::from(old == 0) - u32::from(new == 0);
         self.pods = self.pods - old + new;
         shift(&mut self.levels, partition, domain, old, new);
     }
@@ -114,7 +127,7 @@ impl Figures {
     /// The pods in the domain of `slot`, if it is in one.
     #[inline]
     pub fn at(&self, slot: Slot) -> Option<u32> {
-        self.layout.partition.domain(slot).map(|domain| self.by_domain.get(&domain).copied().unwrap_or(0))
+        self.layout.partition.domain(slot).map(|domain| self.by_domain.get(domain))
     }
 
     /// Whether two nodes are in the same domain.
@@ -139,8 +152,7 @@ impl Figures {
             }
         }
         let (mut here, mut totals) = (self.at(slot), self.totals());
-        let old: SmallVec<[u32; 2]> =
-            by_domain.iter().map(|(it, _)| self.by_domain.get(it).copied().unwrap_or(0)).collect();
+        let old: SmallVec<[u32; 2]> = by_domain.iter().map(|(it, _)| self.by_domain.get(*it)).collect();
         if !by_domain.is_empty() {
             totals.least = self.least_but(&old).unwrap_or(u32::MAX);
         }
@@ -157,7 +169,7 @@ impl Figures {
 
     /// The least count of a domain in scope, leaving out one domain for each of the counts in `but`.
     fn least_but(&self, but: &[u32]) -> Option<u32> {
-        let empty = (0, self.layout.domains - self.by_domain.len() as u32);
+        let empty = (0, self.layout.domains - self.occupied);
         let occupied =
             self.levels.as_slice().iter().filter(|level| level.value > 0).map(|level| (level.value as u32, level.size));
         let left_out = |value: u32| but.iter().filter(|count| **count == value).count() as u32;

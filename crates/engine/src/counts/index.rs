@@ -13,12 +13,16 @@ use stowage_model::{Kind, Meta, Object, Pod, PodAffinityRule, Shared, Template};
 
 use super::domain_count::{DomainCount, Figures};
 use super::layout::{Layout, Layouts};
+use super::regrouping::Regrouping;
 use super::tags::{self, Tag};
 use crate::table::Table;
 
 /// A count that no pod needs is dropped once this many others have been made since its last use.
 const IDLE_COUNTS: u64 = 256;
 
+/// A count is wide if more cohorts than this may be in it. Many placements must update it, so it is dropped sooner.
+const WIDE_COHORTS: usize = 64;
+const IDLE_WIDE_COUNTS: u64 = 16;
 /// So many counts keep their figures, at a few bits a node each. The others are counted again when they are needed.
 const MOST_FIGURES: usize = 4096;
 
@@ -96,6 +100,8 @@ pub(crate) struct CountIndex {
     /// Each affinity rule of a placed pod: its name in the store, and how many have it.
     rules: HashMap<Shared<PodAffinityRule>, (Meta, usize)>,
     counts_made: u64,
+    /// The wide counts made since idle ones were last dropped.
+    wide_counts_made: u64,
     evictions: u64,
     audits: usize,
     hasher: RandomState,
@@ -108,13 +114,21 @@ impl CountIndex {
             let horizon = self.counts_made.saturating_sub(IDLE_COUNTS);
             self.drop_counts(|count| count.last_used.get() < horizon);
         }
+        if self.wide_counts_made >= IDLE_WIDE_COUNTS {
+            self.wide_counts_made = 0;
+            let horizon = self.counts_made - IDLE_WIDE_COUNTS;
+            self.drop_counts(|count| count.is_wide.get() && count.last_used.get() < horizon);
+        }
         self.cohorts.start_indexing();
         let make = |declared: Count| {
             let rarity = |tags: &Vec<Tag>| self.cohorts.candidates(&declared.pods, tags).take(64).count();
             let mut choices = Tag::choices(&declared.pods);
             let tags = if choices.len() == 1 { choices.pop() } else { choices.into_iter().rev().min_by_key(rarity) };
             let count = Rc::new(DomainCount::new(declared, tags.unwrap_or_default()));
-            for id in self.cohorts.distinct_candidates(&count) {
+            let candidates = self.cohorts.distinct_candidates(&count);
+            count.is_wide.set(candidates.len() > WIDE_COHORTS);
+            self.wide_counts_made += u64::from(count.is_wide.get());
+            for id in candidates {
                 self.cohorts.all[id].join(&count);
             }
             filing(&count).for_each(|tag| self.counts_by_tag.entry(tag).or_default().push(Rc::downgrade(&count)));
@@ -146,8 +160,8 @@ impl CountIndex {
     /// The plain counterpart of all this: counts by looking at every pod. Returns whether the figures differed.
     pub fn recount(&mut self, count: &DomainCount, nodes: &Nodes) -> bool {
         let pods = nodes.states().iter().map(|state| state.pods().iter().map(|pod| count.weight(pod)).sum());
-        let figures = Figures::new(self.layout(count, nodes), pods.enumerate());
-        let differed = count.figures.borrow().as_ref().is_some_and(|old| old.by_domain != figures.by_domain);
+        let figures = Figures::new(self.layout(count, nodes), pods.enumerate().collect());
+        let differed = count.figures.borrow().as_ref().is_some_and(|old| !old.agrees_with(&figures));
         count.figures.replace(Some(figures));
         differed
     }
@@ -199,16 +213,19 @@ impl CountIndex {
         }
     }
 
-    /// Voids all figures, since a node came, went, or changed its labels or taints.
-    pub fn regroup(&mut self) {
-        if self.layouts.len() > 0 {
-            self.layouts = Layouts::default();
-            self.counted.clear();
-            for (count, _) in self.counts.iter() {
-                count.figures.take();
-                count.revision.update(|revision| revision + 1);
-            }
+    /// Voids the figures of the counts that a change to a node bears on. `stamp` is the cache's version after it.
+    pub fn regroup(&mut self, change: &Regrouping, stamp: u64) {
+        self.void(change, |count| count.stamp.set(stamp));
+    }
+
+    fn void(&mut self, change: &Regrouping, also: impl Fn(&DomainCount)) {
+        self.layouts.drop_altered(change);
+        for (count, _) in self.counts.iter().filter(|(it, _)| change.alters(&it.declared.domains, &it.declared.scope)) {
+            count.figures.take();
+            count.revision.update(|revision| revision + 1);
+            also(count);
         }
+        self.counted.retain(|count| count.upgrade().is_some_and(|count| count.figures.borrow().is_some()));
     }
 
     /// Recounts one count, a different one each time, and returns how many were wrong.
@@ -235,7 +252,7 @@ impl CountIndex {
 
     fn layout(&mut self, count: &DomainCount, nodes: &Nodes) -> Rc<Layout> {
         if self.layouts.capacity().is_some_and(|capacity| capacity != nodes.capacity()) {
-            self.regroup();
+            self.void(&Regrouping::Everything, |_| {});
         }
         self.layouts.get(&count.declared.domains, &count.declared.scope, nodes)
     }
@@ -246,7 +263,7 @@ impl CountIndex {
         let cohorts = self.cohorts.distinct_candidates(count).into_iter().map(|id| &self.cohorts.all[id]);
         let counting = cohorts.map(|cohort| (cohort, cohort.weight(count))).filter(|(_, weight)| *weight > 0);
         let pods = counting.flat_map(|(cohort, weight)| cohort.slots.iter().map(move |slot| (*slot as Slot, weight)));
-        count.figures.replace(Some(Figures::new(layout, pods)));
+        count.figures.replace(Some(Figures::new(layout, pods.collect())));
         self.counted.push(Rc::downgrade(count));
     }
 

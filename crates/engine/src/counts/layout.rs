@@ -8,6 +8,8 @@ use stowage_framework::host::Nodes;
 use stowage_framework::{Domains, Members, NodeSet, Scope, Slot};
 use stowage_model::{Operator, repels};
 
+use super::regrouping::Regrouping;
+
 /// A domain's number. It means nothing outside its [`Partition`], and decides nothing.
 pub(super) type Domain = u32;
 
@@ -69,6 +71,11 @@ impl Partition {
         self.present.contains(slot).then(|| self.groups.as_ref().map_or(slot as Domain, |(of, _)| of[slot]))
     }
 
+    /// Every domain's number is below this.
+    pub fn numbers(&self) -> usize {
+        self.groups.as_ref().map_or(self.present.capacity(), |(_, members)| members.len())
+    }
+
     /// Puts the nodes of `domain` into `set`, or takes them out.
     pub fn mark(&self, domain: Domain, set: &mut NodeSet, present: bool) {
         match &self.groups {
@@ -101,7 +108,7 @@ pub(super) struct Layout {
     pub domains: u32,
 }
 
-/// The layouts made since a node's labels or taints last changed.
+/// The layouts that no change to a node has altered since they were made.
 #[derive(Default)]
 pub(super) struct Layouts {
     partitions: HashMap<Domains, Rc<Partition>>,
@@ -134,6 +141,11 @@ impl Layouts {
     /// The capacity of the node table that they were made for.
     pub fn capacity(&self) -> Option<usize> {
         self.partitions.values().next().map(|partition| partition.present.capacity())
+    }
+
+    pub fn drop_altered(&mut self, change: &Regrouping) {
+        self.layouts.retain(|(domains, scope), _| !change.alters(domains, scope));
+        self.partitions.retain(|domains, _| !change.alters_domains(domains));
     }
 
     pub fn drop_unused(&mut self) {

@@ -6,7 +6,10 @@
 mod domain_count;
 mod index;
 mod layout;
+mod regrouping;
 mod tags;
+mod tally;
 
 pub(crate) use domain_count::DomainCount;
 pub(crate) use index::CountIndex;
+pub(crate) use regrouping::Regrouping;

@@ -3,7 +3,7 @@
 use std::hash::Hash;
 
 use ahash::RandomState;
-use stowage_framework::PodQuery;
+use stowage_framework::{Outsider, PodQuery};
 use stowage_model::{Name, Template};
 
 /// The hash of something that a pod has, in one namespace or in any.
@@ -19,6 +19,8 @@ impl Tag {
     /// What every pod has.
     const ANY: Self = Self(0);
 
+    /// What a pod with an exclusive rule has.
+    const EXCLUDING: Self = Self(1);
     /// The least and the greatest.
     pub const SPAN: (Self, Self) = (Self(0), Self(u64::MAX));
 
@@ -40,7 +42,9 @@ impl Tag {
     pub fn of_pod(pod: &Template) -> impl Iterator<Item = Self> {
         let labels = pod.labels.iter().map(hash);
         let claims = pod.claims.iter().map(|claim| hash(&claim.name));
-        labels.chain(claims).chain(pod.spec.pod_affinity.iter().map(hash)).map(Self).chain([Self::ANY])
+        let rules = pod.spec.pod_affinity.iter();
+        let excludes = rules.clone().any(|rule| Outsider::is_exclusive(rule)).then_some(Self::EXCLUDING);
+        labels.chain(claims).chain(rules.map(hash)).map(Self).chain(excludes).chain([Self::ANY])
     }
 
     /// Sets of tags, for any namespace. A pod that `query` counts has a tag of each set.
@@ -53,6 +57,7 @@ impl Tag {
                 if choices.is_empty() { vec![vec![Self::ANY]] } else { choices }
             }
             PodQuery::Carrying(rule) => vec![vec![Self(hash(rule))]],
+            PodQuery::Excluding(_) => vec![vec![Self::EXCLUDING]],
             PodQuery::UsingDevices => vec![vec![Self::ANY]],
             PodQuery::Mounting { claim, .. } => vec![vec![Self(hash(claim))]],
         }
@@ -63,7 +68,7 @@ impl Tag {
 pub(super) fn namespaces(query: &PodQuery) -> Option<&[Name]> {
     match query {
         PodQuery::Matching { namespaces, .. } => namespaces.as_deref(),
-        PodQuery::Carrying(_) | PodQuery::UsingDevices => None,
+        PodQuery::Carrying(_) | PodQuery::Excluding(_) | PodQuery::UsingDevices => None,
         PodQuery::Mounting { namespace, .. } => Some(std::slice::from_ref(namespace)),
     }
 }

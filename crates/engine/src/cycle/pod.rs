@@ -59,6 +59,7 @@ impl SchedulingCycle<'_> {
         let Some(slot) = handle.evaluator.choose(info, plan)? else { return self.preempt_or_park(id, plan) };
         let reserved = handle.evaluator.reserve(info, plan, slot, handle.now)?;
         self.bindings.start(Assignment { id, slot, reserved }, handle);
+        handle.pods.info(id).replicas.drop_spent_plan();
         Ok(Some(AttemptResult::Scheduled))
     }
 

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use ahash::HashMap;
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::Stage;
-use stowage_framework::{Facets, NodeSet, Slot, Verdict, Write};
+use stowage_framework::{Facets, NodeSet, Slot, Write};
 use stowage_model::Resources;
 
 use super::objections::Objections;
@@ -33,10 +33,6 @@ impl Reasons {
             None if nodes > 0 => _ = self.0.insert(reason.to_owned(), nodes),
             None => {}
         }
-    }
-
-    pub fn add_findings(&mut self, verdict: &Verdict) {
-        verdict.findings().iter().for_each(|finding| self.add(&finding.reason, 1));
     }
 }
 
@@ -90,10 +86,9 @@ impl Kept {
     /// The nodes that may judge this pod otherwise, unless they are too many or unknown.
     fn changed_nodes(&self, cycle: CycleContext<'_>, nominated: Option<Slot>) -> Option<Vec<Slot>> {
         let CycleContext { cache, plan, .. } = cycle;
-        let regrouped = !cache.log().is_quiet(self.cursor, facet::Labels::MASK | facet::Taints::MASK);
         if self.diagnosis.curable().capacity() != cache.nodes().capacity()
             || self.holds_version != cache.holds().version()
-            || plan.filter_counts().iter().any(|count| regrouped || count.has_moved_since(self.version))
+            || plan.filter_counts().iter().any(|count| count.has_moved_since(self.version))
         {
             return None;
         }
@@ -167,7 +162,7 @@ impl Decider {
 impl Diagnoses {
     fn caught_up(&mut self, judge: &Judge<'_>) -> Rc<Diagnosis> {
         let cycle @ CycleContext { cache, pod, plan, .. } = judge.cycle;
-        let key = (Rules::of(pod, plan, cache), cycle.skips_improvable_filters, judge.holds);
+        let key = (Rules::of(pod, plan, cache), cycle.skips_improvable_filters, *judge.holds());
         let nominated = cache.nominated_slot(&pod.uid);
         // Taken out, so that a plugin's panic leaves nothing half changed.
         let diagnosis = match self.0.remove(&key) {

@@ -1,6 +1,6 @@
 //! Held room, as the decision about one pod meets it.
 
-use stowage_framework::facet;
+use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::NodeState;
 use stowage_framework::{Facets, NodeSet, Slot, Verdict};
 use stowage_model::Resources;
@@ -30,7 +30,7 @@ impl Judge<'_> {
     /// Objects if the pod would take room that is held against it, and returns the stage that holds.
     pub(super) fn check_holds(&self, slot: Slot, state: &NodeState, verdict: &mut Verdict) -> Option<usize> {
         let CycleContext { cache, pod, profile, .. } = self.cycle;
-        match cache.holds().obstacle(&self.holds, &pod.spec().requests, slot, state)? {
+        match cache.holds().obstacle(self.holds(), &pod.spec().requests, slot, state)? {
             (Holder::Gang(gang), _) => {
                 verdict.reject(format_args!("node(s) were held for gang {}/{gang}", gang.namespace))
             }
@@ -45,11 +45,11 @@ impl HoldColumns {
     pub fn narrow(&mut self, judge: &Judge<'_>, fitting: &mut NodeSet) {
         let CycleContext { cache, pod, .. } = judge.cycle;
         let (holds, requests) = (cache.holds(), &pod.spec().requests);
-        let is_closed = |slot| holds.obstacle(&judge.holds, requests, slot, cache.state(slot)).is_some();
+        let is_closed = |slot| holds.obstacle(judge.holds(), requests, slot, cache.state(slot)).is_some();
         if self.version != holds.version() {
             *self = Self { version: holds.version(), kept: Vec::new() };
         }
-        let known = self.kept.iter().position(|kept| kept.binding == judge.holds && kept.requests == *requests);
+        let known = self.kept.iter().position(|kept| kept.binding == *judge.holds() && kept.requests == *requests);
         if known.is_none() && fitting.len() <= holds.nodes().len() / 2 {
             return fitting.retain(|slot| !is_closed(slot));
         }
@@ -57,7 +57,7 @@ impl HoldColumns {
         let room = facet::Usage::MASK | facet::Allocatable::MASK;
         let changed = known.as_ref().and_then(|kept| cache.log().since(kept.cursor, room, holds.nodes().len()));
         let mut closed = known.unwrap_or_else(|| Closed {
-            binding: judge.holds,
+            binding: *judge.holds(),
             requests: requests.clone(),
             cursor: 0,
             nodes: NodeSet::with_capacity(fitting.capacity()),
@@ -79,14 +79,19 @@ impl HoldColumns {
 impl Decider {
     /// The nodes that pass those of the pod's filters that look at no other pod.
     pub fn suitable(&mut self, cycle: CycleContext<'_>) -> NodeSet {
+        let mut nodes = cycle.cache.nodes().live().clone();
+        self.keep_suitable(cycle, Mask::NONE, &mut nodes);
+        nodes
+    }
+
+    /// Narrows `nodes` in the same way, but not by the filters that read one of `unsure`.
+    pub(super) fn keep_suitable(&mut self, cycle: CycleContext<'_>, unsure: Mask, nodes: &mut NodeSet) {
         let CycleContext { cache, plan, .. } = cycle;
-        let mut nodes = cache.nodes().live().clone();
-        for column in plan.filters_of_node_alone() {
+        for column in plan.filters_of_node_alone().filter(|column| !column.reads.meets(unsure)) {
             match self.cached.then(|| column.passes(cache, self.columns.ledger())).flatten() {
                 Some(passes) => nodes.intersect(&passes.nodes),
-                None => _ = column.rule.narrow(cache.nodes(), cache.store(), &mut nodes),
+                None => _ = column.rule.narrow(cache.nodes(), cache.store(), nodes),
             }
         }
-        nodes
     }
 }

@@ -1,5 +1,6 @@
 //! The plain way to filter one node: every plugin in order, and no column.
 
+use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -17,8 +18,7 @@ use crate::equivalence::{Check, PlanStep};
 pub(crate) struct Judge<'a> {
     pub cycle: CycleContext<'a>,
     totals: SmallVec<[Totals; 4]>,
-    /// The holds that keep the pod out.
-    pub holds: HoldBinding,
+    holds: OnceCell<HoldBinding>,
 }
 
 /// One node as the filters see it.
@@ -33,7 +33,12 @@ struct Evidence<'a> {
 impl<'a> Judge<'a> {
     pub fn new(cycle: CycleContext<'a>) -> Self {
         let totals = cycle.plan.filter_counts().iter().map(|count| count.figures().totals()).collect();
-        Self { cycle, totals, holds: cycle.cache.binding_of(cycle.pod, cycle.profile) }
+        Self { cycle, totals, holds: OnceCell::new() }
+    }
+
+    /// The holds that keep the pod out.
+    pub fn holds(&self) -> &HoldBinding {
+        self.holds.get_or_init(|| self.cycle.cache.binding_of(self.cycle.pod, self.cycle.profile))
     }
 
     pub(super) fn totals(&self) -> &[Totals] {
@@ -138,7 +143,7 @@ impl<'a> Judge<'a> {
                 }
             }
         }
-        if !self.holds.is_empty()
+        if self.cycle.cache.holds().is_held(evidence.slot)
             && let Some(stage) = self.check_holds(evidence.slot, evidence.node.state, verdict)
         {
             return Some(stage);

@@ -6,6 +6,7 @@
 mod capacity;
 mod cells;
 mod diagnosis;
+mod estimates;
 mod holds;
 mod judge;
 mod nominees;
@@ -14,6 +15,7 @@ mod preemption;
 mod ranking;
 mod scoring;
 mod shortage;
+mod stripped;
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -112,8 +114,8 @@ pub(crate) struct Decider {
     cells: cells::Cells,
     scoring: scoring::Scratch,
     rankings: preemption::Rankings,
-    /// By profile and by whether the pod is in a queue, what a new ranking starts from.
-    untried: HashMap<(usize, bool), ranking::Ranking>,
+    /// By profile.
+    estimates: HashMap<usize, estimates::Estimates>,
     hold_columns: holds::HoldColumns,
     closed_by_nominees: nominees::ClosedByNominees,
     capacities: capacity::Capacities,
@@ -203,7 +205,7 @@ impl Decider {
 
     /// Drops what is kept only for bursts.
     pub fn drop_idle(&mut self) {
-        (self.rankings, self.untried, self.diagnoses, self.capacities) = Default::default();
+        (self.rankings, self.estimates, self.diagnoses, self.capacities) = Default::default();
         self.closed_by_nominees = nominees::ClosedByNominees::default();
     }
 
@@ -309,7 +311,7 @@ impl Decider {
                 return false;
             }
         }
-        if !judge.holds.is_empty() {
+        if !cache.holds().is_empty() && !fitting.is_empty() && !judge.holds().is_empty() {
             self.hold_columns.narrow(judge, fitting);
         }
         cache.nominations().len() == 0 || fitting.is_empty() || self.closed_by_nominees.narrow(judge, fitting).is_ok()

@@ -28,7 +28,7 @@ impl ClosedByNominees {
         // Counts, holds and queues can change a node's verdict with no change on that node.
         let follows_the_log = plan.filter_counts().is_empty()
             && !plan.has_uncached_filter
-            && judge.holds.is_empty()
+            && judge.holds().is_empty()
             && cache.queue_of(&pod.uid).is_none()
             && !cache.is_nominated(&pod.uid);
         if !follows_the_log || cache.nominations().len() <= FEW {

@@ -101,7 +101,7 @@ impl Objections {
         }
 
         // Holds and extenders have their say after the filters.
-        if !judge.holds.is_empty() {
+        if !judge.holds().is_empty() {
             cache.holds().nodes().filter(|slot| left.contains(*slot)).for_each(|slot| singly.set(slot, true));
             left.subtract(&singly);
         }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 use stowage_framework::host::Stage;
-use stowage_framework::{Accounts, Consent, NodeSet, Objects, Outcome, PostFilter, Proposal, Slot, Verdict};
+use stowage_framework::{
+    Accounts, Consent, Facets, NodeSet, Objects, Outcome, PostFilter, Proposal, Slot, Verdict, facet,
+};
 use stowage_model::{Pod, Uid};
 
 use super::diagnosis::{Reasons, unavailable};
@@ -69,7 +71,7 @@ pub(crate) enum PreemptionOutcome {
 pub(super) struct Rankings(HashMap<Rules, Ranking>);
 
 impl<'a> CycleContext<'a> {
-    fn post_filters(self) -> impl Iterator<Item = &'a dyn PostFilter> {
+    pub(super) fn post_filters(self) -> impl Iterator<Item = &'a dyn PostFilter> {
         self.profile.stages().iter().enumerate().filter_map(move |(stage, enabled)| match &enabled.stage {
             Stage::PostFilter(post_filter) => {
                 self.plan.enter_stage(Some(stage));
@@ -87,6 +89,11 @@ impl<'a> CycleContext<'a> {
 
     pub fn is_queued(self) -> bool {
         self.cache.queue_of(&self.pod.uid).is_some()
+    }
+
+    /// A priority such that the pod may evict none of that priority or a higher one.
+    pub(super) fn priority_ceiling(self) -> i64 {
+        if self.is_queued() { i64::MAX } else { self.plan.eviction_ceiling() }
     }
 
     /// Whether its profile has a way to make room.
@@ -151,15 +158,6 @@ impl Judge<'_> {
         Some(proposal)
     }
 
-    /// The least that a proposal for one node could cost, if there could be one.
-    pub(super) fn least_cost(&self, slot: Slot) -> Option<Vec<i64>> {
-        let pods = Some(self.cycle.cache.state(slot).pods()).filter(|pods| !pods.is_empty())?;
-        if self.cycle.is_queued() && pods.iter().any(|pod| self.cycle.cache.is_leaving(pod)) {
-            return Some(Vec::new());
-        }
-        self.cycle.post_filters().map(|post_filter| post_filter.least_cost(pods)).min()
-    }
-
     /// A digest of what the queues say of each pod on a node. That can change while the node does not.
     pub(super) fn consents(&self, slot: Slot, accounts: &dyn Accounts) -> u64 {
         let CycleContext { cache, pod, .. } = self.cycle;
@@ -167,9 +165,8 @@ impl Judge<'_> {
         consents.fold(0, |digest: u64, consent| digest.wrapping_mul(3).wrapping_add(consent as u64))
     }
 
-    fn has_evictable_pod(&self, slot: Slot) -> bool {
-        let cycle = self.cycle;
-        let ceiling = if cycle.is_queued() { i64::MAX } else { cycle.plan.eviction_ceiling() };
+    pub(super) fn has_evictable_pod(&self, slot: Slot) -> bool {
+        let (cycle, ceiling) = (self.cycle, self.cycle.priority_ceiling());
         let is_evictable = |pod: &Arc<Pod>| {
             i64::from(pod.spec().priority) < ceiling && cycle.may_evict(pod, cycle.cache.store().objects_for(slot))
         };
@@ -212,7 +209,7 @@ impl Decider {
         let judge = Judge::new(cycle);
         let is_nominated = cycle.cache.is_nominated(&cycle.pod.uid);
         if self.cached && !is_nominated && !cycle.plan.has_uncached_filter {
-            let found = self.kept_ranking(&judge).best(most, &judge);
+            let found = self.best_of_kept_ranking(most, &judge);
             let uids = |victims: &[Arc<Pod>]| victims.iter().map(|victim| victim.uid.clone()).collect::<HashSet<_>>();
             let holds = |best: &Candidate| {
                 judge.proposal(best.slot).is_some_and(|fresh| uids(&fresh.victims) == uids(&best.victims))
@@ -222,7 +219,7 @@ impl Decider {
             }
             self.disagree(cycle, "chose other victims than the plain path");
         }
-        Ranking::of_every_node(&judge).best(most, &judge)
+        Ranking::of_every_node(&judge).leaders(most)
     }
 
     /// What the pod's message says of preemption. `None` if the plain pass finds victims that the cache missed.
@@ -239,7 +236,7 @@ impl Decider {
             PreemptionOutcome::None => match diagnosis.futility.get() {
                 Some(known) => known,
                 None => {
-                    let Some(fresh) = cycle.cache.citing(|| futility(cycle, diagnosis.curable())) else {
+                    let Some(fresh) = cycle.cache.citing(|| self.futility(cycle, diagnosis.curable())) else {
                         self.disagree(cycle, "missed a node where evictions would help");
                         return None;
                     };
@@ -250,7 +247,9 @@ impl Decider {
         Some(format!("preemption: {why}"))
     }
 
-    fn kept_ranking(&mut self, judge: &Judge<'_>) -> &mut Ranking {
+    fn best_of_kept_ranking(&mut self, most: usize, judge: &Judge<'_>) -> Vec<Candidate> {
+        let mut hopeful = judge.cycle.cache.nodes().live().clone();
+        self.keep_suitable(judge.cycle, facet::Objects::MASK, &mut hopeful);
         let (rankings, rules) = (&mut self.rankings.0, Rules::of(judge.cycle.pod, judge.cycle.plan, judge.cycle.cache));
         if rankings.len() >= MOST_RANKINGS && !rankings.contains_key(&rules) {
             let oldest = rankings.values().map(|ranking| ranking.last_used).min();
@@ -258,22 +257,36 @@ impl Decider {
         }
         let ranking = rankings.entry(rules).or_default();
         ranking.last_used = self.columns.decisions();
-        ranking.catch_up(judge, self.untried.entry((judge.cycle.plan.profile, judge.cycle.is_queued())).or_default());
-        ranking
+        let mut appraiser = self.estimates.entry(judge.cycle.plan.profile).or_default().appraiser(judge);
+        ranking.catch_up(hopeful, &mut appraiser);
+        ranking.best(most, &mut appraiser)
     }
-}
 
-fn futility(cycle: CycleContext<'_>, curable: &NodeSet) -> Option<String> {
-    let (judge, nodes, can_preempt) = (Judge::new(cycle), cycle.cache.nodes().len(), cycle.can_preempt());
-    let (mut reasons, mut why_not, mut tried) = (Reasons::default(), Verdict::with_reasons(), 0);
-    for slot in curable.iter().filter(|slot| can_preempt && judge.has_evictable_pod(*slot)) {
-        if judge.propose(slot, &mut why_not).is_some() {
-            return None;
+    /// Why evictions help on none of the `curable` nodes; or `None` if they do help on one.
+    fn futility(&mut self, cycle: CycleContext<'_>, curable: &NodeSet) -> Option<String> {
+        let (judge, nodes) = (Judge::new(cycle), cycle.cache.nodes().len());
+        let (mut reasons, mut tried) = (Reasons::default(), 0);
+        let mut count = |why_not: &Verdict, nodes: usize| {
+            why_not.findings().iter().for_each(|finding| reasons.add(&finding.reason, nodes));
+            tried += if why_not.fits() { 0 } else { nodes };
+        };
+        if cycle.can_preempt() {
+            let mut left = curable.clone();
+            if self.cached
+                && let Some(stripped) = self.estimates.entry(cycle.plan.profile).or_default().stripped(cycle, curable)
+            {
+                stripped.turn_down(cycle, &mut left, &mut count);
+            }
+            let mut why_not = Verdict::with_reasons();
+            for slot in left.iter().filter(|slot| judge.has_evictable_pod(*slot)) {
+                if judge.propose(slot, &mut why_not).is_some() {
+                    return None;
+                }
+                count(&why_not, 1);
+            }
         }
-        reasons.add_findings(&why_not);
-        tried += usize::from(!why_not.fits());
+        reasons.add(NO_VICTIMS, curable.len() - tried);
+        reasons.add(NOT_HELPFUL, nodes - curable.len());
+        Some(unavailable(nodes, reasons))
     }
-    reasons.add(NO_VICTIMS, curable.len() - tried);
-    reasons.add(NOT_HELPFUL, nodes - curable.len());
-    Some(unavailable(nodes, reasons))
 }

@@ -303,7 +303,16 @@ impl Engine {
     }
 
     /// Tells the other parts of the changes to objects and gangs that the cache has recorded.
+    #[inline]
     fn pass_on_changes(&mut self) {
+        if self.evaluator.cache().may_have_changes_to_pass_on() {
+            self.pass_on_each_change();
+        }
+        self.queue_statuses.schedule(self.evaluator.cache(), self.now);
+    }
+
+    #[inline(never)]
+    fn pass_on_each_change(&mut self) {
         while let Some(read) = self.evaluator.cache_mut().take_changed_read() {
             self.pods.read_changed(read);
             self.bindings.read_changed(read);
@@ -313,7 +322,6 @@ impl Engine {
             }
         }
         self.requeue_moved_pods();
-        self.queue_statuses.schedule(self.evaluator.cache(), self.now);
         self.evaluator.cache_mut().take_gang_changes(&mut self.gang_changes);
         let (cache, settings) = (self.evaluator.cache(), self.evaluator.settings());
         for GangChange { key, pod, matters } in self.gang_changes.drain(..) {

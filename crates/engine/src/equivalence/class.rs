@@ -30,11 +30,7 @@ impl Inputs {
 
 impl PartialEq for Inputs {
     fn eq(&self, other: &Self) -> bool {
-        let (ours, theirs) = (&self.0.eviction_rules, &other.0.eviction_rules);
-        self.0.profile == other.0.profile
-            && self.filters().eq(other.filters())
-            && ours.len() == theirs.len()
-            && ours.iter().zip(theirs).all(|(ours, theirs)| ours.rule.equals(theirs.rule.as_any()))
+        self.filters().eq(other.filters()) && self.0.evicts_like(&other.0)
     }
 }
 
@@ -96,6 +92,10 @@ impl ClassKey {
             rules: Rules::of(pod, plan, cache),
             refusal: plan.refusal.clone(),
         }
+    }
+
+    pub fn rules(&self) -> &Rules {
+        &self.rules
     }
 
     /// The class of those that their queue refuses for this cause, whoever owns them.

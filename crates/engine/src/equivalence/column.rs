@@ -171,6 +171,10 @@ impl Results for Passes {
 }
 
 impl FilterColumn {
+    pub fn reads_other_pods(&self) -> bool {
+        self.reads.meets(facet::Usage::MASK | facet::Ports::MASK | facet::Pods::MASK)
+    }
+
     /// The nodes that pass, unless the column has not earned results.
     pub fn passes(&self, cache: &SchedulerCache, ledger: &Ledger) -> Option<Ref<'_, Passes>> {
         let judge = |slot| {

@@ -230,9 +230,8 @@ impl Plan {
 
     /// The filters that look at no other pod, such as taints and node affinity.
     pub fn filters_of_node_alone(&self) -> impl Iterator<Item = &Rc<FilterColumn>> {
-        let of_other_pods = facet::Usage::MASK | facet::Ports::MASK | facet::Pods::MASK;
         self.filters.iter().filter_map(move |step| match self.enter(step) {
-            Check::Node(column) if !column.reads.meets(of_other_pods) => Some(column),
+            Check::Node(column) if !column.reads_other_pods() => Some(column),
             _ => None,
         })
     }
@@ -245,6 +244,14 @@ impl Plan {
     pub fn eviction_ceiling(&self) -> i64 {
         let ceilings = self.eviction_rules.iter().map(|step| step.rule.priority_ceiling().map_or(i64::MAX, i64::from));
         ceilings.max().unwrap_or(i64::MIN)
+    }
+
+    /// Whether the two have the same profile, and the same inputs to its rules about whom a pod may evict.
+    pub fn evicts_like(&self, other: &Self) -> bool {
+        let (ours, theirs) = (&self.eviction_rules, &other.eviction_rules);
+        self.profile == other.profile
+            && ours.len() == theirs.len()
+            && ours.iter().zip(theirs).all(|(ours, theirs)| ours.rule.equals(theirs.rule.as_any()))
     }
 
     pub fn filter_counts(&self) -> &[Rc<DomainCount>] {

@@ -170,7 +170,11 @@ impl PendingPods {
         let has_changed = entry.info.pod.template != pod.template;
         if has_changed {
             self.replicas.leave(&entry.info);
-            entry.info.replicas = self.replicas.join(&pod.template);
+            let old = std::mem::replace(&mut entry.info.replicas, self.replicas.join(&pod.template));
+            if entry.state == PodState::Assumed {
+                old.count_assumed(false);
+                entry.info.replicas.count_assumed(true);
+            }
         }
         entry.info.pod = pod;
         has_changed
@@ -361,7 +365,12 @@ impl PendingPods {
 
     /// Takes a pod out of its gang's unit, if it is in it, and gives it a new state.
     fn set_state(&mut self, id: PodId, state: PodState) {
-        if let PodState::WithGang(gang) = std::mem::replace(&mut self.entry_mut(id).state, state) {
+        let entry = self.entry_mut(id);
+        let old = std::mem::replace(&mut entry.state, state);
+        if (old == PodState::Assumed) != (state == PodState::Assumed) {
+            entry.info.replicas.count_assumed(state == PodState::Assumed);
+        }
+        if let PodState::WithGang(gang) = old {
             self.pods_in_gangs -= 1;
             if self.gangs.leave(gang, &self.order(id)) {
                 self.queue.remove(Unit::Gang(gang));

@@ -11,7 +11,7 @@ use stowage_framework::{GangKey, Refusal};
 use stowage_model::{Condition, Pod, Reason, Uid};
 
 use super::{Order, Unit};
-use crate::equivalence::{ClassKey, Plan};
+use crate::equivalence::{ClassKey, Plan, Rules};
 use crate::protocol::Time;
 
 /// A message is rewritten after 1 s at the earliest, then after twice as long each time, up to this.
@@ -102,6 +102,11 @@ impl Class {
 
     pub fn wake_on(&self) -> &WakeOn {
         &self.wake_on
+    }
+
+    /// What decides where its pods fit, unless it is a gang or a pod with a nomination.
+    pub fn rules(&self) -> Option<&Rules> {
+        if let Key::Alike(key) = &self.key { Some(key.rules()) } else { None }
     }
 
     pub fn serial(&self) -> u64 {

@@ -14,6 +14,7 @@
 
 mod active;
 mod class;
+mod line;
 mod unit;
 
 use std::collections::BTreeSet;
@@ -268,6 +269,7 @@ impl Queue {
         let class = &mut self.classes[id.0];
         self.parked -= class.members.len();
         class.reads.drain(..).for_each(|read| _ = self.readers.remove(&(read, id)));
+        class.scout.iter().for_each(|scout| _ = self.active.remove(scout));
         for order in std::mem::take(&mut class.members).into_iter().chain(class.scout.take()) {
             self.active.insert(order);
             self.set_place(order.unit, Place::Active(order));

@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use ahash::AHasher;
-use stowage_model::{Name, Pod};
+use stowage_model::{Amount, Name, Pod, Resource};
 
 use super::{NodeRef, Nodes, Store};
 use crate::facet::{self, Mask};
@@ -134,6 +134,9 @@ pub trait FilterRule: Rule {
     fn check(&self, node: NodeRef<'_>, verdict: &mut Verdict);
     /// See [`Filter::capacity`].
     fn capacity(&self, node: NodeRef<'_>) -> Option<u32>;
+    /// See [`Filter::needs`].
+    fn needs(&self) -> Option<Vec<(Resource, Amount)>>;
+
     /// Takes the nodes that it turns down out of `fitting`.
     fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Pass;
     /// Calls `each` with every [group](Filter::group_nodes) of `among` and its verdict. Or returns false, if there are
@@ -183,6 +186,10 @@ impl<F: Filter> FilterRule for Applied<F, F::Input> {
 
     fn capacity(&self, node: NodeRef<'_>) -> Option<u32> {
         self.stage.capacity(&self.input, F::Reads::view(node))
+    }
+
+    fn needs(&self) -> Option<Vec<(Resource, Amount)>> {
+        self.stage.needs(&self.input)
     }
 
     fn narrow(&self, nodes: &Nodes, store: &Store, fitting: &mut NodeSet) -> Pass {

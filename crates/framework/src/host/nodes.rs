@@ -84,6 +84,12 @@ impl NodeState {
         true
     }
 
+    fn with_pods(&self, pods: impl IntoIterator<Item = Arc<Pod>>) -> Self {
+        let mut state = Self { node: self.node.clone(), ..Self::default() };
+        pods.into_iter().for_each(|pod| state.add(pod));
+        state
+    }
+
     fn position(&self, pod: &Arc<Pod>) -> Option<usize> {
         self.pods.iter().rposition(|own| Arc::ptr_eq(own, pod))
     }
@@ -101,7 +107,7 @@ pub struct NodeRef<'a> {
 /// Every node by slot. A name keeps its slot for as long as the node exists or has pods.
 ///
 /// The capacity is a multiple of 64, and every array and set that is used with the table has that length.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Nodes {
     states: Vec<NodeState>,
     free: Vec<Slot>,
@@ -255,18 +261,26 @@ impl Nodes {
 
     /// Works out the load and ports of `slot` again from `pods`, and returns whether anything differed.
     pub fn recount(&mut self, slot: Slot, pods: impl IntoIterator<Item = Arc<Pod>>) -> bool {
-        let state = &mut self.states[slot];
-        let mut fresh = NodeState { node: state.node.clone(), ..NodeState::default() };
-        pods.into_iter().for_each(|pod| fresh.add(pod));
+        let state = &self.states[slot];
+        let fresh = state.with_pods(pods);
         let same_ports =
             fresh.ports.len() == state.ports.len() && fresh.ports.iter().all(|it| state.ports.contains(it));
         let differed = fresh.load != state.load || fresh.pods.len() != state.pods.len() || !same_ports;
         if differed {
-            *state = fresh;
-            self.copy_load(slot);
-            self.release_if_vacant(slot);
+            self.set_state(slot, fresh);
         }
         differed
+    }
+
+    /// Leaves just `pods` on the node in `slot`.
+    pub fn replace_pods(&mut self, slot: Slot, pods: impl IntoIterator<Item = Arc<Pod>>) {
+        self.set_state(slot, self.states[slot].with_pods(pods));
+    }
+
+    fn set_state(&mut self, slot: Slot, state: NodeState) {
+        self.states[slot] = state;
+        self.copy_load(slot);
+        self.release_if_vacant(slot);
     }
 
     fn copy_load(&mut self, slot: Slot) {

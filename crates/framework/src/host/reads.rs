@@ -77,6 +77,8 @@ pub struct NodeReads {
     /// Those on which some pod's message rests.
     cited: RefCell<HashSet<Read>>,
     citing: Cell<bool>,
+    /// At least the nodes that have a digest.
+    digested: RefCell<Members>,
 }
 
 impl NodeReads {
@@ -99,6 +101,18 @@ impl NodeReads {
     pub fn clear(&self) -> bool {
         self.nodes.borrow_mut().clear();
         self.cited.borrow_mut().drain().len() > 0
+    }
+
+    /// Those of `nodes` that may have a digest, which the caller must drop.
+    pub fn take_digested(&self, nodes: &NodeSet) -> Vec<Slot> {
+        let mut digested = self.digested.borrow_mut();
+        let taken: Vec<_> = digested.iter().filter(|slot| nodes.contains(*slot)).collect();
+        taken.iter().for_each(|slot| digested.remove(*slot));
+        taken
+    }
+
+    pub(crate) fn note_digest(&self, slot: Slot) {
+        self.digested.borrow_mut().insert(slot);
     }
 
     /// Runs `work`, and counts what it reads as cited.

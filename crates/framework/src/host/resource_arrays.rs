@@ -5,6 +5,7 @@
 
 use stowage_model::{Amount, Name, Resource, Resources};
 
+use super::vectorized;
 use crate::Slot;
 use crate::facet::{Load, Room};
 
@@ -87,7 +88,7 @@ pub struct Spare<'a> {
 }
 
 /// The arrays of every resource.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct ResourceArrays {
     cpu: ResourceArray,
     memory: ResourceArray,
@@ -151,7 +152,7 @@ impl ResourceArrays {
 }
 
 /// The arrays of one resource.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct ResourceArray {
     offered: Values,
     percent_a_unit: Values,
@@ -193,13 +194,25 @@ impl ResourceArray {
 
     fn find_least_spare(&mut self, block: usize) {
         let [offered, used] = [&self.offered, &self.used].map(|values| &values.all().as_chunks::<BLOCK>().0[block]);
-        let spares = offered.iter().zip(used).map(|(offered, used)| offered - used);
-        self.least_spare[block] = spares.fold(f64::INFINITY, f64::min);
+        self.least_spare[block] = least_difference(offered, used);
+    }
+}
+
+vectorized! {
+    fn least_difference(offered: &[f64; BLOCK], used: &[f64; BLOCK]) -> f64 {
+        let mut spares: [f64; BLOCK] = std::array::from_fn(|at| offered[at] - used[at]);
+        // By halves, since a running minimum cannot be vectorised.
+        for half in [32, 16, 8, 4, 2, 1] {
+            for at in 0..half {
+                spares[at] = spares[at].min(spares[at + half]);
+            }
+        }
+        spares[0]
     }
 }
 
 /// A number for each slot. Those past a limit are held as infinity, and counted.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Values {
     /// The numbers are the part of it that starts at a cache line, since a load that spans two costs double.
     buffer: Vec<f64>,

@@ -1,5 +1,7 @@
 //! Hard rules.
 
+use stowage_model::{Amount, Resource};
+
 use crate::{Context, Count, Facets, Input, LikeNodes, NodeSet, Prepared, Table, Totals, Verdict, View};
 
 /// A hard rule that judges each node by itself.
@@ -40,6 +42,12 @@ pub trait Filter: Send + Sync + 'static {
     /// For a rule about room: at most how many pods with this input a node that passes could take, one after another.
     /// Gangs are placed more quickly with it. It is asked only of filters that read `Usage` or `Ports`.
     fn capacity(&self, _input: &Self::Input, _node: View<'_, Self::Reads>) -> Option<u32> {
+        None
+    }
+
+    /// For a rule that passes a node exactly when it has a place for one more pod and some amounts free: those amounts.
+    /// Victims are found more quickly with it.
+    fn needs(&self, _input: &Self::Input) -> Option<Vec<(Resource, Amount)>> {
         None
     }
 }

@@ -17,7 +17,9 @@ use std::hash::Hash;
 pub use filter::{CountFilter, Filter};
 pub use gangs::{Arrangement, Counting, GangPlacement, GangTrial, Grouping, Placement, Savepoint, StatusWriter};
 pub use holding::{Contender, Hold, HoldTrial, Holding, MOST_HOLDS, Waiter};
-pub use post_filter::{Allowance, Consent, EvictionRule, GangPostFilter, PostFilter, Proposal, Release, Relief, Trial};
+pub use post_filter::{
+    Allowance, Consent, Crowded, Estimator, EvictionRule, GangPostFilter, PostFilter, Proposal, Release, Relief, Trial,
+};
 pub use queueing::{Admit, Sort};
 pub use reserve::{Bind, Binding, DevicePreference, DeviceShare, Progress, Reservation, Reserve, Share, Step};
 pub use score::{CountScore, Groups, KeyRange, MAX_SCORE, Score};

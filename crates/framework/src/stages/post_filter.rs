@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use stowage_model::{Name, Pod};
+use stowage_model::{Amount, Name, Pod, Resource};
 
-use crate::{Context, GangTrial, Input, Objects, Prepared, Verdict, Write};
+use crate::host::NodeState;
+use crate::{Context, GangTrial, Input, Objects, Prepared, Slot, Verdict, Write};
 
 /// Gives back what an earlier attempt reserved for a pod, so that the next one has more choice.
 pub trait Release: Send + Sync + 'static {
@@ -64,11 +65,55 @@ pub trait PostFilter: Send + Sync + 'static {
     /// Finds victims on one node, or tells `why_not` why there are none.
     fn propose(&self, trial: &mut dyn Trial<'_>, why_not: &mut Verdict) -> Option<Proposal>;
 
-    /// A cost that no proposal can beat on a node with these `pods`. Nodes that cannot win
-    /// are then not tried. The default, which is empty, rules none out.
-    fn least_cost(&self, _pods: &[Arc<Pod>]) -> Vec<i64> {
-        Vec::new()
+    /// An optional shortcut: something that rules nodes out without a trial. Without one, every node is tried.
+    fn estimator(&self) -> Option<Box<dyn Estimator>> {
+        None
     }
+
+    /// An optional shortcut: whether [`PostFilter::propose`] now gives up with just the filters' objections on a node
+    /// that the pod would not fit even without every pod that it may evict.
+    fn gives_up_if_no_eviction_helps(&self, _objects: Objects<'_>) -> bool {
+        false
+    }
+}
+
+/// Gives costs that no proposal for a node can beat, so that only the nodes which could win are tried.
+///
+/// An answer of `None` says that there can be no proposal. It may keep what it works out about a node.
+pub trait Estimator {
+    /// The node in `slot`, its pods, or an object that was read for it has changed.
+    fn forget(&mut self, slot: Slot);
+
+    /// A bound that is quick enough to ask for on every node.
+    fn least_cost(&mut self, node: &Crowded<'_>) -> Option<&[i64]>;
+
+    /// A closer bound, for a node on which [`Crowded::needs`] is all that evictions change. `may_evict` gives the same
+    /// answers whenever `rules` is the same.
+    fn least_cost_of_room(
+        &mut self,
+        node: &Crowded<'_>,
+        _rules: u64,
+        _may_evict: &dyn Fn(&Pod) -> bool,
+    ) -> Option<&[i64]> {
+        self.least_cost(node)
+    }
+}
+
+/// A node on which the incoming pod does not fit.
+#[derive(Clone, Copy)]
+pub struct Crowded<'a> {
+    /// Its number.
+    pub slot: Slot,
+    /// The node and its pods.
+    pub node: &'a NodeState,
+    /// Other objects, with reads recorded.
+    pub objects: Objects<'a>,
+    /// What must be free on it.
+    pub needs: &'a [(Resource, Amount)],
+    /// No pod of this priority or a higher one may be evicted.
+    pub priority_ceiling: i64,
+    /// See [`Trial::is_for_queued_pod`].
+    pub is_for_queued_pod: bool,
 }
 
 /// Makes room for a gang that does not fit. Upstream calls this `podGroupPostFilter`.

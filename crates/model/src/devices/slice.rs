@@ -7,6 +7,8 @@ use super::{Description, PoolId, api, tag};
 use crate::decode::{List, Map, Metadata, Size, Text, from_json, or_default};
 use crate::{Api, DecodeError, Interner, Labels, Meta, Name, NodeSelector, Object, Quantity, Shared, Tag, Taint};
 
+const NAME_HASHER: ahash::RandomState = ahash::RandomState::with_seeds(1, 2, 3, 4);
+
 /// The nodes that can use a device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Reach {
@@ -84,6 +86,8 @@ pub struct ResourceSlice {
     pub counter_sets: Box<[Shared<CounterSet>]>,
     /// Two of its devices have one name.
     pub repeats_a_name: bool,
+    /// A hash of each device's name, which tells quickly that no other slice of its pool has one of them.
+    pub name_hashes: Box<[u32]>,
     /// One of its devices consumes counters.
     pub has_partitions: bool,
     /// One of its devices has binding conditions.
@@ -212,6 +216,7 @@ impl Object for ResourceSlice {
             reaches,
             counter_sets: counter_sets(&spec.shared_counters, interner),
             repeats_a_name: names.len() < devices.len(),
+            name_hashes: devices.iter().map(|device| NAME_HASHER.hash_one(&device.name) as u32).collect(),
             has_partitions: devices.iter().any(|device| !device.consumes.is_empty()),
             has_conditions: devices.iter().any(|device| !device.conditions.is_empty()),
             devices: interner.share(devices),

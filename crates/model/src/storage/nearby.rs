@@ -3,14 +3,14 @@
 use super::volume::{BETA_ZONE, ZONE};
 use crate::{Labels, Name, Operator, Selector, Tag};
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
-
 /// Indexes by storage class and by a label value that a node must have.
 ///
 /// A tag has no room for the label's key, so a lookup may find too much, but never too little.
 pub enum Nearby {}
 
 impl Nearby {
+    /// The label by which local volumes name their node.
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
     const ON_HOST: &str = "on host";
     const BY_LABEL: &str = "by label";
     /// The index, by class alone, of those that any node might reach.
@@ -29,7 +29,7 @@ impl Nearby {
     ) -> impl Iterator<Item = (&'static str, &'a Name)> {
         static NONE: Name = Name::new_inline("");
         let values = by_every_label.then(|| labels.iter().map(|(_, value)| value).chain([name]));
-        (labels.get(HOSTNAME).into_iter().map(|host| (Self::ON_HOST, host)))
+        (labels.get(Self::HOSTNAME).into_iter().map(|host| (Self::ON_HOST, host)))
             .chain([(Self::ANYWHERE, &NONE)])
             .chain(values.into_iter().flatten().map(|value| (Self::BY_LABEL, value)))
     }
@@ -50,7 +50,7 @@ impl Nearby {
             let Some((key, values)) = anchors.min_by_key(|(key, _)| breadth(key)) else {
                 return vec![Self::anywhere(class)];
             };
-            let index = if key == HOSTNAME { Self::ON_HOST } else { Self::BY_LABEL };
+            let index = if key == Self::HOSTNAME { Self::ON_HOST } else { Self::BY_LABEL };
             tags.extend(values.iter().map(|value| Tag(index, class.clone(), value.clone())));
         }
         for (index, summary) in [(Self::BY_LABEL, Self::BY_SOME_LABEL), (Self::ON_HOST, Self::ON_SOME_HOST)] {
@@ -65,7 +65,7 @@ impl Nearby {
 /// A guess at how many nodes share a value of `key`, for choosing the narrowest. It decides speed only.
 fn breadth(key: &str) -> u8 {
     match key {
-        HOSTNAME => 0,
+        Nearby::HOSTNAME => 0,
         ZONE | BETA_ZONE => 2,
         _ if key.contains("kubernetes.io/") => 3,
         _ => 1,

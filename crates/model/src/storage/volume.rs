@@ -51,6 +51,15 @@ impl Reach {
     pub fn is_everywhere(&self) -> bool {
         self.affinity.is_none() && self.migrated.is_none()
     }
+
+    /// The hostname that a node must have, if that is all that it asks.
+    fn only_host(&self) -> Option<Name> {
+        let [term] = &*self.affinity.as_ref().filter(|_| self.migrated.is_none())?.terms else { return None };
+        let [requirement] = term.labels.requirements() else { return None };
+        let Operator::In(hosts) = &requirement.operator else { return None };
+        let [host] = &**hosts else { return None };
+        (requirement.key == Nearby::HOSTNAME && term.name.is_empty()).then(|| host.clone())
+    }
 }
 
 /// A PersistentVolume.
@@ -64,6 +73,8 @@ pub struct Volume {
     pub zones: Shared<Vec<Zones>>,
     /// Where it can be used.
     pub reach: Shared<Reach>,
+    /// The hostname that its reach comes down to, as a local volume's does. It is much quicker to check.
+    pub only_host: Option<Name>,
     /// What a CSI driver attaches for it.
     pub disk: Option<Disk>,
     /// The claim that it is bound to or kept for. The UID may be empty.
@@ -155,6 +166,7 @@ impl Object for Volume {
             meta: metadata.meta(&Self::API),
             labels: interner.share(metadata.labels.labels(interner)),
             zones: interner.share(Zones::among(&metadata.labels)),
+            only_host: reach.only_host(),
             reach: interner.share(reach),
             disk,
             claim: spec.claim_ref,

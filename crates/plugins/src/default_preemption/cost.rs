@@ -20,24 +20,49 @@ pub(super) fn strict_importance(pod: &Pod) -> impl Ord + use<'_> {
     (importance(pod), pod.namespace().as_bytes(), pod.name.as_bytes())
 }
 
-/// What it costs to evict `victims`, of whom `in_whole_gangs` go because their whole gang does. The lowest wins.
+/// What some evictions cost. The lowest wins.
+pub(super) type Cost = [i64; 7];
+
+/// What a cost takes from the victims themselves.
+#[derive(Clone, Copy)]
+pub(super) struct Toll {
+    pub highest_priority: i64,
+    pub sum_of_priorities: i64,
+    pub victims: i64,
+    /// When the most important of them started.
+    pub started: i64,
+}
+
+impl Toll {
+    /// `in_whole_gangs` of the victims go because their whole gang does.
+    pub fn cost(self, broken_budgets: usize, in_whole_gangs: usize) -> Cost {
+        [
+            broken_budgets as i64,
+            in_whole_gangs as i64,
+            self.highest_priority,
+            // The place of `AGE_FIRST`.
+            i64::MIN,
+            // The offset makes each victim add to the sum, even one of negative priority.
+            self.sum_of_priorities - self.victims * i64::from(i32::MIN),
+            self.victims,
+            -self.started,
+        ]
+    }
+}
+
+/// What it costs to evict `victims`.
 ///
 /// Only the start times of the first `with_start` count. Those of pods on other nodes change without this node's
 /// proposal being worked out again.
 pub(super) fn cost(victims: &[Arc<Pod>], with_start: usize, broken_budgets: usize, in_whole_gangs: usize) -> Vec<i64> {
     let priorities = || victims.iter().map(|victim| i64::from(victim.spec().priority));
-    let started = victims[..with_start].iter().map(|victim| importance(victim)).min().map_or(i64::MAX, |it| it.1);
-    vec![
-        broken_budgets as i64,
-        in_whole_gangs as i64,
-        priorities().max().unwrap_or(i64::MIN),
-        // The place of `AGE_FIRST`.
-        i64::MIN,
-        // The offset makes each victim add to the sum, even one of negative priority.
-        priorities().map(|priority| priority - i64::from(i32::MIN)).sum(),
-        victims.len() as i64,
-        -started,
-    ]
+    let toll = Toll {
+        highest_priority: priorities().max().unwrap_or(i64::MIN),
+        sum_of_priorities: priorities().sum(),
+        victims: victims.len() as i64,
+        started: victims[..with_start].iter().map(|victim| importance(victim)).min().map_or(i64::MAX, |it| it.1),
+    };
+    toll.cost(broken_budgets, in_whole_gangs).to_vec()
 }
 
 /// Makes the victims' age count for more than their number. Several young jobs lose less work than one old one.
@@ -64,6 +89,19 @@ pub(super) fn budgets_in<'a>(
 
 pub(super) fn allowance(budget: &DisruptionBudget) -> Allowance {
     (budget.meta.namespace.clone(), budget.meta.name.clone())
+}
+
+/// Sorts the pods that may be evicted from one node, the most important first. Says of each whether evicting it would
+/// break a budget, if all before it went too.
+pub(super) fn sort_and_charge(
+    pods: &mut [&Arc<Pod>],
+    objects: Objects<'_>,
+    drawn: impl Fn(&Allowance) -> u32,
+) -> Vec<bool> {
+    pods.sort_by_cached_key(|pod| strict_importance(pod));
+    let has_budgets = pods.iter().any(|pod| budgets_in(pod.namespace(), objects).next().is_some());
+    let mut budgets = Budgets::default();
+    pods.iter().map(|pod| has_budgets && budgets.charge(pod, objects, &drawn)).collect()
 }
 
 /// What is left of the budgets that some victims have taken from.

@@ -1,9 +1,11 @@
 //! DefaultPreemption: evicts the fewest and least important pods that make room, as kube-scheduler would; and never
 //! leaves a gang with fewer members than it can work with.
 //!
-//! `on_node` finds victims for one pod on one node, and `for_gang` for a whole gang on any nodes.
+//! `on_node` finds victims for one pod on one node, and `for_gang` for a whole gang on any nodes. `estimate` says
+//! which nodes are worth a look.
 
 mod cost;
+mod estimate;
 mod for_gang;
 mod on_node;
 mod sparing;
@@ -17,13 +19,14 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 use stowage_framework::{
-    Consent, Context, EvictionRule, GangPostFilter, GangTrial, Objects, Plugin, PostFilter, Prepared, Proposal, Trial,
-    Verdict,
+    Consent, Context, Estimator, EvictionRule, GangPostFilter, GangTrial, Objects, Plugin, PostFilter, Prepared,
+    Proposal, Trial, Verdict,
 };
 use stowage_model::{DisruptionBudget, Pod};
 
 pub(crate) use cost::Budgets;
 pub(crate) use for_gang::overdue_at;
+pub(crate) use victim_gang::VictimGang;
 
 /// These say how many nodes kube-scheduler samples. Every node is weighed here, so they are only checked.
 #[derive(Default, Deserialize)]
@@ -84,10 +87,12 @@ impl PostFilter for DefaultPreemption {
         on_node::propose(trial, why_not)
     }
 
-    /// At best the least important pod goes alone, and breaks nothing.
-    fn least_cost(&self, pods: &[Arc<Pod>]) -> Vec<i64> {
-        let least = pods.iter().max_by_key(|pod| cost::importance(pod));
-        least.map(|pod| cost::cost(std::slice::from_ref(pod), 1, 0, 0)).unwrap_or_default()
+    fn estimator(&self) -> Option<Box<dyn Estimator>> {
+        Some(Box::<estimate::Outlines>::default())
+    }
+
+    fn gives_up_if_no_eviction_helps(&self, objects: Objects<'_>) -> bool {
+        objects.unavailable::<DisruptionBudget>().is_none()
     }
 }
 

@@ -7,11 +7,10 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
 use stowage_framework::{Member, Proposal, Trial, Verdict};
 use stowage_model::Pod;
 
-use super::cost::{Budgets, budgets_in, cost, importance, put_age_first, strict_importance};
+use super::cost::{Budgets, cost, importance, put_age_first, sort_and_charge};
 use super::survivors::Room;
 use super::victim_gang::VictimGang;
 
@@ -59,20 +58,15 @@ pub(super) fn propose<'a>(trial: &mut dyn Trial<'a>, why_not: &mut Verdict) -> O
     if !trial.fits(why_not) {
         return None;
     }
-    pods.sort_by_cached_key(|pod| strict_importance(pod));
-
-    let objects = trial.objects();
-    let mut namespaces: SmallVec<[_; 8]> = pods.iter().map(|pod| pod.namespace()).collect();
-    namespaces.dedup();
-    let has_budgets = namespaces.iter().any(|namespace| budgets_in(namespace, objects).next().is_some());
-    let (mut budgets, mut gangs) = (Budgets::default(), Vec::new());
-    let candidate = |pod: &'a Arc<Pod>| Candidate {
+    let (objects, mut gangs) = (trial.objects(), Vec::new());
+    let breaks_budgets = sort_and_charge(&mut pods, objects, |budget| trial.drawn(budget));
+    let candidate = |(pod, breaks_budget): (&'a Arc<Pod>, bool)| Candidate {
         pod,
-        breaks_budget: has_budgets && budgets.charge(pod, objects, |budget| trial.drawn(budget)),
+        breaks_budget,
         member: VictimGang::note(pod, &mut gangs, objects),
         is_back: false,
     };
-    let candidates = pods.into_iter().map(candidate).collect();
+    let candidates = pods.into_iter().zip(breaks_budgets).map(candidate).collect();
     let mut search = Search { trial, candidates, gangs, going_whole: Vec::new(), elsewhere: Vec::new() };
 
     for (dearness, item) in search.items() {

@@ -7,7 +7,7 @@ use super::survivors::Shortfall;
 
 /// A gang, and how many of its placed members are to be evicted.
 #[derive(Clone)]
-pub(super) struct VictimGang<'a> {
+pub(crate) struct VictimGang<'a> {
     pub gang: &'a Gang,
     minimum: Minimum,
     lost: usize,
@@ -16,6 +16,12 @@ pub(super) struct VictimGang<'a> {
 }
 
 impl<'a> VictimGang<'a> {
+    /// A gang that has lost nobody, unless it has no minimum.
+    pub fn of(gang: &'a Gang, objects: Objects<'a>) -> Option<Self> {
+        let minimum = objects.minimum_of(gang)?;
+        Some(Self { gang, lost: 0, lost_by_role: vec![0; minimum.roles.len()], minimum })
+    }
+
     /// Counts `pod` as lost to its gang, which it adds to `gangs` if need be. Returns the gang's place there and the pod's
     /// entry; or nothing if the pod is a victim like any other, because it counts towards no minimum.
     pub fn note(pod: &Pod, gangs: &mut Vec<Self>, objects: Objects<'a>) -> Option<(usize, &'a Member)> {
@@ -23,8 +29,7 @@ impl<'a> VictimGang<'a> {
         let at = match gangs.iter().rposition(|known| std::ptr::eq(known.gang, gang)) {
             Some(at) => at,
             None => {
-                let minimum = objects.minimum_of(gang)?;
-                gangs.push(Self { gang, lost: 0, lost_by_role: vec![0; minimum.roles.len()], minimum });
+                gangs.push(Self::of(gang, objects)?);
                 gangs.len() - 1
             }
         };
@@ -47,7 +52,7 @@ impl<'a> VictimGang<'a> {
     }
 
     /// How many of the lost members it needs back.
-    pub fn shortfall(&self) -> Shortfall {
+    pub(super) fn shortfall(&self) -> Shortfall {
         let roles = self.minimum.roles.iter().zip(&self.lost_by_role);
         let by_role = roles.map(|((role, least), lost)| {
             least.saturating_add(*lost).saturating_sub(self.gang.placed_as(role)).min(*lost)

@@ -136,12 +136,17 @@ impl Demand {
         Some(Self { open, served: self.served.clone(), rarities: self.rarities, ..Self::default() })
     }
 
-    /// Its one way to meet its one request, if that is all that it asks and the cluster has no rarities.
+    /// Whether it asks for no extended resource, and the cluster has no rarities.
+    pub(super) fn is_plain(&self) -> bool {
+        self.served.is_empty() && self.rarities == Rarities::default()
+    }
+
+    /// Its one way to meet its one request, if that is all that it asks and it is plain.
     pub(super) fn only_wish(&self) -> Option<&Wish> {
         let [wanted] = &self.open[..] else { return None };
         let [wishes] = &wanted.requests[..] else { return None };
         let [wish] = &wishes[..] else { return None };
-        (self.served.is_empty() && self.rarities == Rarities::default()).then_some(wish)
+        self.is_plain().then_some(wish)
     }
 
     /// The extended resources that devices must provide on a node, because it has none of them itself.

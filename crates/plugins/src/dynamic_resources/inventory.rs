@@ -2,7 +2,7 @@
 //!
 //! Only the slices and claims of that node's pools are read, so an allocation changes only the nodes of its pool.
 
-use ahash::HashSet;
+use ahash::{HashSet, HashSetExt};
 use smallvec::SmallVec;
 use stowage_framework::Objects;
 use stowage_model::devices::{
@@ -142,8 +142,10 @@ fn repeats_a_device(slices: &Slices<'_>) -> bool {
     match &slices[..] {
         [only] => only.repeats_a_name,
         _ => {
-            let mut names = HashSet::default();
-            !slices.iter().flat_map(|slice| &*slice.devices).all(|device| names.insert(&device.name))
+            let count = slices.iter().map(|slice| slice.name_hashes.len()).sum();
+            let (mut hashes, mut names) = (HashSet::with_capacity(count), HashSet::default());
+            !slices.iter().flat_map(|slice| &slice.name_hashes).all(|hash| hashes.insert(*hash))
+                && !slices.iter().flat_map(|slice| &*slice.devices).all(|device| names.insert(&device.name))
         }
     }
 }

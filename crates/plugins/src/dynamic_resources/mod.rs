@@ -6,6 +6,7 @@
 mod counting;
 mod demand;
 mod extended;
+mod first_fit;
 mod inventory;
 mod like_nodes;
 mod lookahead;
@@ -110,7 +111,7 @@ impl Filter for DynamicResources {
         }
         let contested = demand.beside_nominees(&self.catalog, site);
         let demand = contested.as_ref().unwrap_or(demand);
-        match vacancies::count(demand, &vacancies).unwrap_or_else(|| demand.allocate(site, |_| ())) {
+        match vacancies::settle(demand, &vacancies).unwrap_or_else(|| demand.allocate(site, |_| ())) {
             Ok(()) => {}
             Err(Failure::Error(error)) => _ = verdict.fail(error),
             Err(failure) => verdict.rule_out(failure.reason()).unless_objects_are_freed().detail(failure),

@@ -4,6 +4,7 @@
 //! serial number cost one evaluation.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::OnceLock;
 
 use ahash::HashMap;
 use parking_lot::Mutex;
@@ -16,6 +17,7 @@ use crate::cel::{self, CompileError, Path, Program, Value};
 /// All are forgotten when there are this many.
 const MAX_ANSWERS: usize = 2048;
 const MAX_RECENT: usize = 8;
+const MAX_DRIVERS: usize = 8;
 
 /// A part of a device that an expression can read.
 #[derive(Debug, PartialEq)]
@@ -40,6 +42,8 @@ type Answer = Result<bool, Name>;
 pub(super) struct Selector {
     program: Program,
     parts: Vec<Part>,
+    /// If it reads only the driver, as most classes do, its answers for the first few drivers. They need no lock.
+    by_driver: Option<[OnceLock<(Name, Answer)>; MAX_DRIVERS]>,
     memory: Mutex<Memory>,
 }
 
@@ -84,15 +88,22 @@ impl Selector {
                 parts.push(part);
             }
         }
-        Ok(Self { program, parts, memory: Mutex::default() })
+        let by_driver = parts.iter().all(|part| *part == Part::Driver).then(Default::default);
+        Ok(Self { program, parts, by_driver, memory: Mutex::default() })
     }
 
     /// Whether all devices of one driver get one answer.
     pub(super) fn reads_only_the_driver(&self) -> bool {
-        self.parts.iter().all(|part| *part == Part::Driver)
+        self.by_driver.is_some()
     }
 
     pub(super) fn matches(&self, device: &Shared<Description>) -> Answer {
+        for known in self.by_driver.iter().flatten() {
+            let (driver, answer) = known.get_or_init(|| (device.driver.clone(), self.evaluate(device)));
+            if *driver == device.driver {
+                return answer.clone();
+            }
+        }
         let Memory { recent, answers } = &mut *self.memory.lock();
         if let Some((_, answer)) = recent.iter().find(|(known, _)| known == device) {
             return answer.clone();

@@ -11,6 +11,7 @@ use stowage_model::devices::{Description, ResourceClaim};
 use stowage_model::{Quantity, Shared};
 
 use super::demand::{Demand, Reads, site};
+use super::first_fit;
 use super::inventory::{Inventory, Offer};
 use super::search::{Failure, share};
 
@@ -24,8 +25,8 @@ pub(super) struct Vacancies;
 
 /// Like devices that follow each other, and that no claim has to itself.
 pub(super) struct Run {
-    description: Shared<Description>,
-    devices: usize,
+    pub description: Shared<Description>,
+    pub devices: usize,
     /// If they can be shared, what is left of each capacity of the first, then of the second, and so on.
     left: Vec<Quantity>,
 }
@@ -61,6 +62,14 @@ impl Digest for Vacancies {
         }
         Some(runs)
     }
+}
+
+/// Whether the search would succeed, if that can be told from the node's vacancies.
+pub(super) fn settle(demand: &Demand, node: &Digested<'_, Vacancies>) -> Option<Result<(), Failure>> {
+    if demand.open.is_empty() || !demand.is_plain() {
+        return None;
+    }
+    count(demand, node).or_else(|| first_fit::settle(demand, (*node.by(&VACANCIES)).as_deref()?))
 }
 
 /// What the search would find, if counting can tell.

@@ -44,6 +44,12 @@ impl Wish {
         Ok(self.selects(device)? && self.choice.capacities.iter().all(|it| grant(it).is_some()))
     }
 
+    /// True only if [`Wish::suits`] gives both the same answers.
+    pub(super) fn suits_the_same(&self, other: &Self) -> bool {
+        self.selectors.iter().map(Arc::as_ptr).eq(other.selectors.iter().map(Arc::as_ptr))
+            && self.choice.capacities == other.choice.capacities
+    }
+
     /// Whether it might select some device of the same driver as `device`.
     pub(super) fn may_select_kin_of(&self, device: &Shared<Description>) -> bool {
         let leading = self.selectors.iter().take_while(|selector| selector.reads_only_the_driver());

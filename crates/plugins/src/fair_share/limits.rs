@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 use smallvec::SmallVec;
-use stowage_framework::{Gang, GangKey, Objects, Refusal, Standing};
+use stowage_framework::{GangKey, Objects, Refusal, Standing};
 use stowage_model::{Amount, Pod, Resource, Resources, readable};
 
 use super::books::{Books, Entry};
 use super::charge::Total;
-use crate::default_preemption::Budgets;
+use crate::default_preemption::{Budgets, VictimGang};
 
 /// One limit that concerns a unit.
 struct Limit<'a> {
@@ -206,29 +206,24 @@ fn units(
     books: &Books,
     objects: Objects<'_>,
 ) -> Vec<Unit> {
-    let mut gangs: BTreeMap<&GangKey, (&Gang, Vec<Option<&stowage_model::Name>>)> = BTreeMap::new();
+    let mut gangs: BTreeMap<&GangKey, Option<VictimGang<'_>>> = BTreeMap::new();
     let mut budgets = Budgets::default();
     let mut units = Vec::new();
     for (at, &key) in going.iter().chain(candidates).enumerate() {
         let (pod, is_going) = (&books.entry_at(key).pod, at < going.len());
-        if let Some((gang, member)) = objects.gang_of(pod)
-            && let Some(minimum) = objects.minimum_of(gang)
+        if let Some((gang, member)) = objects.gang_of(pod).filter(|(_, member)| member.state.is_placed())
+            && let Some(gang) = gangs.entry(gang.key()).or_insert_with(|| VictimGang::of(gang, objects))
         {
-            let (_, lost) = gangs.entry(gang.key()).or_insert((gang, Vec::new()));
-            let keeps_role =
-                minimum.roles.iter().filter(|(role, _)| member.role.as_ref() == Some(role)).all(|(role, least)| {
-                    gang.placed_as(role) > least + lost.iter().filter(|lost| **lost == Some(role)).count()
-                });
-            let is_spare = keeps_role && gang.placed() > minimum.members + lost.len();
-            if !is_going && !is_spare {
+            gang.count(member, true);
+            if !is_going && !gang.survives() {
+                gang.count(member, false);
                 continue;
             }
-            lost.push(member.role.as_ref());
         }
         let breaks_budget = budgets.charge(pod, objects, |_| 0);
         units.extend((!is_going).then(|| Unit { pods: vec![key], breaks_budget, is_whole_gang: false }));
     }
-    for (gang, _) in gangs.into_values() {
+    for VictimGang { gang, .. } in gangs.into_values().flatten() {
         let key = |pod: &Pod| books.key_of(pod).filter(|_| may_evict(pod));
         if let Some(mut pods) = gang.placed_members().map(|member| key(&member.pod)).collect::<Option<Vec<_>>>() {
             pods.sort_unstable_by_key(|key| books.entry_at(*key).seniority());

@@ -123,6 +123,12 @@ impl Filter for Fit {
         });
         Some(pods.clamp(0, u32::MAX.into()) as u32)
     }
+
+    fn needs(&self, needs: &Needs) -> Option<Vec<(Resource, Amount)>> {
+        let mut amounts = Vec::new();
+        needs.each(|resource, needed| amounts.push((resource.clone(), needed)));
+        needs.served.is_empty().then_some(amounts)
+    }
 }
 
 fn report_shortage(resource: &Resource, needed: Amount, offered: Amount, free: Amount, verdict: &mut Verdict) {

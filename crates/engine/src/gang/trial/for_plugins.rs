@@ -117,8 +117,9 @@ impl GangTrial for Trial<'_, '_> {
     ) -> Option<(Slot, Proposal)> {
         let shape = self.shape(member);
         let mut ranking = self.rankings.remove(&shape).unwrap_or_default();
-        let best =
-            self.decide(member, |_, cycle| ranking.cheapest(CycleContext { spared: Some(spared), ..cycle }, nodes));
+        let best = self.decide(member, |decider, cycle| {
+            ranking.cheapest(decider, CycleContext { spared: Some(spared), ..cycle }, nodes)
+        });
         self.rankings.insert(shape, ranking);
         best?
     }

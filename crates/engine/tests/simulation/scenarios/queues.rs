@@ -148,3 +148,19 @@ fn a_gang_evicts_for_devices_and_a_plain_pod_does_not() {
     story.add(members.into_iter().flat_map(with_device));
     assert_eq!((story.run().len(), story.bound()), (2, vec!["train-0", "train-1"]));
 }
+
+#[test]
+fn a_unit_that_comes_to_outrank_a_pod_claims_the_room_of_another_queues_leaving_one() {
+    let mut story = Story::new(&["a", "b"]);
+    let on = |node: &str, pod| with(pod, "nodeName", json!(node));
+    let mut leaving = on("a", queued("guest", "leaving", 1000));
+    leaving["metadata"]["deletionTimestamp"] = "1970-01-01T00:10:00Z".into();
+    story.add([queue("guest", json!({})), queue("team", json!({})), leaving, on("b", queued("team", "peer", 500))]);
+    story.add([queued("team", "train", 1000)]);
+    let is_nominated = |command: &Command| matches!(command, Command::Report(it) if it.nominated_node.is_some());
+    assert!(story.message("train").is_some() && !story.others.iter().any(is_nominated));
+
+    story.add([with(queued("team", "filler", 100), "priority", json!(-10))]);
+    assert_eq!(story.sent(), ["filler>b"]);
+    assert!(story.others.iter().any(is_nominated));
+}

@@ -1,4 +1,5 @@
 mod gangs;
+mod shortcuts;
 
 use serde_json::{Value, json};
 use stowage_engine::Event;

@@ -250,3 +250,47 @@ fn counting_vacancies_agrees_with_the_search() {
     }
     assert!(fitted > 100 && refused > 100, "{fitted} fitted, {refused} refused");
 }
+
+#[test]
+fn first_fit_agrees_with_the_search() {
+    let (mut fitted, mut refused, mut left) = (0, 0, 0);
+    for seed in 0..300 {
+        let rng = &mut Rng::with_seed(seed);
+        let devices = (0..rng.usize(4..=12)).map(|at| {
+            let mut device = Device { tainted: false, draws: 0, shareable: false, ..Device::random(rng) }.json(0);
+            device["name"] = format!("g{at}").into();
+            device
+        });
+        let mut world = World::new([slice("n", devices.collect(), json!({}))]);
+        for number in 0..6 {
+            let names: Vec<_> = (0..rng.usize(1..=2)).map(|claim| format!("c{number}-{claim}")).collect();
+            for name in &names {
+                let mut claim = Claim::random(rng);
+                claim.requests.retain(|choices| choices.len() == 1);
+                claim.requests.push(vec![Choice {
+                    name: "last".into(),
+                    model: None,
+                    count: Some(1),
+                    admin: false,
+                    tolerant: false,
+                    rate: None,
+                }]);
+                (0..).zip(&mut claim.requests).for_each(|(at, choices)| choices[0].name = format!("r{at}"));
+                claim.constraint = claim.constraint.map(|(distinct, _)| (distinct && rng.bool(), 0));
+                world.put(claim.json(name));
+            }
+            let pod = world.pod(&format!("p{number}"), &Vec::from_iter(names.iter().map(String::as_str)));
+            let demand = world.demand(&pod).unwrap().unwrap();
+            let (settled, searched) = world.filter_view("n", |(node, digested)| {
+                (vacancies::settle(&demand, &digested), demand.allocate(site(node), |_| ()))
+            });
+            let reason = |result: &Result<(), Failure>| result.as_ref().err().map(Failure::reason);
+            assert!(settled.as_ref().is_none_or(|settled| reason(settled) == reason(&searched)), "seed {seed}");
+            *settled.map_or(&mut left, |settled| if settled.is_ok() { &mut fitted } else { &mut refused }) += 1;
+            if searched.is_ok() {
+                world.commit(&world.reserve(&pod, "n")).unwrap();
+            }
+        }
+    }
+    assert!(fitted > 100 && refused > 100 && left > 100, "{fitted} fitted, {refused} refused, {left} left");
+}

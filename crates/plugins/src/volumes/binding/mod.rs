@@ -53,7 +53,7 @@ impl Filter for VolumeBinding {
         if !needs.bound.iter().all(|reach| site.reaches(reach)) {
             verdict.rule_out("node(s) didn't match PersistentVolume's node affinity");
         }
-        if let Err(shortage) = site.supply(&needs.waiting) {
+        if let Err(shortage) = site.can_supply(&needs.waiting) {
             verdict.rule_out(shortage.reason()).detail(shortage);
         }
         if needs.lacks_volume {

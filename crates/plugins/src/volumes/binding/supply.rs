@@ -74,6 +74,16 @@ impl<'a> Site<'a> {
 
     /// A source for each of `wants`, which take their pick in order.
     pub fn supply<'w>(&self, wants: &'w [Want]) -> Result<SmallVec<[Source<'a>; 2]>, Shortage<'w>> {
+        self.supply_picking(wants, wants.len())
+    }
+
+    /// Whether each of `wants` has a source. Which volume the last one gets makes no difference to that.
+    pub fn can_supply<'w>(&self, wants: &'w [Want]) -> Result<(), Shortage<'w>> {
+        self.supply_picking(wants, wants.len().saturating_sub(1)).map(drop)
+    }
+
+    /// The first `choosy` get the smallest volume that suits them, and the others any.
+    fn supply_picking<'w>(&self, wants: &'w [Want], choosy: usize) -> Result<SmallVec<[Source<'a>; 2]>, Shortage<'w>> {
         let is_elsewhere =
             |want: &&Want| matches!(&want.progress, ClaimProgress::Provisioning(node) if node != self.name);
         if let Some(want) = wants.iter().find(is_elsewhere) {
@@ -82,10 +92,9 @@ impl<'a> Site<'a> {
         let mut sources = SmallVec::new();
         for want in wants {
             let source = match &want.progress {
-                ClaimProgress::Open(search) => match self.smallest_free(&want.terms, *search, &sources) {
-                    Some(volume) => Ok(Source::Free(volume)),
-                    None => self.provision(want),
-                },
+                ClaimProgress::Open(search) => self
+                    .free_volume(&want.terms, *search, &sources, sources.len() < choosy)
+                    .map_or_else(|| self.provision(want), |volume| Ok(Source::Free(volume))),
                 ClaimProgress::Promised(reach) => {
                     self.reaches(reach).then_some(Source::Promised).ok_or(Cause::Elsewhere)
                 }
@@ -97,12 +106,24 @@ impl<'a> Site<'a> {
         Ok(sources)
     }
 
-    fn smallest_free(&self, terms: &Terms, search: Search, taken: &[Source<'a>]) -> Option<&'a Volume> {
+    fn free_volume(&self, terms: &Terms, search: Search, taken: &[Source<'a>], smallest: bool) -> Option<&'a Volume> {
         let is_taken =
             |volume: &Volume| taken.iter().any(|it| matches!(it, Source::Free(it) if it.meta == volume.meta));
-        self.nearby::<Volume>(&terms.class, search)
-            .filter(|volume| volume.suits(terms) && !is_taken(volume) && self.reaches(&volume.reach))
-            .min_by_key(|volume| (volume.bytes, &volume.meta.name))
+        let is_within_reach = |volume: &Volume| match &volume.only_host {
+            Some(host) => self.labels.get(Nearby::HOSTNAME) == Some(host),
+            None => self.reaches(&volume.reach),
+        };
+        let will_do = |volume: &Volume| volume.suits(terms) && !is_taken(volume) && is_within_reach(volume);
+        let mut volumes = self.nearby::<Volume>(&terms.class, search);
+        let first = volumes.find(|volume| will_do(volume))?;
+        if !smallest {
+            return Some(first);
+        }
+        let size = |volume: &'a Volume| (volume.bytes, &volume.meta.name);
+        Some(
+            volumes
+                .fold(first, |best, volume| if size(volume) < size(best) && will_do(volume) { volume } else { best }),
+        )
     }
 
     /// The claim's provisioner, if its volumes can be where the node is.
