@@ -3,6 +3,7 @@
 //! Both are measured as whole processes, through Linux's `/proc`. Run it on an otherwise idle machine.
 
 mod checks;
+mod crowd;
 mod observer;
 mod race;
 mod referee;
@@ -52,10 +53,10 @@ fn main() {
     }
     let workloads = if workloads.is_empty() { Workload::value_variants() } else { &workloads };
     let mut report = report::Report::default();
-    let mut referee_table = None;
+    let mut tables = Vec::new();
     for &workload in workloads {
-        if workload == Workload::Referee {
-            referee_table = Some(referee::table(&referee::run(false, size), &referee::run(true, size)));
+        if let Some(table) = with_and_without(workload, size) {
+            tables.push(table);
             continue;
         }
         let run = |contestant| {
@@ -68,10 +69,17 @@ fn main() {
             report.add(workload, &run(Contestant::KubeScheduler), &ours);
         }
     }
-    if !alone && workloads != [Workload::Referee] {
+    if !alone && workloads.len() > tables.len() {
         println!("{} nodes\n{report}", size.nodes);
     }
-    if let Some(table) = referee_table {
-        println!("\n{} nodes\n{table}", size.nodes);
+    tables.iter().for_each(|table| println!("\n{} nodes\n{table}", size.nodes));
+}
+
+/// Runs a workload that sets stowage against itself, if this is one.
+fn with_and_without(workload: Workload, size: Size) -> Option<comfy_table::Table> {
+    match workload {
+        Workload::Referee => Some(referee::table(&referee::run(false, size), &referee::run(true, size))),
+        Workload::Crowd => Some(crowd::table(&crowd::run(false, size), &crowd::run(true, size))),
+        _ => None,
     }
 }

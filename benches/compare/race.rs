@@ -25,7 +25,7 @@ pub enum Contestant {
     Stowage,
 }
 
-/// CPU is for each pod, or each update when idle. For a backlog it counts from the start of the process.
+/// CPU is for each pod, each update when idle, or the whole of a start. For a backlog it counts from the start of the process.
 #[derive(Debug, Default)]
 pub struct Figures {
     pub cpu_ms: f64,
@@ -62,7 +62,8 @@ pub fn run(contestant: Contestant, workload: Workload, size: Size) -> Figures {
     let asked = pods.len();
     let figures = match workload {
         Workload::Idle => idle(&cluster, contestant, size),
-        Workload::Trickle => trickle(&cluster, contestant, pods),
+        Workload::Trickle => trickle(&cluster, contestant, pods, &|| {}),
+        Workload::Start => start(&cluster, contestant, size),
         Workload::Unschedulable => backlog(&cluster, contestant, pods, is_refused),
         _ => backlog(&cluster, contestant, pods, is_bound),
     };
@@ -83,15 +84,29 @@ fn backlog(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, decided:
     Figures { pods_a_second, ..meter.finish(count) }
 }
 
-fn trickle(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>) -> Figures {
+/// Creates the pods at a steady pace, while another thread does `meanwhile`.
+pub fn trickle(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, meanwhile: &(dyn Fn() + Sync)) -> Figures {
     let count = pods.len();
     let observer = Observer::start(cluster, is_bound);
     let mut meter = Meter::start_warm(cluster, contestant);
-    let created = Vec::from_iter(paced(ARRIVALS_A_SECOND, pods).map(|pod| (Instant::now(), cluster.create(pod))));
+    let created = std::thread::scope(|scope| {
+        scope.spawn(meanwhile);
+        Vec::from_iter(paced(ARRIVALS_A_SECOND, pods).map(|pod| (Instant::now(), cluster.create(pod))))
+    });
     let bound = observer.times(count, || meter.scheduler.assert_alive());
     let wait = Percentiles::of(bound.values().map(|seen| seen.decided - seen.created.expect("a new pod")));
     let from_request = Percentiles::of(created.iter().map(|(sent, pod)| bound[pod.name()].decided - *sent));
     Figures { wait: Some(wait), wait_from_request: Some(from_request), ..meter.finish(count) }
+}
+
+fn start(cluster: &Cluster, contestant: Contestant, size: Size) -> Figures {
+    // The server is still digesting what it was given.
+    settle(cluster.apiserver_id().expect("a running API server"));
+    let mut meter = Meter::start(cluster, contestant);
+    cluster.create(fixtures::pod("first", 100));
+    cluster.bound("first");
+    sleep(Duration::from_secs(size.seconds.into()));
+    meter.finish(1)
 }
 
 /// Sends what kubelets do: nodes' heartbeats, and changes in their pods' status.

@@ -4,14 +4,14 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use comfy_table::{Table, presets};
+use comfy_table::Table;
 use serde_json::{Value, json};
 use stowage_benches::fixtures;
 use stowage_e2e::{Api, Cluster, Endpoint, Object, free_port, stowage_binary};
 
 use crate::observer::{Observer, is_bound};
 use crate::race::{Percentiles, cpu_seconds, paced, peak_mib, settle};
-use crate::report::rounded;
+use crate::report::side_by_side;
 use crate::workloads::Workload;
 use crate::{Size, checks};
 
@@ -121,24 +121,22 @@ fn reviews_in(metrics: &str) -> Reviews {
 
 /// The two runs side by side, as a Markdown table.
 pub fn table(without: &Figures, with: &Figures) -> Table {
-    let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN);
-    table.set_header(["Measure", "Without the referee", "With it"]);
-    let mut row = |measure: &str, read: fn(&Figures) -> Option<f64>| {
-        let cell = |figures| read(figures).map(rounded).unwrap_or_default();
-        table.add_row([measure.to_owned(), cell(without), cell(with)]);
-    };
-    row("Our backlog, pods a second", |it| Some(it.pods_a_second));
-    row("Reviews during it", |it| Some(it.reviews.as_ref()?.count));
-    row("Of those, unjudged", |it| Some(it.reviews.as_ref()?.unjudged));
-    row("A review, 99th percentile, at most ms", |it| Some(it.reviews.as_ref()?.p99_ms));
-    row("Their binding during it, median ms", |it| Some(it.binding_in_backlog.median_ms));
-    row("Their binding during it, 99th percentile ms", |it| Some(it.binding_in_backlog.p99_ms));
-    row("Their binding at rest, median ms", |it| Some(it.binding_at_rest.median_ms));
-    row("Their binding at rest, 99th percentile ms", |it| Some(it.binding_at_rest.p99_ms));
-    row("API server's CPU ms for each of those", |it| Some(it.server_cpu_ms));
-    row("stowage's peak MiB", |it| Some(it.peak_mib));
-    table
+    side_by_side(
+        "the referee",
+        [without, with],
+        &[
+            ("Our backlog, pods a second", |it| Some(it.pods_a_second)),
+            ("Reviews during it", |it| Some(it.reviews.as_ref()?.count)),
+            ("Of those, unjudged", |it| Some(it.reviews.as_ref()?.unjudged)),
+            ("A review, 99th percentile, at most ms", |it| Some(it.reviews.as_ref()?.p99_ms)),
+            ("Their binding during it, median ms", |it| Some(it.binding_in_backlog.median_ms)),
+            ("Their binding during it, 99th percentile ms", |it| Some(it.binding_in_backlog.p99_ms)),
+            ("Their binding at rest, median ms", |it| Some(it.binding_at_rest.median_ms)),
+            ("Their binding at rest, 99th percentile ms", |it| Some(it.binding_at_rest.p99_ms)),
+            ("API server's CPU ms for each of those", |it| Some(it.server_cpu_ms)),
+            ("stowage's peak MiB", |it| Some(it.peak_mib)),
+        ],
+    )
 }
 
 #[cfg(test)]

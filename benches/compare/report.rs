@@ -14,7 +14,11 @@ pub struct Report(Vec<[String; 5]>);
 impl Report {
     pub fn add(&mut self, workload: Workload, peer: &Figures, ours: &Figures) {
         let name = workload.to_possible_value().expect("a name").get_name().to_owned();
-        let unit = if workload == Workload::Idle { "an update" } else { "a pod" };
+        let unit = match workload {
+            Workload::Idle => "an update",
+            Workload::Start => "in all",
+            _ => "a pod",
+        };
         let mut row = |measure: &str, more_is_better: bool, read: fn(&Figures) -> Option<f64>| {
             if let (Some(peer), Some(ours)) = (read(peer), read(ours)) {
                 let gain = if more_is_better { ours / peer } else { peer / ours };
@@ -31,6 +35,21 @@ impl Report {
         row("peak MiB", false, |figures| Some(figures.peak_mib));
         row(&format!("API server's CPU ms {unit}"), false, |figures| Some(figures.server_cpu_ms));
     }
+}
+
+/// A row of [`side_by_side`]: what it measures, and how that is read from one run's figures.
+pub type Row<F> = (&'static str, fn(&F) -> Option<f64>);
+
+/// Two runs of stowage, without `what` and with it, as a Markdown table.
+pub fn side_by_side<F>(what: &str, runs: [&F; 2], rows: &[Row<F>]) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN);
+    table.set_header(["Measure", &format!("Without {what}"), "With it"]);
+    for (measure, read) in rows {
+        let [without, with] = runs.map(|figures| read(figures).map(rounded).unwrap_or_default());
+        table.add_row([(*measure).to_owned(), without, with]);
+    }
+    table
 }
 
 /// To three significant digits, or whole.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use serde_json::Value;
-use stowage_benches::workloads;
+use serde_json::{Value, json};
+use stowage_benches::{fixtures, workloads};
 use stowage_e2e::{Api, Object, Options, within};
 
 use crate::Size;
@@ -37,6 +37,10 @@ pub enum Workload {
     Trickle,
     /// Replicas while another scheduler binds, with stowage's referee and without
     Referee,
+    /// Ten new replicas a second while pods end and labels change, behind hopeless preemptors and a gang and without
+    Crowd,
+    /// The start, and a time with nothing to do, among pods of 8 KB and nodes with 50 images
+    Start,
 }
 
 impl Workload {
@@ -63,13 +67,20 @@ impl Workload {
             Self::Preemption => (workloads::preemption, pods.min(nodes).div_ceil(5)),
             Self::Devices => (workloads::devices, pods.div_ceil(5)),
             Self::Unschedulable => (workloads::unschedulable, 2 * pods),
-            Self::Idle => (workloads::basic, 0),
-            Self::Trickle => (workloads::basic, seconds * ARRIVALS_A_SECOND),
+            Self::Idle | Self::Start => (workloads::basic, 0),
+            Self::Trickle | Self::Crowd => (workloads::basic, seconds * ARRIVALS_A_SECOND),
         };
         let mut objects = Vec::new();
         make(nodes, pods, &mut |object| objects.push(object));
         let (backlog, objects): (_, Vec<_>) = objects.into_iter().partition(|it| it.name().starts_with("pod-"));
-        api.create_many(objects);
+        match self {
+            Self::Crowd => {
+                api.create(json!({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000}));
+                api.create_many(objects.into_iter().map(crate::crowd::equip));
+            }
+            Self::Start => api.create_many(objects.into_iter().map(fixtures::real_sized)),
+            _ => api.create_many(objects),
+        }
         if self == Self::LocalDisks {
             within(Duration::from_secs(600), "every disk to be available", || {
                 let volumes = api.list("PersistentVolume");

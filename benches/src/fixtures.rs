@@ -48,6 +48,18 @@ pub fn resident(number: u32, node: u32, millicores: u32) -> Value {
     pod(&format!("resident-{number}"), millicores).with(placed)
 }
 
+/// Gives a node 50 images, and a pod enough settings to take 8 KB as the server stores it.
+pub fn real_sized(mut object: Value) -> Value {
+    if object["kind"] == "Node" {
+        let names = |n: u64| [format!("example.com/app-{n}@sha256:{n:064x}"), format!("example.com/app-{n}:1")];
+        object["status"]["images"] = (0..50).map(|n| json!({"names": names(n), "sizeBytes": 80_000_000})).collect();
+    } else if object["kind"] == "Pod" {
+        let setting = |n| json!({"name": format!("SETTING_{n}"), "value": format!("https://service-{n}.example.com")});
+        object["spec"]["containers"][0]["env"] = (0..50).map(setting).collect();
+    }
+    object
+}
+
 /// An owner of `kind` for pods like `pod`, named after it; and one of its pods.
 pub(crate) fn owned(kind: &str, pod: Value, replicas: u32) -> [Value; 2] {
     let name = pod.name().to_owned();
