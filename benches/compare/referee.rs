@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use comfy_table::Table;
 use serde_json::{Value, json};
@@ -37,6 +37,8 @@ struct Reviews {
     unjudged: f64,
     /// The bound of the histogram's bucket that holds the 99th percentile.
     p99_ms: f64,
+    percent_within_1_ms: f64,
+    percent_within_5_ms: f64,
 }
 
 pub fn run(with_webhook: bool, size: Size) -> Figures {
@@ -90,22 +92,23 @@ pub fn run(with_webhook: bool, size: Size) -> Figures {
     }
 }
 
-/// Binds pods as kube-scheduler would, at least one, until `is_over`. Returns how long the requests took.
+/// Binds pods as kube-scheduler would, without waiting for each reply: at least one, until `is_over`. Returns how long the
+/// requests took.
 fn bind_each(api: &Api, pods: &[Value], size: Size, is_over: &AtomicBool) -> Percentiles {
-    let mut times = Vec::<Duration>::new();
-    for (pod, number) in paced(BINDINGS_A_SECOND, pods.iter().zip(0..)) {
+    let bind = |pod: &Value, number: u32| {
         let metadata = json!({"name": pod.name(), "uid": pod["metadata"]["uid"]});
         let target = json!({"kind": "Node", "name": fixtures::node_name(number % size.nodes)});
         let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target});
         let sent = Instant::now();
         let reply = api.call("POST", &format!("{}/binding", api.path("Pod", pod.name())), &binding);
-        times.push(sent.elapsed());
         assert!(reply.as_ref().err().is_none_or(|refusal| refusal.text.contains("came first")), "{reply:?}");
-        if is_over.load(Relaxed) {
-            break;
-        }
-    }
-    Percentiles::of(times.into_iter())
+        sent.elapsed()
+    };
+    std::thread::scope(|scope| {
+        let due = paced(BINDINGS_A_SECOND, pods.iter().zip(0..)).take_while(|(_, n)| *n == 0 || !is_over.load(Relaxed));
+        let requests: Vec<_> = due.map(|(pod, number)| scope.spawn(move || bind(pod, number))).collect();
+        Percentiles::of(requests.into_iter().map(|request| request.join().expect("a binding")))
+    })
 }
 
 fn reviews_in(metrics: &str) -> Reviews {
@@ -116,7 +119,13 @@ fn reviews_in(metrics: &str) -> Reviews {
         .lines()
         .filter_map(|line| line.strip_prefix("stowage_review_duration_seconds_bucket{le=\"")?.split_once("\"} "));
     let (bound, _) = buckets.find(|(_, reviews)| number(reviews) >= 0.99 * count).expect("a bucket for all");
-    Reviews { count, unjudged: value("stowage_reviews_total{result=\"unjudged\"} "), p99_ms: number(bound) * 1e3 }
+    Reviews {
+        count,
+        unjudged: value("stowage_reviews_total{result=\"unjudged\"} "),
+        p99_ms: number(bound) * 1e3,
+        percent_within_1_ms: 100.0 * value("stowage_review_duration_seconds_bucket{le=\"0.001\"} ") / count,
+        percent_within_5_ms: 100.0 * value("stowage_review_duration_seconds_bucket{le=\"0.005\"} ") / count,
+    }
 }
 
 /// The two runs side by side, as a Markdown table.
@@ -128,6 +137,8 @@ pub fn table(without: &Figures, with: &Figures) -> Table {
             ("Our backlog, pods a second", |it| Some(it.pods_a_second)),
             ("Reviews during it", |it| Some(it.reviews.as_ref()?.count)),
             ("Of those, unjudged", |it| Some(it.reviews.as_ref()?.unjudged)),
+            ("Within 1 ms, percent", |it| Some(it.reviews.as_ref()?.percent_within_1_ms)),
+            ("Within 5 ms, percent", |it| Some(it.reviews.as_ref()?.percent_within_5_ms)),
             ("A review, 99th percentile, at most ms", |it| Some(it.reviews.as_ref()?.p99_ms)),
             ("Their binding during it, median ms", |it| Some(it.binding_in_backlog.median_ms)),
             ("Their binding during it, 99th percentile ms", |it| Some(it.binding_in_backlog.p99_ms)),

@@ -5,13 +5,17 @@
 mod versions;
 mod watches;
 
+use std::cell::RefCell;
+use std::future::poll_fn;
 use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
-use futures::future::OptionFuture;
 use stowage_engine::{AttemptResult, Engine, Event, Settings, Time};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use self::versions::SeenVersions;
@@ -112,27 +116,31 @@ impl Driver {
     }
 
     /// Runs until it is told to stop. Returns whether every write that takes room is known to have landed or failed.
-    pub(crate) async fn run(mut self, mut inbox: mpsc::Receiver<Input>) -> bool {
+    pub(crate) async fn run(self, mut inbox: mpsc::Receiver<Input>) -> bool {
         let mut alarm = pin!(sleep_until(self.audit_at));
+        let driver = Rc::new(RefCell::new(self));
+        let reviewed = Rc::new(Notify::new());
+        let mut reviews = JoinSet::new();
+        reviews.spawn_local(answer_reviews_at_once(Rc::clone(&driver), Rc::clone(&reviewed)));
         let mut inputs = Vec::new();
         loop {
-            if !self.is_mid_round {
+            let is_mid_round = driver.borrow().is_mid_round;
+            if !is_mid_round {
                 tokio::select! {
                     biased;
                     _ = inbox.recv_many(&mut inputs, inbox::CAPACITY) => {}
-                    Some(()) = OptionFuture::from(self.dependencies.desk.as_mut().map(Desk::wait)) => {}
+                    () = reviewed.notified() => {}
                     () = &mut alarm => {}
+                    Some(Err(failure)) = reviews.join_next() => std::panic::resume_unwind(failure.into_panic()),
                 }
             }
-            let wake_at = self.turn(inputs.drain(..));
-            if self.must_list && inbox.is_empty() && !self.old_writes_may_land() {
-                self.start_watches();
+            let wake_at = driver.borrow_mut().turn(inputs.drain(..));
+            if inbox.is_empty() {
+                driver.borrow_mut().start_watches_if_due();
             }
             let now = Instant::now();
-            if let Some(stop_at) = self.stop_at
-                && (now >= stop_at || (self.is_settled() && self.writers.is_idle()))
-            {
-                return self.is_settled();
+            if let Some(is_settled) = driver.borrow().ending(now) {
+                return is_settled;
             }
             if wake_at <= now {
                 // The watches and writers share this thread, and must get to run between turns.
@@ -143,6 +151,11 @@ impl Driver {
                 alarm.as_mut().reset(wake_at);
             }
         }
+    }
+
+    /// If it is time to stop, whether it is settled.
+    fn ending(&self, now: Instant) -> Option<bool> {
+        (now >= self.stop_at? || (self.is_settled() && self.writers.is_idle())).then(|| self.is_settled())
     }
 
     fn is_settled(&self) -> bool {
@@ -292,11 +305,28 @@ impl Driver {
         self.dependencies.health.set_synced(false);
     }
 
-    fn start_watches(&mut self) {
+    /// The inbox must be empty.
+    fn start_watches_if_due(&mut self) {
+        if !self.must_list || self.old_writes_may_land() {
+            return;
+        }
         self.watches =
             Watches::start(self.engine.kinds(), self.role, &self.dependencies.watch, &self.dependencies.supervisor);
         self.must_list = false;
         self.old_writes_end_at = None;
+    }
+}
+
+/// Answers the reviews that come between two turns.
+///
+/// The driver's own task may wait behind hundreds of writers, each with a TLS handshake to make. This one is woken only by
+/// the other thread, and so goes ahead of them.
+async fn answer_reviews_at_once(driver: Rc<RefCell<Driver>>, reviewed: Rc<Notify>) {
+    loop {
+        poll_fn(|cx| driver.borrow_mut().dependencies.desk.as_mut().map_or(Poll::Pending, |desk| desk.poll_work(cx)))
+            .await;
+        driver.borrow_mut().answer_reviews();
+        reviewed.notify_one();
     }
 }
 

@@ -15,6 +15,7 @@ mod error;
 mod extender;
 mod inbox;
 mod kube_scheduler;
+mod latency;
 mod lease;
 mod lease_deadline;
 mod metrics;

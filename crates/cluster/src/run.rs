@@ -53,7 +53,7 @@ pub struct Options {
 /// Schedules until SIGTERM or SIGINT, and fails if the lease is lost. It blocks the calling thread.
 pub fn run(options: Options) -> Result<(), Error> {
     let Options { settings, decoder, extenders, kubeconfig, server, rate_limit, election, serving, referee } = options;
-    // A review wakes the driver from the other thread, and must not wait behind a burst of writers.
+    // A task that the other thread wakes, as it does for a review, must not wait behind a burst of writers.
     let runtime =
         Builder::new_current_thread().enable_all().global_queue_interval(1).build_local(LocalOptions::default())?;
     let profiles: Vec<String> = settings.profiles.iter().map(|profile| profile.name().to_string()).collect();
@@ -75,6 +75,7 @@ pub fn run(options: Options) -> Result<(), Error> {
     let control_client = client.with_own_connections();
     let (desk, referee) = match referee {
         Some(options) => {
+            crate::latency::shorten_time_slice();
             let (desk, desk_client) = Desk::new();
             let webhook = Webhook::new(&options.address, desk_client, control_client.clone(), decoder.clone())?;
             let reviews_claims = settings.kinds().contains(&Kind::of::<ResourceClaim>());

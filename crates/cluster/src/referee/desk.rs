@@ -2,6 +2,7 @@
 //! the events in the driver's inbox.
 
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use ahash::RandomState;
 use dashmap::DashMap;
@@ -50,7 +51,7 @@ impl DeskClient {
 /// The driver's end.
 pub(crate) struct Desk {
     requests: mpsc::Receiver<Request>,
-    /// The request that ended [`Desk::wait`].
+    /// The request that [`Desk::poll_work`] found.
     first: Option<Request>,
     pods: Arc<PendingPods>,
 }
@@ -62,14 +63,12 @@ impl Desk {
         (Self { requests, first: None, pods: pods.clone() }, DeskClient { requests: sender, pods })
     }
 
-    /// Waits until there is a review to answer. Cancelling it loses none.
-    pub(crate) async fn wait(&mut self) {
+    /// It is ready when there is a review to answer.
+    pub(crate) fn poll_work(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         if self.first.is_none() {
-            match self.requests.recv().await {
-                Some(request) => self.first = Some(request),
-                None => std::future::pending().await,
-            }
+            self.first = ready!(self.requests.poll_recv(cx));
         }
+        if self.first.is_some() { Poll::Ready(()) } else { Poll::Pending }
     }
 
     pub(crate) fn has_work(&self) -> bool {

@@ -83,7 +83,7 @@ impl Harness {
         let answer = self.webhook.answer(path, Full::new(Bytes::from(body)));
         let engine = async {
             loop {
-                self.desk.wait().await;
+                std::future::poll_fn(|cx| self.desk.poll_work(cx)).await;
                 self.desk.answer(&mut self.engine, is_synced, Time::ZERO);
             }
         };

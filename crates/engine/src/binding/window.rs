@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::protocol::Time;
 
 /// With quicker replies than this, the smallest window serves.
-const SLOW: Duration = Duration::from_millis(20);
+const SLOW: Duration = Duration::from_millis(40);
 
 /// After this long with nothing open, what was learnt about the server is dropped.
 const IDLE: Duration = Duration::from_secs(1);
