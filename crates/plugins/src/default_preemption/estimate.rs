@@ -14,34 +14,41 @@ use stowage_model::{Amount, Pod, Resource};
 
 use super::cost::{Cost, Toll, importance, put_age_first, sort_and_charge};
 
+/// Most preemptors need no more victims than this.
+const FIRST_STEPS: usize = 5;
+
 /// Each list is by slot, and has entries only for the nodes that were asked about since they last changed.
 #[derive(Default)]
 pub(super) struct Outlines {
-    residents: Vec<Option<Residents>>,
+    /// The least important first. Every other list of a node's pods has this order.
+    residents: Vec<Option<Box<[Resident]>>>,
     /// For the resources that some pod has needed.
-    sizes: Vec<(Resource, Vec<Option<Sizes>>)>,
+    resources: Vec<OneResource>,
     /// With the eviction rules that each was worked out for.
     reprieves: Vec<Option<(u64, Reprieve)>>,
     /// The last answer.
     cost: Cost,
 }
 
-struct Residents {
-    /// The least important first. Every other list of a node's pods has this order.
-    pods: Box<[Resident]>,
-    lowest_priority: i64,
-}
-
 struct Resident {
-    priority: i64,
+    priority: i32,
     started: i64,
-    pod: Arc<Pod>,
+    /// Its place among the node's pods.
+    place: u32,
 }
 
-/// One resource on one node.
+struct OneResource {
+    resource: Resource,
+    free: Vec<Option<i64>>,
+    /// It grows only once some pod has needed more than is free.
+    sizes: Vec<Option<Sizes>>,
+}
+
+/// The requests for one resource on one node.
 struct Sizes {
-    free: i64,
-    /// It is empty until some pod has needed more than is free.
+    /// The first of `steps` again, where they can be reached without following a pointer.
+    first_steps: [Step; FIRST_STEPS],
+    /// One for each resident.
     steps: Box<[Step]>,
 }
 
@@ -51,21 +58,29 @@ struct Step {
     freed: i64,
     /// The largest request among the pods of its priority and below.
     largest: i64,
+    priority: i64,
+    started: i64,
+}
+
+impl Step {
+    /// One past the last pod. Nobody may evict it.
+    const BEYOND: Self = Self { freed: i64::MAX, largest: i64::MAX, priority: i64::MAX, started: 0 };
 }
 
 /// The pods that may be evicted, in the order in which they are put back: each one's place among the residents, and
 /// whether evicting it breaks a budget. There is none if one of them is in a gang.
 type Reprieve = Option<Box<[(u32, bool)]>>;
 
-/// A resource's place in [`Outlines::sizes`], and how much more of it must be free.
+/// A resource's place in [`Outlines::resources`], and how much more of it must be free.
 type Lacks = SmallVec<[(usize, i64); 4]>;
 
 impl Estimator for Outlines {
     fn forget(&mut self, slot: Slot) {
-        if slot < self.residents.len() {
-            self.residents[slot] = None;
-            self.reprieves[slot] = None;
-            self.sizes.iter_mut().for_each(|(_, by_slot)| by_slot[slot] = None);
+        forget(&mut self.residents, slot);
+        forget(&mut self.reprieves, slot);
+        for OneResource { free, sizes, .. } in &mut self.resources {
+            forget(free, slot);
+            forget(sizes, slot);
         }
     }
 
@@ -82,9 +97,10 @@ impl Estimator for Outlines {
         may_evict: &dyn Fn(&Pod) -> bool,
     ) -> Option<&[i64]> {
         let Some(lacks) = self.lacks(node) else { return Some(&[]) };
-        let residents = &self.residents[node.slot].as_ref()?.pods;
-        if self.reprieves[node.slot].as_ref().is_none_or(|(known, _)| *known != rules) {
-            self.reprieves[node.slot] = Some((rules, order_reprieve(residents, node, may_evict)));
+        let residents = entry(&mut self.residents, node.slot).get_or_insert_with(|| residents_of(node.node.pods()));
+        let reprieve = entry(&mut self.reprieves, node.slot);
+        if reprieve.as_ref().is_none_or(|(known, _)| *known != rules) {
+            *reprieve = Some((rules, order_reprieve(residents, node, may_evict)));
         }
         let Some((_, Some(order))) = &self.reprieves[node.slot] else { return self.least_cost(node) };
         self.cost = self.cost_of_reprieve(node.slot, order, lacks)?;
@@ -96,31 +112,25 @@ impl Outlines {
     /// Outlines the node as far as its lacks call for. Gives nothing if an amount is too large for 64 bits.
     #[inline]
     fn lacks(&mut self, &Crowded { slot, node, needs, .. }: &Crowded<'_>) -> Option<Lacks> {
-        if self.residents.len() <= slot {
-            self.residents.resize_with(slot + 1, || None);
-            self.reprieves.resize_with(slot + 1, || None);
-            self.sizes.iter_mut().for_each(|(_, by_slot)| by_slot.resize_with(slot + 1, || None));
-        }
-        let slots = self.residents.len();
-        let residents = self.residents[slot].get_or_insert_with(|| Residents::of(node.pods()));
         let mut lacks = Lacks::new();
         for (resource, needed) in needs {
-            let at = self.sizes.iter().position(|(known, _)| known == resource).unwrap_or_else(|| {
-                self.sizes.push((resource.clone(), (0..slots).map(|_| None).collect()));
-                self.sizes.len() - 1
+            let at = self.resources.iter().position(|known| known.resource == *resource).unwrap_or_else(|| {
+                self.resources.push(OneResource { resource: resource.clone(), free: Vec::new(), sizes: Vec::new() });
+                self.resources.len() - 1
             });
-            let sizes = match &mut self.sizes[at].1[slot] {
-                Some(sizes) => sizes,
-                unknown => {
-                    let free = node.room().resources.get(resource) - node.load().requested.get(resource);
-                    unknown.insert(Sizes { free: free.try_into().ok()?, steps: Box::default() })
+            let OneResource { free, sizes, .. } = &mut self.resources[at];
+            let free = entry(free, slot);
+            if free.is_none() {
+                *free = (node.room().resources.get(resource) - node.load().requested.get(resource)).try_into().ok();
+            }
+            let lacking = i64::try_from(needed - Amount::from((*free)?)).ok()?;
+            if lacking > 0 {
+                let sizes = entry(sizes, slot);
+                if sizes.is_none() {
+                    let residents = entry(&mut self.residents, slot).get_or_insert_with(|| residents_of(node.pods()));
+                    *sizes = Some(Sizes::of(resource, residents, node.pods())?);
                 }
-            };
-            if *needed > Amount::from(sizes.free) {
-                if sizes.steps.is_empty() {
-                    sizes.steps = residents.steps(resource)?;
-                }
-                lacks.push((at, (needed - Amount::from(sizes.free)).try_into().ok()?));
+                lacks.push((at, lacking));
             }
         }
         Some(lacks)
@@ -128,7 +138,7 @@ impl Outlines {
 
     #[inline]
     fn steps(&self, resource: usize, slot: Slot) -> &[Step] {
-        self.sizes[resource].1[slot].as_ref().map_or(&[], |sizes| &sizes.steps)
+        self.resources[resource].sizes[slot].as_ref().map_or(&[], |sizes| &sizes.steps)
     }
 
     #[inline]
@@ -142,24 +152,22 @@ impl Outlines {
     /// A toll that no set of the node's pods can beat, if it is to free all that is lacking.
     #[inline]
     fn least_toll(&self, node: &Crowded<'_>, lacks: &Lacks) -> Option<Toll> {
-        // The most important victim is no earlier than the pod at which the first ones have freed enough.
-        let mut last = 0;
-        for &(resource, lacking) in lacks {
-            last = last.max(self.steps(resource, node.slot).iter().position(|step| step.freed >= lacking)?);
-        }
-        let Residents { pods, lowest_priority } = self.residents[node.slot].as_ref()?;
-        let Resident { priority, started, .. } = *pods.get(last).filter(|it| it.priority < node.priority_ceiling)?;
-        // The rest counts only between sets whose highest priority is that one.
-        let fewest =
-            |&(resource, lacking): &(usize, i64)| (lacking - 1) / self.steps(resource, node.slot)[last].largest + 1;
-        let victims = lacks.iter().map(fewest).max().unwrap_or(1);
-        let sum_of_priorities = priority + (victims - 1) * lowest_priority;
-        Some(Toll { highest_priority: priority, sum_of_priorities, victims, started })
+        let mut tolls = lacks
+            .iter()
+            .map(|&(resource, lacking)| self.resources[resource].sizes[node.slot].as_ref()?.least_toll(lacking));
+        let toll = match tolls.next() {
+            Some(first) => tolls.try_fold(first?, |so_far, next| Some(both(so_far, next?)))?,
+            None => {
+                let (Reverse(priority), started) = node.node.pods().iter().map(|pod| importance(pod)).max()?;
+                Toll { highest_priority: priority.into(), sum_of_priorities: priority.into(), victims: 1, started }
+            }
+        };
+        (toll.highest_priority < node.priority_ceiling).then_some(toll)
     }
 
     /// Takes all pods of `order` off the node, and puts back those that then fit.
     fn cost_of_reprieve(&self, slot: Slot, order: &[(u32, bool)], mut lacks: Lacks) -> Option<Cost> {
-        let pods = &self.residents[slot].as_ref()?.pods;
+        let pods = self.residents[slot].as_ref()?;
         let requested = |resource: usize, pod: u32| {
             let (steps, pod) = (self.steps(resource, slot), pod as usize);
             steps[pod].freed - pod.checked_sub(1).map_or(0, |before| steps[before].freed)
@@ -176,50 +184,90 @@ impl Outlines {
                 lacks.iter_mut().for_each(|(resource, lacking)| *lacking += requested(*resource, pod));
             } else {
                 victims += 1;
-                sum_of_priorities += pods[pod as usize].priority;
+                sum_of_priorities += i64::from(pods[pod as usize].priority);
                 broken_budgets += usize::from(breaks_budget);
                 dearest = dearest.max(Some(pod));
             }
         }
         let Resident { priority, started, .. } = pods[dearest? as usize];
-        Some(Toll { highest_priority: priority, sum_of_priorities, victims, started }.cost(broken_budgets, 0))
+        Some(Toll { highest_priority: priority.into(), sum_of_priorities, victims, started }.cost(broken_budgets, 0))
     }
 }
 
-impl Residents {
-    fn of(pods: &[Arc<Pod>]) -> Self {
-        let resident = |pod: &Arc<Pod>| {
-            let (Reverse(priority), started) = importance(pod);
-            Resident { priority: priority.into(), started, pod: Arc::clone(pod) }
-        };
-        let mut pods: Box<[_]> = pods.iter().map(resident).collect();
-        pods.sort_unstable_by_key(|it| (it.priority, Reverse(it.started)));
-        Self { lowest_priority: pods.first().map_or(0, |it| it.priority), pods }
-    }
-
-    fn steps(&self, resource: &Resource) -> Option<Box<[Step]>> {
-        let mut steps = Vec::with_capacity(self.pods.len());
+impl Sizes {
+    fn of(resource: &Resource, residents: &[Resident], pods: &[Arc<Pod>]) -> Option<Self> {
+        let mut steps = Vec::with_capacity(residents.len());
         let (mut freed, mut largest) = (0_i64, 0);
-        for peers in self.pods.chunk_by(|a, b| a.priority == b.priority) {
-            for peer in peers {
-                let requested = peer.pod.spec().requests.get(resource).try_into().ok()?;
+        for peers in residents.chunk_by(|a, b| a.priority == b.priority) {
+            for &Resident { priority, started, place } in peers {
+                let requested = pods[place as usize].spec().requests.get(resource).try_into().ok()?;
                 freed = freed.checked_add(requested)?;
                 largest = largest.max(requested);
-                steps.push(Step { freed, largest });
+                steps.push(Step { freed, largest, priority: priority.into(), started });
             }
             steps.iter_mut().rev().take(peers.len()).for_each(|step| step.largest = largest);
         }
-        Some(steps.into())
+        let first_steps = std::array::from_fn(|at| steps.get(at).copied().unwrap_or(Step::BEYOND));
+        Some(Self { first_steps, steps: steps.into() })
+    }
+
+    /// The most important victim is no earlier than the pod at which the first ones have freed enough. The rest of the
+    /// toll counts only between sets whose highest priority is that pod's.
+    #[inline]
+    fn least_toll(&self, lacking: i64) -> Option<Toll> {
+        let too_few = self.first_steps.iter().filter(|step| step.freed < lacking).count();
+        let later = || self.steps.iter().find(|step| step.freed >= lacking);
+        let Step { largest, priority, started, .. } = *self.first_steps.get(too_few).or_else(later)?;
+        let victims = (lacking - 1) / largest + 1;
+        let sum_of_priorities = priority + (victims - 1) * self.first_steps[0].priority;
+        Some(Toll { highest_priority: priority, sum_of_priorities, victims, started })
     }
 }
 
+/// The bound for sets that must free two resources, given that for each.
+fn both(a: Toll, b: Toll) -> Toll {
+    if a.highest_priority != b.highest_priority {
+        return std::cmp::max_by_key(a, b, |toll| toll.highest_priority);
+    }
+    Toll {
+        highest_priority: a.highest_priority,
+        sum_of_priorities: std::cmp::max_by_key(a, b, |toll| toll.victims).sum_of_priorities,
+        victims: a.victims.max(b.victims),
+        started: a.started.min(b.started),
+    }
+}
+
+fn residents_of(pods: &[Arc<Pod>]) -> Box<[Resident]> {
+    let resident = |(place, pod): (u32, &Arc<Pod>)| {
+        let (Reverse(priority), started) = importance(pod);
+        Resident { priority, started, place }
+    };
+    let mut residents: Box<[_]> = (0..).zip(pods).map(resident).collect();
+    residents.sort_unstable_by_key(|it| (it.priority, Reverse(it.started)));
+    residents
+}
+
+#[inline]
+fn entry<T>(by_slot: &mut Vec<Option<T>>, slot: Slot) -> &mut Option<T> {
+    if by_slot.len() <= slot {
+        by_slot.resize_with(slot + 1, || None);
+    }
+    &mut by_slot[slot]
+}
+
+fn forget<T>(by_slot: &mut [Option<T>], slot: Slot) {
+    by_slot.get_mut(slot).map(Option::take);
+}
+
 fn order_reprieve(residents: &[Resident], node: &Crowded<'_>, may_evict: &dyn Fn(&Pod) -> bool) -> Reprieve {
-    let mut pods: Vec<_> = residents.iter().map(|it| &it.pod).filter(|pod| may_evict(pod)).collect();
+    let all = node.node.pods();
+    let mut pods: Vec<_> = all.iter().filter(|pod| may_evict(pod)).collect();
     if pods.iter().any(|pod| node.objects.is_in_gang(pod)) {
         return None;
     }
     let breaks_budgets = sort_and_charge(&mut pods, node.objects, |_| 0);
-    let place = |pod: &Arc<Pod>| residents.iter().position(|it| Arc::ptr_eq(&it.pod, pod)).map(|at| at as u32);
+    let place =
+        |pod: &Arc<Pod>| residents.iter().position(|it| Arc::ptr_eq(&all[it.place as usize], pod)).map(|at| at as u32);
     let mut order =
         pods.into_iter().zip(breaks_budgets).map(|(pod, it)| Some((place(pod)?, it))).collect::<Reprieve>()?;
     order.sort_by_key(|(_, breaks_budget)| Reverse(*breaks_budget));
