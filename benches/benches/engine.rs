@@ -79,9 +79,13 @@ fn queues(criterion: &mut Criterion) {
     backlog(criterion, "queues", ("basic", workloads::basic), 5_000, 5_000, true);
     backlog(criterion, "queues", ("queued", sharing::queued), 5_000, 5_000, true);
     backlog(criterion, "queues", ("reclaim", sharing::reclaim), 500, 4_000, true);
-    let cluster =
-        LazyCell::new(|| Cluster::new(sharing::held, 5_000, 5_000, &json!({"Backfill": {"holdAfter": "0s"}})));
-    measure(criterion, "queues", BenchmarkId::new("held/cached", 5_000), 5_000, || cluster.time_backlog());
+    backlog(criterion, "queues", ("unique", workloads::unique), 5_000, 5_000, true);
+    for (name, workload) in [("held", sharing::held as Workload), ("held_unique", sharing::held_unique)] {
+        let cluster = LazyCell::new(|| Cluster::new(workload, 5_000, 5_000, &json!({"Backfill": {"holdAfter": "0s"}})));
+        measure(criterion, "queues", BenchmarkId::new(format!("{name}/cached"), 5_000), 5_000, || {
+            cluster.time_backlog()
+        });
+    }
 }
 
 /// A call of the cache, given a pod as it is pending, bound and running.

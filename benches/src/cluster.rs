@@ -67,11 +67,10 @@ impl Cluster {
     /// Panics unless all of it is bound.
     pub fn time_backlog(&self) -> Duration {
         let mut sandbox = self.sandbox();
-        if !self.waiting.is_empty() {
-            sandbox.submit(&self.waiting);
-            sandbox.run(&mut ()).expect("the pods come to rest");
-            assert!(sandbox.engine.waiting_units().iter().all(|unit| !unit.holds.is_empty()));
-        }
+        // The engine takes in the running pods before the clock starts, and with queues that needs a step.
+        sandbox.submit(&self.waiting);
+        sandbox.run(&mut ()).expect("the pods come to rest");
+        assert!(sandbox.engine.waiting_units().iter().all(|unit| !unit.holds.is_empty()));
         let before = sandbox.scheduling_time();
         sandbox.submit(&self.backlog);
         sandbox.settle(&mut ()).expect("the pods come to rest");

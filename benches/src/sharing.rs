@@ -5,7 +5,7 @@ use stowage_e2e::Object;
 use stowage_model::Queue;
 
 use crate::fixtures::{self, node_name, resident};
-use crate::workloads::{Add, SET_SIZE, cloud, replica_sets};
+use crate::workloads::{self, Add, SET_SIZE, cloud, replica_sets};
 
 const GPU: &str = "example.com/gpu";
 
@@ -32,6 +32,21 @@ pub fn queued(nodes: u32, pods: u32, add: Add<'_>) {
 
 /// The replicas of `basic`, while gangs of ten hold a fifth of the nodes. It needs a `holdAfter` of 0.
 pub fn held(nodes: u32, pods: u32, add: Add<'_>) {
+    holders(nodes, add);
+    replica_sets(pods, SET_SIZE, add, |_, pod| pod);
+}
+
+/// The same holds, and pods that are all different.
+pub fn held_unique(nodes: u32, pods: u32, add: Add<'_>) {
+    holders(nodes, add);
+    workloads::unique(nodes, pods, &mut |object| {
+        if object.name().starts_with("pod-") {
+            add(object);
+        }
+    });
+}
+
+fn holders(nodes: u32, add: Add<'_>) {
     let job = |n| resident(n, n, 100).with(json!({"spec": {"restartPolicy": "Never"}}));
     (0..nodes).map(fixtures::node).chain((0..nodes).map(job)).for_each(&mut *add);
     for member in 0..nodes / 5 {
@@ -42,7 +57,6 @@ pub fn held(nodes: u32, pods: u32, add: Add<'_>) {
         let labels = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": gang}}});
         add(fixtures::pod(&format!("waiting-{member}"), 32_000).with(labels));
     }
-    replica_sets(pods, SET_SIZE, add, |_, pod| pod);
 }
 
 /// Nodes of eight GPUs, all lent to one-GPU jobs, and as many such jobs of the queue that is guaranteed them.

@@ -53,13 +53,18 @@ pub(crate) fn look_over_parked(pods: &mut PendingPods, evaluator: &mut Evaluator
     if news.facets == Mask::NONE && !news.touches_accounts {
         return 0;
     }
-    let asleep: Vec<_> = pods.queue().classes().filter(|(_, class)| class.is_asleep()).map(|(id, _)| id).collect();
+    // Most news is of this kind, and a look at each class's plan would delay the binding that caused it.
+    let only_takes_room =
+        !(news.frees_room || news.touches_accounts || news.alters_pod || news.facets.meets(facet::Objects::MASK));
+    let is_unmoved = |class: &Class| only_takes_room && class.is_outdated() && class.needs_freed_room();
+    let asleep = pods.queue().classes().filter(|(_, class)| class.is_asleep() && !is_unmoved(class));
+    let asleep: Vec<_> = asleep.map(|(id, _)| id).collect();
     let (mut gangs, mut known) = (0, Effects::default());
     for id in asleep {
         let class = pods.queue().class(id);
         match effect_on(class, &news, &mut known, pods, evaluator) {
             Effect::None => {}
-            Effect::Outdates => pods.outdate(id),
+            Effect::Outdates => pods.outdate(id, now),
             Effect::MayHelp => {
                 gangs += usize::from(matches!(class.wake_on(), WakeOn::RoomForOneOf(_) | WakeOn::AnyRoom { .. }));
                 pods.wake(id);
@@ -88,6 +93,7 @@ pub(crate) fn gang_changed(key: &GangKey, changed: &Pod, pods: &mut PendingPods,
     }
 }
 
+#[expect(clippy::mutable_key_type, reason = "rules are hashed by their inputs, and not by what their columns hold")]
 fn effect_on(
     class: &Class,
     news: &Bulletin,

@@ -12,6 +12,8 @@ use crate::{Plugin, PluginError, Point};
 pub struct Profile {
     name: Name,
     stages: Vec<Enabled>,
+    /// For each point, how many stages come before it.
+    starts: [usize; Point::ALL.len()],
     kinds: Vec<Kind>,
     reads_annotations: bool,
     pod_annotations: BTreeSet<&'static str>,
@@ -26,6 +28,7 @@ impl Profile {
         Self {
             name: name.into(),
             stages: Vec::new(),
+            starts: [0; _],
             kinds: Vec::new(),
             reads_annotations: false,
             pod_annotations: BTreeSet::new(),
@@ -42,6 +45,7 @@ impl Profile {
             }
             let at = self.stages.partition_point(|enabled| enabled.point <= point);
             self.stages.insert(at, Enabled { plugin: name.into(), point, weight, stage: stage.clone() });
+            self.starts[point as usize + 1..].iter_mut().for_each(|start| *start += 1);
             self.reads_annotations |= plugin.annotations.is_none();
             self.pod_annotations.extend(plugin.annotations.unwrap_or_default());
             for kind in &plugin.kinds {
@@ -66,8 +70,10 @@ impl Profile {
 
     /// The stages at `point` and after, each with its place among all.
     #[doc(hidden)]
+    #[inline]
     pub fn stages_from(&self, point: Point) -> impl Iterator<Item = (usize, &Enabled)> {
-        self.stages.iter().enumerate().skip(self.stages.partition_point(|enabled| enabled.point < point))
+        let start = self.starts[point as usize];
+        (start..).zip(&self.stages[start..])
     }
 
     /// The kinds that its plugins read.

@@ -125,11 +125,11 @@ impl BindingCycles {
         timeout: Option<Duration>,
         handle: &mut Handle<'_>,
     ) {
-        let pod = Arc::clone(handle.pods.pod(id));
-        let keeps_node_if_refused = handle.cache().member(&pod.uid).is_some() || handle.cache().is_nominated(&pod.uid);
         handle.pods.take_out(id, PodState::Assumed);
         handle.pods.forget_answers(id);
-        handle.evaluator.assume(&pod, slot, reserved.overlays());
+        let pod = handle.pods.pod(id);
+        let keeps_node_if_refused = handle.cache().member(&pod.uid).is_some() || handle.cache().is_nominated(&pod.uid);
+        handle.evaluator.assume(pod, slot, reserved.overlays());
         if barrier.is_some() {
             handle.evaluator.cache_mut().mark_reserving(&pod.uid, true);
         }

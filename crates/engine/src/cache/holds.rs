@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use ahash::HashMap;
 use stowage_framework::host::{NodeState, Stage};
 use stowage_framework::{Contender, Facets, GangKey, Hold, Holding, MOST_HOLDS, MemberState, Profile, Slot, facet};
-use stowage_model::{Pod, Resources, Uid};
+use stowage_model::{Amount, Pod, Resource, Resources, Uid};
 
 use super::SchedulerCache;
 use crate::guard::guard;
@@ -132,6 +132,13 @@ impl Holds {
             })
         });
         first_overdrawn.min().map(|place| &self.holders[place])
+    }
+
+    /// How much of a resource the holds in `binding` leave free on a node, if they hold any of it there.
+    pub fn leave(&self, binding: &Binding, resource: &Resource, slot: Slot, state: &NodeState) -> Option<Amount> {
+        let own = self.on(slot).filter(|(place, _)| binding.has(*place) && binding.exempt != Some(slot));
+        let held: Amount = own.map(|(_, held)| held.get(resource)).sum();
+        (held > 0).then(|| state.room().resources.get(resource) - state.load().requested.get(resource) - held)
     }
 
     fn on(&self, slot: Slot) -> impl Iterator<Item = (usize, &Resources)> {

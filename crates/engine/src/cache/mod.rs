@@ -197,6 +197,7 @@ impl SchedulerCache {
         };
         self.nominate(&pod, None);
         self.disturbances += u64::from(added != Added::Confirmed);
+        self.news.alters_pod |= added == Added::Updated;
         self.set_member(&pod, self.state_of_bound(&pod), Some(slot));
         self.place(Placed { version: pod.version, pod, slot, assumed: false });
         self.drop_met_deadlines();

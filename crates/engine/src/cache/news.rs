@@ -18,6 +18,8 @@ pub(super) struct News {
     pub touches_message: bool,
     /// What some queue uses or waits for has changed.
     pub touches_accounts: bool,
+    /// A placed pod has changed, which an eviction rule may care about.
+    pub alters_pod: bool,
     /// Each changed node once.
     nodes: Vec<NodeChange>,
     /// More nodes for which an object has changed. They are listed only if someone asks.
@@ -41,6 +43,7 @@ pub(crate) struct Bulletin {
     pub facets: Mask,
     pub touches_message: bool,
     pub touches_accounts: bool,
+    pub alters_pod: bool,
     pub nodes: Vec<NodeChange>,
 }
 
@@ -76,16 +79,17 @@ impl News {
         std::mem::take(&mut self.with_changed_objects)
             .iter()
             .for_each(|it| self.record(it, facet::Objects::MASK, false));
-        let Self { frees_room, facets, touches_message, touches_accounts, .. } = *self;
+        let Self { frees_room, facets, touches_message, touches_accounts, alters_pod, .. } = *self;
         let nodes = self.nodes.clone();
         self.clear();
-        Bulletin { frees_room, facets, touches_message, touches_accounts, nodes }
+        Bulletin { frees_room, facets, touches_message, touches_accounts, alters_pod, nodes }
     }
 
     /// Forgets all but the reads.
     pub fn clear(&mut self) {
         self.nodes.drain(..).for_each(|change| self.places[change.slot] = 0);
-        (self.frees_room, self.facets, self.touches_message, self.touches_accounts) = Default::default();
+        (self.frees_room, self.facets, self.touches_message, self.touches_accounts, self.alters_pod) =
+            Default::default();
         self.with_changed_objects = Members::default();
     }
 }

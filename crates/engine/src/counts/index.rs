@@ -55,7 +55,8 @@ impl Cohort {
 #[derive(Default)]
 struct Cohorts {
     all: Slab<Cohort>,
-    by_template: HashMap<(Shared<Template>, bool), usize>,
+    /// Those that are not terminating, and those that are.
+    by_template: [HashMap<Shared<Template>, usize>; 2],
     /// By a tag that they have, and then by their namespace.
     by_tag: BTreeSet<(Tag, Tag, u32)>,
     /// `by_tag` is kept only from the first count on. Batch jobs have a cohort for each pod, and seldom any count.
@@ -169,10 +170,9 @@ impl CountIndex {
     /// Counts a pod in or out. `stamp` is the cache's version, or none in a transaction. Returns whether a parked class
     /// was waiting for that.
     pub fn count(&mut self, pod: &Pod, slot: Slot, present: bool, stamp: Option<u64>, store: &mut Store) -> bool {
-        let key = (pod.template.clone(), pod.terminating);
-        let id = match self.cohorts.by_template.get(&key) {
+        let id = match self.cohorts.by_template[usize::from(pod.terminating)].get(&pod.template) {
             Some(id) => *id,
-            None if present => self.found_cohort(key, store),
+            None if present => self.found_cohort(pod, store),
             None => return false,
         };
         let cohort = &mut self.cohorts.all[id];
@@ -246,7 +246,7 @@ impl CountIndex {
 
     pub fn entries(&self) -> usize {
         let Cohorts { all, by_template, by_tag, .. } = &self.cohorts;
-        let cohorts = all.len() + by_template.len() + by_tag.len();
+        let cohorts = all.len() + by_template.iter().map(HashMap::len).sum::<usize>() + by_tag.len();
         cohorts + self.counts.len() + self.counts_by_tag.len() + self.layouts.len() + self.rules.len()
     }
 
@@ -276,10 +276,14 @@ impl CountIndex {
         self.layouts.drop_unused();
     }
 
-    fn found_cohort(&mut self, key: (Shared<Template>, bool), store: &mut Store) -> usize {
-        let (template, id) = (&key.0, self.cohorts.all.vacant_key());
-        let mut cohort =
-            Cohort { template: template.clone(), terminating: key.1, slots: SmallVec::new(), counts: SmallVec::new() };
+    fn found_cohort(&mut self, pod: &Pod, store: &mut Store) -> usize {
+        let (template, id) = (&pod.template, self.cohorts.all.vacant_key());
+        let mut cohort = Cohort {
+            template: template.clone(),
+            terminating: pod.terminating,
+            slots: SmallVec::new(),
+            counts: SmallVec::new(),
+        };
         if self.cohorts.is_indexed {
             let mut counts = SmallVec::<[_; 8]>::new();
             for entry @ (tag, namespace, _) in index_entries(template, id) {
@@ -292,7 +296,7 @@ impl CountIndex {
             counts.iter().for_each(|count| cohort.join(count));
         }
         self.count_rules(template, true, store);
-        self.cohorts.by_template.insert(key, id);
+        self.cohorts.by_template[usize::from(pod.terminating)].insert(template.clone(), id);
         self.cohorts.all.insert(cohort)
     }
 
@@ -302,7 +306,7 @@ impl CountIndex {
             index_entries(&template, id).for_each(|entry| _ = self.cohorts.by_tag.remove(&entry));
         }
         self.count_rules(&template, false, store);
-        self.cohorts.by_template.remove(&(template, terminating));
+        self.cohorts.by_template[usize::from(terminating)].remove(&template);
     }
 }
 

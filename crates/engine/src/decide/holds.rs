@@ -3,27 +3,34 @@
 use stowage_framework::facet::{self, Mask};
 use stowage_framework::host::NodeState;
 use stowage_framework::{Facets, NodeSet, Slot, Verdict};
-use stowage_model::Resources;
+use stowage_model::{Amount, Resource};
 
 use super::{CycleContext, Decider, Judge};
-use crate::cache::{Cursor, HoldBinding, Holder, holding_stage};
+use crate::cache::{Cursor, HoldBinding, Holder, SchedulerCache, holding_stage};
 
-/// The most sets of closed nodes that are kept, at a bit a node each.
+/// The most columns that are kept, at 16 bytes a node each.
 const MOST_KEPT: usize = 16;
 
-/// The nodes that some holds close to pods with some requests, as of `cursor`.
-struct Closed {
+/// What some holds leave of one resource, as of `cursor`.
+struct Leftovers {
     binding: HoldBinding,
-    requests: Resources,
+    resource: Resource,
     cursor: Cursor,
-    nodes: NodeSet,
+    /// The nodes on which they leave nothing.
+    exhausted: NodeSet,
+    /// Those on which they leave some, and by slot how much.
+    limited: NodeSet,
+    amounts: Vec<Amount>,
+    /// No limited node has less.
+    least: Amount,
 }
 
-/// The columns of one plan of holds. The latest used is last.
+/// The columns of one plan of holds.
 #[derive(Default)]
 pub(super) struct HoldColumns {
     version: u64,
-    kept: Vec<Closed>,
+    /// The oldest first.
+    kept: Vec<Leftovers>,
 }
 
 impl Judge<'_> {
@@ -44,35 +51,57 @@ impl HoldColumns {
     /// Takes the nodes that holds close to the pod out of `fitting`.
     pub fn narrow(&mut self, judge: &Judge<'_>, fitting: &mut NodeSet) {
         let CycleContext { cache, pod, .. } = judge.cycle;
-        let (holds, requests) = (cache.holds(), &pod.spec().requests);
-        let is_closed = |slot| holds.obstacle(judge.holds(), requests, slot, cache.state(slot)).is_some();
+        let (holds, binding, requests) = (cache.holds(), judge.holds(), &pod.spec().requests);
         if self.version != holds.version() {
             *self = Self { version: holds.version(), kept: Vec::new() };
         }
-        let known = self.kept.iter().position(|kept| kept.binding == *judge.holds() && kept.requests == *requests);
-        if known.is_none() && fitting.len() <= holds.nodes().len() / 2 {
-            return fitting.retain(|slot| !is_closed(slot));
+        if self.kept.iter().all(|kept| kept.binding != *binding) && fitting.len() <= holds.nodes().len() {
+            return fitting.retain(|slot| holds.obstacle(binding, requests, slot, cache.state(slot)).is_none());
         }
-        let known = known.map(|at| self.kept.remove(at)).filter(|kept| kept.nodes.capacity() == fitting.capacity());
-        let room = facet::Usage::MASK | facet::Allocatable::MASK;
-        let changed = known.as_ref().and_then(|kept| cache.log().since(kept.cursor, room, holds.nodes().len()));
-        let mut closed = known.unwrap_or_else(|| Closed {
-            binding: *judge.holds(),
-            requests: requests.clone(),
-            cursor: 0,
-            nodes: NodeSet::with_capacity(fitting.capacity()),
+        for (resource, requested) in requests.iter() {
+            let Leftovers { exhausted, limited, amounts, least, .. } = self.caught_up(binding, resource, cache);
+            fitting.subtract(exhausted);
+            if requested > *least {
+                let mut doubtful = limited.clone();
+                doubtful.intersect(fitting);
+                doubtful.iter().for_each(|slot| fitting.set(slot, requested <= amounts[slot]));
+            }
+        }
+    }
+
+    fn caught_up(&mut self, binding: &HoldBinding, resource: Resource, cache: &SchedulerCache) -> &Leftovers {
+        let (holds, slots) = (cache.holds(), cache.nodes().capacity());
+        self.kept.retain(|kept| kept.amounts.len() == slots);
+        let known = self.kept.iter().position(|kept| kept.binding == *binding && kept.resource == resource);
+        let at = known.unwrap_or_else(|| {
+            if self.kept.len() >= MOST_KEPT {
+                self.kept.remove(0);
+            }
+            let (exhausted, limited) = (NodeSet::with_capacity(slots), NodeSet::with_capacity(slots));
+            let (amounts, least) = (vec![0; slots], Amount::MAX);
+            self.kept.push(Leftovers { binding: *binding, resource, cursor: 0, exhausted, limited, amounts, least });
+            self.kept.len() - 1
         });
-        let update = |slot| closed.nodes.set(slot, is_closed(slot));
-        match changed {
-            Some(changed) => changed.for_each(update),
-            None => holds.nodes().for_each(update),
+        let column = &mut self.kept[at];
+        let room = facet::Usage::MASK | facet::Allocatable::MASK;
+        match known.and_then(|_| cache.log().since(column.cursor, room, holds.nodes().len())) {
+            Some(changed) => changed.for_each(|slot| column.update(slot, cache)),
+            None => holds.nodes().for_each(|slot| column.update(slot, cache)),
         }
-        closed.cursor = cache.log().end();
-        fitting.subtract(&closed.nodes);
-        if self.kept.len() >= MOST_KEPT {
-            self.kept.remove(0);
+        column.cursor = cache.log().end();
+        column
+    }
+}
+
+impl Leftovers {
+    fn update(&mut self, slot: Slot, cache: &SchedulerCache) {
+        let Some(left) = cache.holds().leave(&self.binding, &self.resource, slot, cache.state(slot)) else { return };
+        self.exhausted.set(slot, left <= 0);
+        self.limited.set(slot, left > 0);
+        if left > 0 {
+            self.amounts[slot] = left;
+            self.least = self.least.min(left);
         }
-        self.kept.push(closed);
     }
 }
 

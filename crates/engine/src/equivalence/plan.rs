@@ -81,6 +81,7 @@ pub(crate) struct Plan {
     /// A filter may change its mind with no change in the cluster.
     pub has_uncached_filter: bool,
     pub has_uncached_score: bool,
+    has_other_rule_about_pods: bool,
     /// A plugin asked which pod this is.
     pub personal: bool,
     /// A plugin panicked, and the refusal says so.
@@ -175,7 +176,9 @@ impl Plan {
                 if let Some(rule) = filter.rule(cx)? {
                     self.facets |= rule.reads();
                     self.has_uncached_filter |= !rule.cached();
-                    self.filters.push(PlanStep { stage, weight, rule: Check::Node(columns.filter(rule)) });
+                    let column = columns.filter(rule);
+                    self.has_other_rule_about_pods |= column.reads_other_pods() && !filter.guards_room();
+                    self.filters.push(PlanStep { stage, weight, rule: Check::Node(column) });
                 }
             }
             Stage::CountFilter(filter) => {
@@ -234,6 +237,11 @@ impl Plan {
             Check::Node(column) if !column.reads_other_pods() => Some(column),
             _ => None,
         })
+    }
+
+    /// Whether all its filters that look at a node's other pods are about room that those use up.
+    pub fn only_lacks_room(&self) -> bool {
+        !self.has_other_rule_about_pods
     }
 
     pub fn has_improvable_filter(&self) -> bool {

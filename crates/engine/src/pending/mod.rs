@@ -104,6 +104,7 @@ impl PendingPods {
     pub fn reserve(&mut self, more: usize) {
         self.entries.reserve(more);
         self.by_uid.reserve(more);
+        self.queue.reserve(more);
     }
 
     pub fn id(&self, uid: &Uid) -> Option<PodId> {

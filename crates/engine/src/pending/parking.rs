@@ -101,8 +101,8 @@ impl PendingPods {
     }
 
     /// Notes that its message may be out of date.
-    pub fn outdate(&mut self, class: ClassId) {
-        self.queue.outdate(class);
+    pub fn outdate(&mut self, class: ClassId, now: Time) {
+        self.queue.outdate_in_turn(class, now);
     }
 
     /// Activates the units for which `read` was made.

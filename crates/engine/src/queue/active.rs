@@ -25,6 +25,10 @@ impl ActiveUnits {
         self.len
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.unqueued.reserve(more);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }

@@ -52,12 +52,14 @@ pub(crate) struct Sample {
     pub plan: Rc<Plan>,
     /// The cache's version when it was parked.
     pub since: u64,
+    /// See [`Plan::only_lacks_room`].
+    only_lacks_room: bool,
 }
 
 impl Sample {
     pub fn new(pod: Arc<Pod>, plan: Rc<Plan>, since: u64) -> Self {
         plan.filter_counts().iter().for_each(|count| count.count_waiter(true));
-        Self { pod, plan, since }
+        Self { only_lacks_room: plan.only_lacks_room(), pod, plan, since }
     }
 }
 
@@ -125,6 +127,12 @@ impl Class {
 
     pub fn is_asleep(&self) -> bool {
         self.scout.is_none() && !self.members.is_empty()
+    }
+
+    /// Whether placing a pod cannot help it, other than through a count or an object. Evicting that pod again would free
+    /// only what it took.
+    pub fn needs_freed_room(&self) -> bool {
+        matches!((&self.key, &self.wake_on), (Key::Alike(_), WakeOn::Fit(sample)) if sample.only_lacks_room)
     }
 
     pub fn is_outdated(&self) -> bool {

@@ -19,6 +19,10 @@ impl Line {
         self.in_order.len() - self.gaps + self.others.len()
     }
 
+    pub fn reserve(&mut self, more: usize) {
+        self.in_order.reserve(more);
+    }
+
     /// The unit must not be in the line.
     #[inline]
     pub fn insert(&mut self, order: Order) {

@@ -31,6 +31,9 @@ pub(crate) use unit::{GangId, Order, PodId, Unit};
 
 use crate::protocol::Time;
 
+/// The time between the turns of classes whose messages one change has outdated.
+const BETWEEN_MESSAGES: Time = Time::from_millis(5);
+
 /// A parked class's place in their table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ClassId(usize);
@@ -57,9 +60,15 @@ pub(crate) struct Queue {
     timers: BTreeSet<(Time, ClassId)>,
     parked: usize,
     classes_made: u64,
+    next_turn_to_speak: Time,
 }
 
 impl Queue {
+    pub fn reserve(&mut self, more_pods: usize) {
+        self.pod_places.reserve(more_pods);
+        self.active.reserve(more_pods);
+    }
+
     /// Makes a unit active, wherever it was.
     pub fn push(&mut self, order: Order) {
         self.remove(order.unit);
@@ -194,6 +203,18 @@ impl Queue {
     /// Notes that the message of a class may be out of date, so that it wakes when it may next speak.
     pub fn outdate(&mut self, id: ClassId) {
         self.wake_by(id, self.classes[id.0].quiet_until);
+    }
+
+    /// The same for a change that may outdate many classes. Those that may speak already take turns, so that a new pod
+    /// does not wait behind them all.
+    pub fn outdate_in_turn(&mut self, id: ClassId, now: Time) {
+        let (class, turn) = (&self.classes[id.0], self.next_turn_to_speak.max(now));
+        if class.quiet_until > now {
+            self.outdate(id);
+        } else if class.timer.is_none_or(|timer| timer > turn) {
+            self.next_turn_to_speak = turn + BETWEEN_MESSAGES;
+            self.wake_by(id, turn);
+        }
     }
 
     /// Has a class try again at `time`, if not before.
