@@ -115,6 +115,7 @@ impl Evictions {
     pub fn add_stats(&self, stats: &mut Stats) {
         stats.totals.preemption_attempts = self.preemption_attempts;
         stats.totals.victims = self.victims;
+        stats.evictions_to_retry = self.retries.len();
     }
 
     /// Does nothing if the victim has gone meanwhile.

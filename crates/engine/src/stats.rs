@@ -32,6 +32,8 @@ pub struct Stats {
     pub unknown_bindings: usize,
     /// Other schedulers' writes that the referee has let through, and holds room for.
     pub approvals: usize,
+    /// Evictions that failed, and will be sent again.
+    pub evictions_to_retry: usize,
     /// Pods with a nominated node.
     pub nominations: usize,
     /// Objects kept for plugins.

@@ -324,8 +324,8 @@ impl World {
     /// If no pod waits for a timer: the accounts equal a recount, and no pod that could be helped is left pending.
     fn check_at_rest(&mut self, timers_have_run: bool) -> bool {
         self.check_totals();
-        let Stats { assumed_pods, approvals, backoff, .. } = self.cached.stats();
-        if assumed_pods + approvals > 0 || (backoff > 0 && !timers_have_run) {
+        let Stats { assumed_pods, approvals, evictions_to_retry, backoff, .. } = self.cached.stats();
+        if assumed_pods + approvals + evictions_to_retry > 0 || (backoff > 0 && !timers_have_run) {
             return false;
         }
         self.network.judged |= !self.network.has_strays();
