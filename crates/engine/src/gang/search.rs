@@ -40,13 +40,15 @@ struct Search<'s, 't, 'e> {
 /// Places the most wanted minimum, or else any that will do. A failed search changes nothing.
 pub(super) fn place_all(trial: &mut Trial<'_, '_>) -> bool {
     let wanted = trial.members().len();
-    // Victims are chosen for the wanted members. Another, of lower priority, may have no right to their room.
-    let all = if trial.has_evicted() { wanted } else { trial.candidates() };
-    if place_as_nominated(trial, all) || place_from(trial, wanted, true) {
+    let nominees = if trial.has_evicted() { wanted } else { trial.candidates() };
+    if place_as_nominated(trial, nominees) || place_from(trial, wanted, true) {
         return true;
     }
-    // Other candidates can help only if they are not all the same as the wanted ones.
-    all > wanted && (1..all).any(|member| !trial.are_alike(0, member)) && place_from(trial, all, false)
+    if !trial.has_substitutes() {
+        return false;
+    }
+    let pool = trial.entitled_candidates();
+    pool > wanted && place_from(trial, pool, false)
 }
 
 /// Whether a member may come to fit a node only after another has been placed, or depends on where the others went.

@@ -58,8 +58,12 @@ pub(super) fn make_room(trial: &mut dyn GangTrial) -> bool {
         found = all.filter_map(|placement| search.by_emptying(placement)).collect();
     }
     let members = search.trial.members().len();
-    if found.is_empty() && search.placements.iter().all(|placement| (1..members).contains(&placement.members.len())) {
-        // The members that may go anywhere can need victims outside the domain of the others.
+    let leaves_some_free = |placement: &Placement| placement.members.len() < members;
+    if found.is_empty()
+        && search.placements.iter().all(|placement| !placement.members.is_empty())
+        && (search.placements.iter().all(leaves_some_free) || search.trial.has_substitutes())
+    {
+        // Members that may go anywhere can need victims outside the domain of the others. Substitutes are in no placement.
         search.placements.push(Placement::default());
         found.extend(search.by_emptying(search.placements.len() - 1));
     }

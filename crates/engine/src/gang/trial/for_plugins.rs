@@ -101,6 +101,10 @@ impl GangTrial for Trial<'_, '_> {
         is_one_shape && !search::order_matters(self, 0)
     }
 
+    fn has_substitutes(&mut self) -> bool {
+        self.candidates.len() > self.pods.len() && (1..self.candidates.len()).any(|member| !self.are_alike(0, member))
+    }
+
     fn may_evict(&mut self, member: usize, victim: &Pod) -> bool {
         let plan = self.first_plan(member);
         let allowed = self.transaction.decide(&self.candidates[member].info, &plan, |_, cycle| {

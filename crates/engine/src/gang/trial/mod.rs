@@ -268,6 +268,17 @@ impl<'t, 'e> Trial<'t, 'e> {
         !self.evicted.is_empty()
     }
 
+    /// How many of the first candidates may use the victims' room: the wanted ones, for which the victims were chosen,
+    /// and those that could have evicted them all.
+    pub fn entitled_candidates(&mut self) -> usize {
+        let victims = self.victims();
+        let mut entitled_shapes = BTreeSet::new();
+        let first_without_right = (self.pods.len()..self.candidates.len()).find(|&member| {
+            entitled_shapes.insert(self.shape(member)) && !victims.iter().all(|victim| self.may_evict(member, victim))
+        });
+        first_without_right.unwrap_or(self.candidates.len())
+    }
+
     /// The pods that are evicted, in the order in which they last were.
     pub fn victims(&self) -> Vec<Arc<Pod>> {
         let mut listed = ahash::HashSet::default();

@@ -241,7 +241,11 @@ impl GangWorld {
             let expected: Vec<_> = self.plain.commands().map(|command| describe(&command)).collect();
             assert_eq!(described, expected, "the cached engine differs from the plain one");
             if attempt.is_some() {
-                self.judge_step(&before, has_nominations, &commands);
+                let meets_hold = commands.iter().any(|command| match command {
+                    Command::Report(report) => report.condition.iter().any(|it| it.message.contains("were held for")),
+                    _ => false,
+                });
+                self.judge_step(&before, has_nominations || meets_hold, &commands);
             }
             for command in commands {
                 if let Command::Evict { victim, .. } = &command {
@@ -261,10 +265,10 @@ impl GangWorld {
         described.iter().for_each(|(command, _)| self.log(|| format!("  {command}")));
     }
 
-    fn judge_step(&mut self, before: &[Placement], has_nominations: bool, commands: &[Command]) {
+    fn judge_step(&mut self, before: &[Placement], has_hidden_room: bool, commands: &[Command]) {
         let mut coverage = std::mem::take(&mut self.network.coverage);
-        let before = self.moment(before, has_nominations);
-        before.check_placements(&self.moment(&placements(&self.cached), has_nominations), &mut coverage);
+        let before = self.moment(before, has_hidden_room);
+        before.check_placements(&self.moment(&placements(&self.cached), has_hidden_room), &mut coverage);
         let (mut preemptors, mut victims) = (Vec::new(), Vec::new());
         for command in commands {
             // To evict a pod that is leaving anyway costs nothing.
@@ -281,7 +285,7 @@ impl GangWorld {
         self.network.coverage = coverage;
     }
 
-    fn moment(&self, placed: &[Placement], has_nominations: bool) -> Moment<'_> {
+    fn moment(&self, placed: &[Placement], has_hidden_room: bool) -> Moment<'_> {
         let seat = |(pod, node): &Placement| Seat {
             pod: &self.pods[pod.name.as_str()],
             node: self.nodes.iter().find(|it| it.name == node.as_str()).expect("a node that was made"),
@@ -297,7 +301,7 @@ impl GangWorld {
             layout: Layout { nodes: &self.nodes, seats: placed.iter().map(seat).collect() },
             pending: self.pods.values().filter(is_pending).collect(),
             gangs: &self.gangs,
-            has_nominations,
+            has_hidden_room,
         }
     }
 }

@@ -10,8 +10,8 @@ pub struct Moment<'a> {
     pub layout: Layout<'a>,
     pub pending: Vec<&'a Pod>,
     pub gangs: &'a [Gang],
-    /// Nominated pods keep room from others, which the layout does not show.
-    pub has_nominations: bool,
+    /// Nominations or holds keep room from others, which the layout does not show.
+    pub has_hidden_room: bool,
 }
 
 impl<'a> Moment<'a> {
@@ -53,12 +53,15 @@ impl<'a> Moment<'a> {
             saw(coverage, if cleared.members(gang).is_empty() { "whole victim" } else { "surplus victim" }, true);
         }
         saw(coverage, "gang that evicts", unit.needed > 1);
-        if self.has_nominations {
+        if self.has_hidden_room {
             return;
         }
         for spared in victims.iter().flat_map(|victim| ways_to_spare(victim, victims)) {
             let mut rest = victims.to_vec();
             rest.retain(|victim| !spared.iter().any(|it| it.name == victim.name));
+            // A member that does not outrank a victim has no right to its room.
+            let mut unit = self.unit_of(preemptor);
+            unit.candidates.retain(|pod| rest.iter().all(|victim| pod.priority > victim.priority));
             let would_do = self.gang_broken_by(&rest).is_none() && self.layout.without(&rest).has_room_for(&unit);
             assert!(!would_do, "{what}, and could spare {:?}", names(&spared));
         }
