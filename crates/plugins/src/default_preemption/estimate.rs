@@ -17,6 +17,9 @@ use super::cost::{Cost, Toll, importance, put_age_first, sort_and_charge};
 /// Most preemptors need no more victims than this.
 const FIRST_STEPS: usize = 5;
 
+/// The most resources that are outlined besides those of the present pod.
+const MOST_OTHER_RESOURCES: usize = 16;
+
 /// Each list is by slot, and has entries only for the nodes that were asked about since they last changed.
 #[derive(Default)]
 pub(super) struct Outlines {
@@ -112,6 +115,9 @@ impl Outlines {
     /// Outlines the node as far as its lacks call for. Gives nothing if an amount is too large for 64 bits.
     #[inline]
     fn lacks(&mut self, &Crowded { slot, node, needs, .. }: &Crowded<'_>) -> Option<Lacks> {
+        if self.resources.len() > MOST_OTHER_RESOURCES + needs.len() {
+            self.resources.clear();
+        }
         let mut lacks = Lacks::new();
         for (resource, needed) in needs {
             let at = self.resources.iter().position(|known| known.resource == *resource).unwrap_or_else(|| {
