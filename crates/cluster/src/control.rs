@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use crate::client::Client;
 use crate::discovery::check_version;
 use crate::error::Error;
+use crate::handover::Ending;
 use crate::inbox::Role;
 use crate::lease::{Candidate, Election};
 use crate::lease_deadline::LeaseDeadline;
@@ -42,16 +43,16 @@ pub(crate) struct Control {
 impl Control {
     /// Runs until the driver ends, the lease is lost or a task panics.
     ///
-    /// When the driver ends, `settled` says whether all its writes have a known outcome.
+    /// When the driver ends, `ending` says whether all its writes have a known outcome.
     /// Only then is the lease given up.
-    pub(crate) async fn run(self, serving: Serving, mut settled: oneshot::Receiver<bool>) -> Result<(), Error> {
+    pub(crate) async fn run(self, serving: Serving, mut ending: oneshot::Receiver<Ending>) -> Result<(), Error> {
         let stop = self.stop_on_signal()?;
         let supervisor = Supervisor::new();
         let mut candidate = self.election.clone().map(|election| {
             Candidate::new(self.client.clone(), election, self.identity.clone(), self.lease_deadline.clone())
         });
         let result = tokio::select! {
-            settled = &mut settled => Ok(settled.unwrap_or(false)),
+            ending = &mut ending => Ok(ending.unwrap_or(Ending::InDoubt)),
             error = self.serve_and_lead(serving, &supervisor, candidate.as_mut()) => Err(error),
             name = supervisor.panic() => Err(Error::Panic(name)),
             never = stop => match never {},
@@ -64,8 +65,8 @@ impl Control {
         {
             tracing::warn!("cannot withdraw the webhook; it fails open until the next leader replaces it");
         }
-        if let (Some(candidate), Ok(settled)) = (&mut candidate, &result) {
-            give_up(candidate, *settled).await;
+        if let (Some(candidate), Ok(ending)) = (&mut candidate, &result) {
+            give_up(candidate, *ending).await;
         }
         supervisor.stop().await;
         result.map(drop)
@@ -99,17 +100,17 @@ impl Control {
             return error;
         }
         let (Some(candidate), Some(Election { lease, .. })) = (candidate, &self.election) else {
-            self.assign(Role::Leader);
+            self.assign(Role::Leader(None));
             match self.keep_referee(Keeper::lead).await {}
         };
         self.metrics.set_leader(&lease.name, false);
-        tokio::select! {
-            () = candidate.acquire(|| self.assign(Role::Standby)) => {}
+        let handover = tokio::select! {
+            handover = candidate.acquire(|| self.assign(Role::Standby)) => handover,
             never = self.keep_referee(Keeper::follow) => match never {},
-        }
+        };
         tracing::info!("leading, as {}, on the lease {lease}", self.identity);
         self.metrics.set_leader(&lease.name, true);
-        self.assign(Role::Leader);
+        self.assign(Role::Leader(handover));
         tokio::select! {
             cause = candidate.hold() => Error::LeaseLost { lease: lease.to_string(), cause },
             never = self.keep_referee(Keeper::lead) => match never {},
@@ -138,12 +139,12 @@ impl Control {
     }
 }
 
-async fn give_up(candidate: &mut Candidate, settled: bool) {
+async fn give_up(candidate: &mut Candidate, ending: Ending) {
     let lease = candidate.lease().clone();
-    if !settled {
+    let Ending::Settled(handover) = ending else {
         return tracing::warn!("leaving the lease {lease} to run out, since a write may still land");
-    }
-    match timeout(RELEASE, candidate.release()).await {
+    };
+    match timeout(RELEASE, candidate.release(handover)).await {
         Ok(Ok(())) => {}
         Ok(Err(failure)) => tracing::warn!("cannot give up the lease {lease}: {failure}"),
         Err(_) => tracing::warn!("cannot give up the lease {lease} in time"),

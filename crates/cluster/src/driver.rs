@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep_until};
 use self::versions::SeenVersions;
 use self::watches::Watches;
 use crate::client::WRITE_TIMEOUT;
+use crate::handover::{Ending, Handover};
 use crate::inbox::{self, Input, Role};
 use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::{Attempt, Metrics};
@@ -115,8 +116,8 @@ impl Driver {
         }
     }
 
-    /// Runs until it is told to stop. Returns whether every write that takes room is known to have landed or failed.
-    pub(crate) async fn run(self, mut inbox: mpsc::Receiver<Input>) -> bool {
+    /// Runs until it is told to stop.
+    pub(crate) async fn run(self, mut inbox: mpsc::Receiver<Input>) -> Ending {
         let mut alarm = pin!(sleep_until(self.audit_at));
         let driver = Rc::new(RefCell::new(self));
         let reviewed = Rc::new(Notify::new());
@@ -139,8 +140,8 @@ impl Driver {
                 driver.borrow_mut().start_watches_if_due();
             }
             let now = Instant::now();
-            if let Some(is_settled) = driver.borrow().ending(now) {
-                return is_settled;
+            if let Some(ending) = driver.borrow().ending(now) {
+                return ending;
             }
             if wake_at <= now {
                 // The watches and writers share this thread, and must get to run between turns.
@@ -153,9 +154,15 @@ impl Driver {
         }
     }
 
-    /// If it is time to stop, whether it is settled.
-    fn ending(&self, now: Instant) -> Option<bool> {
-        (now >= self.stop_at? || (self.is_settled() && self.writers.is_idle())).then(|| self.is_settled())
+    /// Gives nothing until it is time to stop.
+    fn ending(&self, now: Instant) -> Option<Ending> {
+        let is_due = now >= self.stop_at?;
+        if !self.is_settled() {
+            return is_due.then_some(Ending::InDoubt);
+        }
+        // A leader that has not caught up cannot speak for the one before it.
+        let handover = || self.engine.confirmed_version().filter(|_| self.watches.is_synced()).map(Handover);
+        (is_due || self.writers.is_idle()).then(|| Ending::Settled(handover()))
     }
 
     fn is_settled(&self) -> bool {
@@ -193,7 +200,8 @@ impl Driver {
         if is_synced {
             health.set_synced(true);
         }
-        let may_decide = self.role == Role::Leader && is_synced && self.dependencies.lease_deadline.allows_writes();
+        let leads = matches!(self.role, Role::Leader(_));
+        let may_decide = leads && is_synced && self.dependencies.lease_deadline.allows_writes();
         let decide_at = if may_decide { self.decide() } else { None };
         self.is_mid_round = may_decide && self.engine.is_mid_round();
         self.audit();
@@ -267,14 +275,14 @@ impl Driver {
 
     fn take_role(&mut self, role: Role) {
         let was_standby = std::mem::replace(&mut self.role, role) == Role::Standby;
-        self.has_led |= role == Role::Leader;
+        self.has_led |= matches!(role, Role::Leader(_));
         match role {
             Role::Starting => {}
-            Role::Leader if was_standby => {
-                self.watches.take_over();
+            Role::Leader(handover) if was_standby => {
+                self.watches.take_over(handover);
                 self.dependencies.health.set_synced(false);
             }
-            Role::Standby | Role::Leader => self.stop_watches(),
+            Role::Standby | Role::Leader(_) => self.stop_watches(),
             Role::Stopping => self.stop_at = Some(Instant::now() + GRACE),
         }
     }

@@ -3,6 +3,8 @@
 use stowage_engine::Event;
 use tokio::sync::mpsc;
 
+use crate::handover::Handover;
+
 /// The most inputs that wait. Beyond it the watches stop reading.
 pub(crate) const CAPACITY: usize = 1024;
 
@@ -13,8 +15,8 @@ pub(crate) enum Role {
     Starting,
     /// Keep its caches warm.
     Standby,
-    /// Schedule.
-    Leader,
+    /// Schedule. It holds what the last leader left, if anything.
+    Leader(Option<Handover>),
     /// Finish what it is writing, and end.
     Stopping,
 }

@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::client::{Call, CallError, Client, to_json};
 use crate::error::LeaseLoss;
+use crate::handover::Handover;
 use crate::lease_deadline::LeaseDeadline;
 use crate::paths::Resource;
 
@@ -82,6 +83,8 @@ pub(crate) struct Candidate {
     is_held_by_another: bool,
     /// Whether any write of ours may have been stored.
     has_written: bool,
+    /// What was on the Lease when we last tried to take it.
+    handover: Option<Handover>,
 }
 
 impl Candidate {
@@ -102,6 +105,7 @@ impl Candidate {
             unchanged_since: now,
             is_held_by_another: false,
             has_written: false,
+            handover: None,
         }
     }
 
@@ -110,11 +114,11 @@ impl Candidate {
     }
 
     /// Waits until this replica leads. Calls `waiting` if the first try does not make it so.
-    pub(crate) async fn acquire(&mut self, waiting: impl Fn()) {
+    pub(crate) async fn acquire(&mut self, waiting: impl Fn()) -> Option<Handover> {
         let mut logged = String::new();
         loop {
             let (state, pause) = match self.try_acquire().await {
-                Ok(true) => return,
+                Ok(true) => return self.handover,
                 Ok(false) => (format!("{:?} holds it", self.holder()), Duration::ZERO),
                 Err(failure) => (failure.to_string(), failure.retry_after()),
             };
@@ -148,10 +152,10 @@ impl Candidate {
     }
 
     /// Gives the lease up, if it is ours, so that a standby need not wait for it to run out.
-    pub(crate) async fn release(&mut self) -> Result<(), CallError> {
+    pub(crate) async fn release(&mut self, handover: Option<Handover>) -> Result<(), CallError> {
         self.lease_deadline.set(Instant::now());
         if self.has_written && self.read().await.map(|()| self.is_ours())? {
-            self.write(self.renewed_by("", 1)).await?;
+            self.write(self.renewed_by("", 1), handover).await?;
         }
         Ok(())
     }
@@ -193,6 +197,7 @@ impl Candidate {
         if self.is_held_by_another && self.unchanged_since.elapsed() <= lasts {
             return Ok(false);
         }
+        self.handover = self.seen.as_ref().and_then(Handover::left_on);
         self.claim().await.map(|()| true)
     }
 
@@ -219,7 +224,7 @@ impl Candidate {
             spec.acquire_time.clone_from(&spec.renew_time);
         }
         self.has_written = true;
-        self.write(spec).await?;
+        self.write(spec, None).await?;
         self.deadline = sent + self.election.renew_deadline;
         self.lease_deadline.set(self.deadline);
         Ok(())
@@ -235,12 +240,13 @@ impl Candidate {
     }
 
     /// Stores `spec`, if the Lease is still as last seen.
-    async fn write(&mut self, spec: LeaseSpec) -> Result<(), CallError> {
+    async fn write(&mut self, spec: LeaseSpec, handover: Option<Handover>) -> Result<(), CallError> {
         let Lease { namespace, name } = &self.election.lease;
-        let (method, path, metadata) = match &self.seen {
+        let (method, path, mut metadata) = match &self.seen {
             None => (Method::POST, LEASES.collection(namespace)?, ObjectMeta::default()),
             Some(lease) => (Method::PUT, LEASES.object(namespace, name)?, lease.metadata.clone()),
         };
+        Handover::annotate(handover, &mut metadata, &spec);
         let lease = Stored { metadata: ObjectMeta { name: Some(name.clone()), ..metadata }, spec: Some(spec) };
         self.seen = Some(self.client.json(Call::send(method, path, to_json(&lease)).within(self.timeout())).await?);
         self.unchanged_since = Instant::now();
@@ -266,7 +272,7 @@ pub(crate) fn duration(spec: &LeaseSpec) -> Option<Duration> {
 #[cfg(test)]
 mod tests {
     use parking_lot::Mutex;
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
     use crate::mock::{Mock, Reply};
@@ -285,7 +291,8 @@ mod tests {
                 return Reply::With(409, Value::Null);
             }
             let version = version.unwrap_or(0) + 1;
-            *stored = json!({"metadata": {"resourceVersion": version.to_string()}, "spec": body["spec"]});
+            *stored = body.clone();
+            stored["metadata"]["resourceVersion"] = version.to_string().into();
             if version == lost_version { Reply::HangUp } else { Reply::With(200, stored.clone()) }
         })
         .await
@@ -306,9 +313,26 @@ mod tests {
         assert!(first.try_acquire().await.unwrap() && first.lease_deadline.allows_writes());
         assert!(first.renew().await.is_err() && first.renew().await.unwrap());
         assert!(!second.try_acquire().await.unwrap() && !second.lease_deadline.allows_writes());
-        first.release().await.unwrap();
+        first.release(None).await.unwrap();
         assert!(!first.lease_deadline.allows_writes() && second.try_acquire().await.unwrap());
         assert_eq!(stored.lock()["spec"]["leaseTransitions"], 1);
+    }
+
+    #[tokio::test]
+    async fn a_handover_is_only_for_the_very_next_leader() {
+        let stored = Arc::<Mutex<Value>>::default();
+        let server = server(stored.clone(), 0).await;
+        let [mut first, mut second] = ["first", "second"].map(|name| candidate(&server, name));
+        assert_eq!(first.acquire(|| {}).await, None);
+        first.release(Some(Handover(7))).await.unwrap();
+        assert_eq!(second.acquire(|| {}).await, Some(Handover(7)));
+        second.release(None).await.unwrap();
+        assert_eq!(first.acquire(|| {}).await, None);
+
+        first.release(Some(Handover(8))).await.unwrap();
+        // A program that knows nothing of the annotation takes the Lease and gives it up.
+        stored.lock()["spec"]["leaseTransitions"] = 3.into();
+        assert_eq!(second.acquire(|| {}).await, None);
     }
 
     #[tokio::test]

@@ -13,6 +13,7 @@ mod discovery;
 mod driver;
 mod error;
 mod extender;
+mod handover;
 mod inbox;
 mod kube_scheduler;
 mod latency;

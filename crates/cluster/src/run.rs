@@ -18,6 +18,7 @@ use crate::discovery::Discovery;
 use crate::driver::{Dependencies, Driver};
 use crate::error::Error;
 use crate::extender::{ExtenderOptions, Extenders};
+use crate::handover::Ending;
 use crate::inbox::{Inbox, Input, Role};
 use crate::lease::{self, Election};
 use crate::lease_deadline::LeaseDeadline;
@@ -112,7 +113,7 @@ pub fn run(options: Options) -> Result<(), Error> {
     };
 
     let (role, roles) = watch::channel(Role::Starting);
-    let (settle, settled) = oneshot::channel();
+    let (end, ending) = oneshot::channel();
     let control = Control {
         client: control_client,
         profiles,
@@ -126,7 +127,7 @@ pub fn run(options: Options) -> Result<(), Error> {
     };
     let control_runtime = Builder::new_current_thread().enable_all().build()?;
     let control = std::thread::Builder::new().name("control".to_owned()).spawn(move || {
-        let result = control_runtime.block_on(control.run(serving, settled));
+        let result = control_runtime.block_on(control.run(serving, ending));
         control_runtime.shutdown_background();
         result
     })?;
@@ -134,9 +135,9 @@ pub fn run(options: Options) -> Result<(), Error> {
     let driver = runtime.spawn_local(async move { Driver::new(settings, dependencies).run(inputs).await });
     let driven = runtime.block_on(async {
         let ending = tokio::select! {
-            settled = driver => settled.map_err(|_| Error::Panic("engine")),
+            ending = driver => ending.map_err(|_| Error::Panic("engine")),
             name = supervisor.panic() => Err(Error::Panic(name)),
-            () = pass_roles(roles, &inbox) => Ok(false),
+            () = pass_roles(roles, &inbox) => Ok(Ending::InDoubt),
             never = pass_scrapes(&metrics, &inbox) => match never {},
         };
         supervisor.stop().await;
@@ -144,7 +145,7 @@ pub fn run(options: Options) -> Result<(), Error> {
     });
     // A name lookup that hangs must not hold up the stop.
     runtime.shutdown_background();
-    settle.send(matches!(driven, Ok(true))).ok();
+    end.send(*driven.as_ref().unwrap_or(&Ending::InDoubt)).ok();
     control.join().map_err(|_| Error::Panic("control thread"))?.and(driven.map(drop))
 }
 

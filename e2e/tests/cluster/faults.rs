@@ -106,6 +106,36 @@ fn a_leader_that_is_cut_off_exits_and_the_standby_lists_before_it_decides() {
 }
 
 #[test]
+fn after_a_clean_stop_the_standby_lists_pods_only_if_it_lacks_a_binding() {
+    for lags in [false, true] {
+        let cluster = Cluster::shared();
+        let (near, far) = (cluster.proxy(), cluster.proxy());
+        cluster.create(node("a", "2", "8Gi"));
+        let mut leader = replica(&cluster, &near, ["1h", "30m"]);
+        let mut standby = replica(&cluster, &far, ["1h", "30m"]);
+        standby.wait_until_ready();
+        if lags {
+            far.mute_pods();
+        }
+        cluster.create(pod("first", "2"));
+        cluster.bound("first");
+        // The leader hears of this pod after the binding, so its condition shows that the leader has seen both.
+        cluster.create(pod("second", "1"));
+        cluster.pending("second", "Insufficient cpu");
+        assert!(leader.stop().success());
+
+        let lists = || far.count("/pods?limit=1000");
+        if lags {
+            until("the standby to list again", || lists() >= 2);
+            far.unmute_pods();
+        }
+        cluster.create(pod("surplus", "1"));
+        cluster.pending("surplus", "Insufficient cpu");
+        assert_eq!((lists() > 1, far.count("/binding")), (lags, 0));
+    }
+}
+
+#[test]
 fn a_stop_gives_up_the_lease_unless_a_binding_may_still_land() {
     let cluster = Cluster::shared();
     let (near, far) = (cluster.proxy(), cluster.proxy());

@@ -12,7 +12,7 @@ struct Harness {
     cluster: FakeCluster,
     inbox: Inbox,
     health: Arc<Health>,
-    driver: JoinHandle<bool>,
+    driver: JoinHandle<Ending>,
 }
 
 impl Harness {
@@ -50,7 +50,12 @@ impl Harness {
         self.health.ready().is_ok()
     }
 
+    /// Returns whether it was settled.
     async fn stop(self) -> bool {
+        self.end().await != Ending::InDoubt
+    }
+
+    async fn end(self) -> Ending {
         self.inbox.send(Input::Role(Role::Stopping)).await;
         self.driver.await.unwrap()
     }
@@ -74,7 +79,7 @@ async fn a_standby_writes_nothing_and_as_leader_lists_again_if_it_cannot_catch_u
     assert!(harness.is_ready() && harness.cluster.server.count("/pods/web") == 0);
 
     harness.cluster.set_fault(|line| line.contains("/pods?").then(|| Reply::With(504, json!({}))));
-    harness.inbox.send(Input::Role(Role::Leader)).await;
+    harness.inbox.send(Input::Role(Role::Leader(None))).await;
     pass(60).await;
     assert!(!harness.is_ready() && !harness.is_bound("web"));
 
@@ -95,7 +100,7 @@ async fn a_standby_that_lags_decides_nothing_until_it_has_the_last_leaders_bindi
         harness.cluster.put("leases", json!({"metadata": {"name": "stowage"}}));
         let is_ignored = move |line: &str| !gets_bookmark && line.contains("timeoutSeconds=3&");
         harness.cluster.set_fault(move |line| is_ignored(line).then_some(Reply::Never));
-        harness.inbox.send(Input::Role(Role::Leader)).await;
+        harness.inbox.send(Input::Role(Role::Leader(None))).await;
         pass(2).await;
         assert_eq!(harness.is_ready(), gets_bookmark);
 
@@ -110,8 +115,24 @@ async fn a_standby_that_lags_decides_nothing_until_it_has_the_last_leaders_bindi
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]
+async fn a_leader_hands_over_only_once_it_has_seen_its_bindings() {
+    for has_seen in [true, false] {
+        let harness = Harness::start(Role::Leader(None)).await;
+        pass(1).await;
+        harness.cluster.put("pods", pod("web"));
+        if !has_seen {
+            harness.cluster.freeze_watches();
+        }
+        pass(1).await;
+        assert!(harness.is_bound("web"));
+        let version = harness.cluster.pod("web")["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
+        assert_eq!(harness.end().await, Ending::Settled(has_seen.then_some(Handover(version))));
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
 async fn nothing_is_decided_while_the_pod_watch_is_broken() {
-    let harness = Harness::start(Role::Leader).await;
+    let harness = Harness::start(Role::Leader(None)).await;
     pass(2).await;
     harness.cluster.put("pods", bound("db"));
     harness.cluster.put("pods", pod("web"));
@@ -129,7 +150,7 @@ async fn nothing_is_decided_while_the_pod_watch_is_broken() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_kind_that_cannot_be_listed_holds_up_only_the_pods_that_need_it() {
     for code in [Some(404), Some(429), Some(502), Some(504), None] {
-        let harness = Harness::start(Role::Leader).await;
+        let harness = Harness::start(Role::Leader(None)).await;
         let reply = move || code.map_or(Reply::Never, |code| Reply::With(code, json!({})));
         harness.cluster.set_fault(move |line| line.contains("/persistentvolumeclaims?").then(reply));
         let mut db = pod("db");
@@ -157,7 +178,7 @@ async fn a_kind_that_cannot_be_listed_holds_up_only_the_pods_that_need_it() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_pod_that_a_restore_has_unbound_is_bound_again() {
     for bumps_version in [false, true] {
-        let harness = Harness::start(Role::Leader).await;
+        let harness = Harness::start(Role::Leader(None)).await;
         harness.cluster.put("pods", pod("web"));
         let mut backup = harness.cluster.backup();
         pass(2).await;
@@ -177,7 +198,7 @@ async fn a_pod_that_a_restore_has_unbound_is_bound_again() {
 
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn after_a_restore_the_room_of_a_binding_in_flight_is_not_given_away() {
-    let harness = Harness::start(Role::Leader).await;
+    let harness = Harness::start(Role::Leader(None)).await;
     harness.cluster.put("pods", pod("first"));
     let backup = harness.cluster.backup();
     harness.cluster.set_fault(|line| line.ends_with("/first/binding").then_some(Reply::Never));
@@ -206,7 +227,7 @@ async fn after_a_restore_the_room_of_a_binding_in_flight_is_not_given_away() {
 #[tokio::test(flavor = "local", start_paused = true)]
 async fn a_stop_waits_a_little_for_a_binding_and_says_whether_it_may_still_land() {
     for (seconds, is_settled) in [(2, true), (20, false)] {
-        let harness = Harness::start(Role::Leader).await;
+        let harness = Harness::start(Role::Leader(None)).await;
         let slowly = move || Reply::After(Duration::from_secs(seconds), Box::new(Reply::With(201, json!({}))));
         harness.cluster.set_fault(move |line| line.ends_with("/binding").then(slowly));
         harness.cluster.put("pods", pod("web"));

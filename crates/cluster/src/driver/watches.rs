@@ -10,6 +10,7 @@ use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
 use crate::decode::WatchedKind;
+use crate::handover::Handover;
 use crate::inbox::{Role, WatchStatus};
 use crate::poll;
 use crate::supervisor::Supervisor;
@@ -49,7 +50,7 @@ pub(super) struct Watches {
     /// When to stop waiting for first lists. It is set only while pods and nodes are current and some list is missing.
     give_up_at: Option<Instant>,
     /// On a standby, tells the watches of a takeover.
-    takeover: watch::Sender<()>,
+    takeover: watch::Sender<Option<Handover>>,
 }
 
 impl Watches {
@@ -57,7 +58,7 @@ impl Watches {
     pub(super) fn start(kinds: &[Kind], role: Role, context: &Arc<WatchContext>, supervisor: &Supervisor) -> Self {
         let kinds =
             [WatchedKind::Pods, WatchedKind::Nodes].into_iter().chain(kinds.iter().copied().map(WatchedKind::Other));
-        let takeover = watch::Sender::new(());
+        let takeover = watch::Sender::new(None);
         let start = |(number, kind)| {
             // No decision waits for samples.
             if let WatchedKind::Other(polled @ Kind { polling: Some(polling), .. }) = kind {
@@ -75,12 +76,12 @@ impl Watches {
     }
 
     /// A standby's watches may lag behind the last leader's writes. So none is usable until it has caught up or listed.
-    pub(super) fn take_over(&mut self) {
+    pub(super) fn take_over(&mut self, handover: Option<Handover>) {
         for entry in &mut self.entries {
             entry.may_lag = !matches!(entry.kind, WatchedKind::Other(Kind { polling: Some(_), .. }));
         }
         self.give_up_at = None;
-        self.takeover.send_replace(());
+        self.takeover.send_replace(handover);
     }
 
     pub(super) fn is_synced(&self) -> bool {

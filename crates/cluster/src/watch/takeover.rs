@@ -14,6 +14,7 @@ use super::{Reported, Watch, list};
 use crate::backoff::Backoff;
 use crate::client::CallError;
 use crate::decode::WatchedKind;
+use crate::handover::Handover;
 use crate::inbox::WatchStatus;
 use crate::paths::Resource;
 
@@ -24,15 +25,16 @@ const PATIENCE: Duration = Duration::from_millis(2500);
 
 impl Watch {
     /// Like [`Watch::run`], on a replica that leads once `takeover` changes.
-    pub(crate) async fn stand_by(mut self, mut takeover: watch::Receiver<()>) {
+    pub(crate) async fn stand_by(mut self, mut takeover: watch::Receiver<Option<Handover>>) {
         tokio::select! {
             never = self.keep_current() => match never {},
             _ = takeover.changed() => {}
         }
+        let handover = *takeover.borrow();
         // One page of a list comes sooner than a bookmark. Pods and nodes change so often that they seldom need one.
         let is_worth_it = !matches!(self.kind, WatchedKind::Other(_)) || self.listed > list::PAGE;
         if let Some(resource) = self.awaits_events.filter(|_| is_worth_it && self.reported == Reported::Current)
-            && let Ok(Ok(())) = timeout(PATIENCE, self.catch_up(resource)).await
+            && let Ok(Ok(())) = timeout(PATIENCE, self.catch_up(resource, handover)).await
         {
             self.send_status(WatchStatus::CaughtUp).await;
             let failure = self.follow(resource, None).await;
@@ -45,15 +47,24 @@ impl Watch {
         self.run().await;
     }
 
-    /// Sends the engine every change up to the server's current version.
-    async fn catch_up(&mut self, resource: Resource) -> Result<(), CallError> {
+    /// Sends the engine every change up to the server's current version, or just those that `handover` calls for.
+    async fn catch_up(&mut self, resource: Resource, handover: Option<Handover>) -> Result<(), CallError> {
         self.advance_version();
         let current = list::current_version(&self.context.client, resource, PATIENCE).await?;
         self.stop_if_ahead_of(&current).await;
         let number = |version: &str| version.parse::<Version>().map_err(CallError::malformed);
+        let goal = match (handover, self.kind) {
+            (Some(Handover(version)), WatchedKind::Pods) => version,
+            // A scheduler writes no node.
+            (Some(_), WatchedKind::Nodes) => 0,
+            _ => number(&current)?,
+        };
+        if number(&self.version)? >= goal {
+            return Ok(());
+        }
         let mut stream = Stream::open(&self.context.client, resource, &self.version, SHORT_WATCH).await?;
         let mut events = Vec::new();
-        while number(&self.version)? < number(&current)? {
+        while number(&self.version)? < goal {
             if !stream.read(&self.context.decoder, self.kind, &mut events, &mut self.last).await? {
                 return Err(CallError::TimedOut);
             }

@@ -204,6 +204,11 @@ impl SchedulerCache {
         added
     }
 
+    /// The highest version of a pod that takes room, or 0.
+    pub(crate) fn newest_placed_version(&self) -> Version {
+        self.placed.values().map(|placed| placed.version).max().unwrap_or(0)
+    }
+
     /// Forgets a pod that is deleted.
     pub fn remove(&mut self, uid: &Uid) {
         self.release(uid);

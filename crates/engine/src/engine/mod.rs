@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use stowage_framework::host::{GangChange, NodeState, Read};
 use stowage_framework::{GangKey, QueueReport};
-use stowage_model::{Kind, Pod};
+use stowage_model::{Kind, Pod, Version};
 
 use crate::binding::BindingCycles;
 use crate::cycle::SchedulingCycle;
@@ -199,6 +199,13 @@ impl Engine {
     /// Whether every binding that was issued is known to have landed or not.
     pub fn is_settled(&self) -> bool {
         self.bindings.is_settled()
+    }
+
+    /// A version by which a watch of pods has shown every pod that takes room. There is none while any room is only
+    /// promised: to an assumed pod, to a nominated one, or to another scheduler's write.
+    pub fn confirmed_version(&self) -> Option<Version> {
+        let Stats { assumed_pods, nominations, approvals, .. } = self.stats();
+        (assumed_pods + nominations + approvals == 0).then(|| self.evaluator.cache().newest_placed_version())
     }
 
     /// The counters and gauges. It takes time in proportion to the parked classes, columns and gangs.
