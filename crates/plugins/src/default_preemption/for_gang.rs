@@ -178,8 +178,12 @@ impl Search<'_> {
     /// The same without the victims that can be spared.
     fn trimmed(&mut self, Clearance { placement, victims, seats, .. }: Clearance) -> Clearance {
         let used = seats.iter().map(|(_, slot)| *slot).collect();
-        let victims = needed(&victims, &used, self.trial);
-        self.clearance(placement, victims, seats)
+        let mut kept = needed(&victims, &used, self.trial);
+        // A spared pod may be the company that a member needs, and so let it leave an earlier victim's node alone.
+        if kept.len() < victims.len() && !self.trial.is_plain() {
+            kept = needed(&kept, &used, self.trial);
+        }
+        self.clearance(placement, kept, seats)
     }
 
     /// The pods on a placement's nodes that are `wanted`, and that every member may evict.

@@ -40,6 +40,12 @@ fn gangs_start_and_go_whole_stay_in_their_domains_and_start_if_they_fit() {
     crate::play_seeds(|seed| GangWorld::new(seed).play(), &[&starts[..], &others].concat());
 }
 
+/// A leader must share a host with some lone pod. Once those are spared, a whole gang need no longer make way for it.
+#[test]
+fn a_spared_pod_can_make_an_earlier_victim_needless() {
+    assert!(GangWorld::new(6750).play().get("gang that evicts").is_some_and(|count| *count > 0));
+}
+
 /// One seed's run.
 struct GangWorld {
     dice: Rng,
