@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use stowage_engine::{AttemptResult, Engine, Event, Extender, Review, Ruling, Settings, Stats, Ticket, Time};
+use stowage_engine::{
+    AttemptResult, Engine, Event, Extender, Preemption, Review, Ruling, Settings, Stats, Ticket, Time,
+};
 use stowage_framework::Profile;
 use stowage_model::Pod;
 
@@ -358,7 +360,12 @@ impl World {
         for pod in pending {
             let explanation = fresh.explain(&self.server.decode(pod));
             assert_eq!(explanation.node, None, "{} fits, and is left pending", name(pod));
-            assert_eq!(explanation.preemption.map(|it| it.node), None, "{} could preempt", name(pod));
+            // A gang's victims need not be on its nominated nodes. If all are leaving already, nothing is left to do.
+            let is_nominated =
+                explanation.gang.is_some_and(|gang| gang.fitted.iter().all(|(pod, _)| pod.nominated_node.is_some()));
+            let is_under_way = |it: &Preemption| is_nominated && it.victims.iter().all(|victim| victim.terminating);
+            let preemption = explanation.preemption.filter(|it| !is_under_way(it));
+            assert_eq!(preemption.map(|it| it.node), None, "{} could preempt", name(pod));
             let is_held = explanation.message.is_some_and(|message| !message.contains("nodes"));
             // A gang whose pods or group may still be on their way is told after three seconds.
             let speaks_soon = self.cached.next_deadline().is_some_and(|time| time <= self.now + Duration::from_secs(3));
