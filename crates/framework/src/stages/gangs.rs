@@ -187,6 +187,9 @@ pub trait GangTrial {
     /// Whether placing the members one by one is as good as a search: they are alike, and only share room.
     fn is_plain(&mut self) -> bool;
 
+    /// Whether the gang is in a queue.
+    fn is_for_queued_gang(&self) -> bool;
+
     /// Whether the gang has further pending pods that might fit where the members do not. [`GangTrial::place_all`] turns
     /// to those.
     fn has_substitutes(&mut self) -> bool;

@@ -11,7 +11,7 @@ use ahash::HashSet;
 use stowage_framework::{GangTrial, Placement, Slot};
 use stowage_model::Pod;
 
-use super::cost::{allowance, budgets_of, strict_importance};
+use super::cost::{allowance, budgets_of, put_age_first, strict_importance};
 use super::sparing::{needed, price};
 use super::victim_gang::VictimGang;
 
@@ -172,7 +172,11 @@ impl Search<'_> {
     }
 
     fn clearance(&self, placement: usize, victims: Vec<Arc<Pod>>, seats: Vec<(usize, Slot)>) -> Clearance {
-        Clearance { placement, price: price(&victims, self.trial.cluster().objects()), victims, seats }
+        let mut price = price(&victims, self.trial.cluster().objects());
+        if self.trial.is_for_queued_gang() {
+            put_age_first(&mut price);
+        }
+        Clearance { placement, price, victims, seats }
     }
 
     /// The same without the victims that can be spared.

@@ -112,6 +112,11 @@ impl Entry {
         }
     }
 
+    /// Whether others were evicted so that it could start.
+    pub fn has_evicted(&self) -> bool {
+        self.nominated_at.is_some()
+    }
+
     pub fn is_pending(&self) -> bool {
         matches!(self.standing, Standing::Waiting | Standing::Nominated)
     }

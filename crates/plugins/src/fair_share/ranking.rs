@@ -2,7 +2,7 @@
 //!
 //! A queue's units are listed by priority and then by their start, and each stands at the share that the queue would
 //! have up to and including it. A parent's list is its children's, merged by those shares. So the first units of a
-//! queue are within its guarantee, and the last stands at the queue's own share.
+//! queue are within its guarantee, and the last stands at the queue's own share. [`shelter_gang`] is the one exception.
 
 use std::time::SystemTime;
 
@@ -107,6 +107,9 @@ impl Ranking {
                 units.push(Unit { pods: SmallVec::from_buf([key]), share: f64::INFINITY });
             }
         }
+        if !minimums.is_empty() {
+            shelter_gang(&mut units[first..], queue, books);
+        }
         if branch.min_runtime.is_zero() {
             return;
         }
@@ -119,5 +122,28 @@ impl Ranking {
             }
             later = later.max(own);
         }
+    }
+}
+
+/// If a gang is the first unit past the guarantee, it goes before lone pods of its priority, provided that this brings it
+/// within. Otherwise a whole gang would be evicted for an excess that a few lone pods could give back.
+///
+/// A pod that has evicted keeps its place. Pushed past the guarantee, it could be evicted by its own victims.
+fn shelter_gang(units: &mut [Unit], queue: usize, books: &Books) {
+    let exceeds = |used: &mut Total, unit: &Unit| {
+        unit.pods.iter().for_each(|key| used.add(&books.entry_at(*key).charge));
+        books.share(queue, |resource| used.get(resource)) > 0.0
+    };
+    let mut used = Total::default();
+    let first_past = units.iter().position(|unit| exceeds(&mut used, unit));
+    let Some(gang) = first_past.filter(|at| units[*at].pods.len() > 1) else { return };
+    let priority = books.entry_at(units[gang].pods[0]).priority();
+    let gives_way = |unit: &Unit| {
+        let entry = books.entry_at(unit.pods[0]);
+        unit.pods.len() == 1 && entry.priority() == priority && !entry.has_evicted()
+    };
+    let mut used = Total::default();
+    if !units[..=gang].iter().filter(|unit| !gives_way(unit)).any(|unit| exceeds(&mut used, unit)) {
+        units[..=gang].sort_by_cached_key(gives_way);
     }
 }

@@ -6,6 +6,7 @@
 //! counts all that runs in its queue and the waiting units that could take its place, which puts it no earlier.
 
 use std::cell::RefCell;
+use std::cmp::Ordering;
 use std::time::SystemTime;
 
 use smallvec::SmallVec;
@@ -149,9 +150,17 @@ pub(super) fn may_evict_unqueued(pod: &Pod, victim: &Pod) -> bool {
 pub(super) fn entitlement(entry: &Entry, books: &Books) -> Entitlement {
     let branch = &books.tree()[entry.queue];
     let is_guaranteed = is_guaranteed(entry, books);
-    // Before pods of lower priority, it would push those beyond the guarantee, and not itself.
+    // Before pods of lower priority, it would push those beyond the guarantee, and not itself. A gang that fits within
+    // the guarantee can do that to pods of its own priority too.
     let least = books.account(entry.queue).running.last_key_value();
-    let is_last = least.is_none_or(|((priority, ..), _)| priority.0 >= entry.priority());
+    let may_be_sheltered = || {
+        let wanted = books.wanted_by(entry);
+        entry.gang.is_some() && books.share(entry.queue, |resource| wanted.get(resource)) == 0.0
+    };
+    let is_last = least.is_none_or(|((priority, ..), _)| match priority.0.cmp(&entry.priority()) {
+        Ordering::Equal => !may_be_sheltered(),
+        unequal => unequal.is_gt(),
+    });
     Entitlement {
         is_guaranteed,
         is_reclaimable: !is_guaranteed && branch.min_runtime.is_zero() && (is_last || branch.guarantee.is_empty()),

@@ -96,6 +96,10 @@ impl GangTrial for Trial<'_, '_> {
         search::place_all_in(self, placement)
     }
 
+    fn is_for_queued_gang(&self) -> bool {
+        self.cache().queue_of(&self.pod(0).uid).is_some()
+    }
+
     fn is_plain(&mut self) -> bool {
         let is_one_shape = (1..self.candidates.len()).all(|member| self.are_alike(0, member));
         is_one_shape && !search::order_matters(self, 0)

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use stowage_engine::Command;
 use stowage_model::Queue;
 
-use super::{Story, with};
-use crate::generate::{DRIVER, GROUP, object, plain_pod};
+use super::{Story, node, with};
+use crate::generate::{DRIVER, GROUP, ZONE, object, plain_pod};
 
 fn queue(name: &str, mut spec: Value) -> Value {
     spec["namespaceSelector"] = json!({});
@@ -72,6 +72,73 @@ fn a_guarantee_is_taken_back_from_a_higher_priority_and_the_victim_is_told_why()
     });
     assert_eq!(cause, Some("queue owner takes back guaranteed room that queue guest had borrowed"));
     assert_eq!((story.run(), story.bound()), (vec!["visit".into()], vec!["train"]));
+}
+
+/// A pod of `queue` that has run on `node` since this minute.
+fn running(queue: &str, name: &str, millicores: u32, node: &str, minute: u32) -> Value {
+    let mut pod = with(queued(queue, name, millicores), "nodeName", node.into());
+    pod["status"]["startTime"] = format!("1970-01-01T00:{minute:02}:00Z").into();
+    pod
+}
+
+/// The pods as the gang `name`, after its group.
+fn as_gang(name: &str, mut pods: Vec<Value>) -> Vec<Value> {
+    pods.iter_mut().for_each(|pod| pod["metadata"]["labels"][GROUP] = name.into());
+    pods.insert(0, object("PodGroup", "a", name, json!({"spec": {"minMember": pods.len()}})));
+    pods
+}
+
+#[test]
+fn an_older_lone_pod_goes_if_that_brings_a_gang_within_the_guarantee() {
+    for (guarantee, priority, victims) in
+        [("2", 0, &["lone"][..]), ("1500m", 0, &["first", "second"]), ("2", 1, &["first", "second"])]
+    {
+        let mut story = Story::new(&["a", "b", "c"]);
+        let queues = [("team", guarantee), ("owner", "1")];
+        story.add(queues.map(|(name, cores)| queue(name, json!({"guarantee": {"cpu": cores}}))));
+        story.add([with(running("team", "lone", 1000, "a", 1), "priority", priority.into())]);
+        let members = vec![running("team", "first", 1000, "b", 2), running("team", "second", 1000, "c", 2)];
+        story.add(as_gang("train", members));
+        story.add([queued("owner", "claimant", 1000)]);
+        let mut evicted = story.run();
+        evicted.sort();
+        assert_eq!(evicted, victims, "with a guarantee of {guarantee} and the priority {priority}");
+    }
+}
+
+#[test]
+fn a_pod_that_has_evicted_does_not_give_way_to_a_later_gang() {
+    let mut story = Story::new(&["a"]);
+    story.add([queue("guest", json!({})), queue("team", json!({"guarantee": {"cpu": 2}}))]);
+    story.add([queue("owner", json!({"guarantee": {"cpu": 1}})), running("guest", "visit", 1000, "a", 0)]);
+    story.add([queued("team", "evictor", 1000)]);
+    assert_eq!(story.run(), ["visit"]);
+    story.add([node("b"), node("c")]);
+    story.add(as_gang("train", several("team", 2, 1000)));
+    story.run_after(60);
+    story.add([queued("owner", "claimant", 1000)]);
+    story.run();
+    assert_eq!(story.bound(), ["claimant", "evictor"]);
+}
+
+#[test]
+fn a_queued_gang_clears_the_domain_whose_pods_started_last() {
+    let mut story = Story::new(&[]);
+    story.add([queue("guest", json!({})), queue("owner", json!({"guarantee": {"cpu": 1}}))]);
+    for zone in ["east", "west"] {
+        let mut node = node(zone);
+        node["metadata"]["labels"][ZONE] = zone.into();
+        story.add([node]);
+    }
+    story.add([running("guest", "old", 1000, "east", 1)]);
+    story.add(["young-0", "young-1"].map(|name| running("guest", name, 500, "west", 2)));
+    let mut members = several("owner", 2, 500);
+    for member in &mut members {
+        member["metadata"]["annotations"]["kueue.x-k8s.io/podset-required-topology"] = ZONE.into();
+    }
+    story.add(as_gang("train", members));
+    story.run();
+    assert_eq!(story.bound(), ["old", "owner-0", "owner-1"]);
 }
 
 #[test]
