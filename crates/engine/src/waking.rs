@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 use stowage_framework::facet::{self, Mask};
-use stowage_framework::{Facets, GangKey, Member, MemberState, Outcome, Slot, Verdict};
-use stowage_model::Pod;
+use stowage_framework::{Facets, GangKey, Member, MemberState, NodeState, Outcome, Slot, Verdict};
+use stowage_model::{Pod, Resources};
 
 use crate::cache::{Bulletin, NodeChange, SchedulerCache};
-use crate::decide::{CycleContext, Judge};
+use crate::decide::{CycleContext, Judge, most_room};
 use crate::equivalence::Rules;
 use crate::evaluator::Evaluator;
 use crate::gang;
@@ -42,6 +42,37 @@ impl Effect {
 /// classes have the same rules.
 type Effects = HashMap<(Rules, bool), Effect>;
 
+/// The nodes of one bulletin. Their size shows that most hopeless classes stay so, at far less cost than a trial.
+struct ChangedNodes<'a> {
+    nodes: Vec<&'a NodeState>,
+    /// By a priority ceiling, each node's [`most_room`].
+    rooms: HashMap<i64, Vec<Resources>>,
+}
+
+impl<'a> ChangedNodes<'a> {
+    /// Gives nothing on the plain path, or if a class may wake without a look at the nodes.
+    fn of(news: &Bulletin, evaluator: &'a mut Evaluator) -> Option<Self> {
+        if !evaluator.decider_mut().is_cached() || news.touches_accounts || news.nodes.len() > MOST_NODES_LOOKED_AT {
+            return None;
+        }
+        let cache = evaluator.cache();
+        let live = news.nodes.iter().filter(|change| cache.nodes().live().contains(change.slot));
+        Some(Self { nodes: live.map(|change| cache.state(change.slot)).collect(), rooms: HashMap::default() })
+    }
+
+    /// Whether the class needs no further look: its message is known to be out of date, and no eviction would help it here.
+    fn are_too_small_for(&mut self, class: &Class) -> bool {
+        let WakeOn::Fit(sample, prospect) = class.wake_on() else { return false };
+        if !class.is_outdated() || class.rules().is_none() || counts_moved(sample) {
+            return false;
+        }
+        let ceiling = prospect.priority_ceiling;
+        let rooms = self.rooms.entry(ceiling);
+        let rooms = rooms.or_insert_with(|| self.nodes.iter().map(|node| most_room(node, ceiling)).collect());
+        !rooms.iter().any(|room| prospect.fits_in(room))
+    }
+}
+
 /// Takes the cache's news, and wakes each class that it may help. All of them are woken before the next attempt, so
 /// freed room goes to the earliest unit that can use it. Returns how many gangs were woken.
 pub(crate) fn look_over_parked(pods: &mut PendingPods, evaluator: &mut Evaluator, now: Time) -> usize {
@@ -57,7 +88,10 @@ pub(crate) fn look_over_parked(pods: &mut PendingPods, evaluator: &mut Evaluator
     let only_takes_room =
         !(news.frees_room || news.touches_accounts || news.alters_pod || news.facets.meets(facet::Objects::MASK));
     let is_unmoved = |class: &Class| only_takes_room && class.is_outdated() && class.needs_freed_room();
-    let asleep = pods.queue().classes().filter(|(_, class)| class.is_asleep() && !is_unmoved(class));
+    let mut changed = ChangedNodes::of(&news, evaluator);
+    let mut is_out_of_reach = |class: &Class| changed.as_mut().is_some_and(|nodes| nodes.are_too_small_for(class));
+    let asleep = pods.queue().classes();
+    let asleep = asleep.filter(|(_, class)| class.is_asleep() && !is_unmoved(class) && !is_out_of_reach(class));
     let asleep: Vec<_> = asleep.map(|(id, _)| id).collect();
     let (mut gangs, mut known) = (0, Effects::default());
     for id in asleep {
@@ -129,7 +163,7 @@ fn effect_on(
         // The message has the number of nodes in it.
         WakeOn::Message if news.facets.meets(facet::Name::MASK) => Effect::Outdates,
         WakeOn::Message => Effect::None,
-        WakeOn::Fit(sample) => {
+        WakeOn::Fit(sample, _) => {
             let mut effect = || judge(sample, &|cycle| effect_on_pod(cycle, class.is_outdated(), news));
             match class.rules().filter(|_| is_shared && !counts_moved(sample)) {
                 Some(rules) => *known.entry((rules.clone(), class.is_outdated())).or_insert_with(effect),
@@ -146,7 +180,7 @@ fn effect_on(
 
 /// Whether a unit that found no room might now take some back from another queue, or pass a hold.
 fn is_helped_by_accounts(class: &Class, leader: &Arc<Pod>, cache: &SchedulerCache) -> bool {
-    let lacks_room = matches!(class.wake_on(), WakeOn::Fit(_) | WakeOn::RoomForOneOf(_) | WakeOn::AnyRoom { .. });
+    let lacks_room = matches!(class.wake_on(), WakeOn::Fit(..) | WakeOn::RoomForOneOf(_) | WakeOn::AnyRoom { .. });
     if !lacks_room || cache.is_nominated(&leader.uid) {
         return false;
     }

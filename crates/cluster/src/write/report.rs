@@ -2,6 +2,7 @@
 //!
 //! A report is a state to reach: a newer report replaces it and a binding cancels it, but no failure drops it.
 //! Reports that failed wait in a second, slow queue, so that they neither flood the server nor hold up the rest.
+//! Those that only reword a message go out one by one, since a thousand at once would slow the server's bindings.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,8 @@ use crate::supervisor::Supervisor;
 const RETRY_WORKERS: usize = 4;
 /// How long a worker of the slow queue rests after a failure.
 const RETRY_REST: Duration = Duration::from_millis(250);
+/// The time between two reports that only reword. The engine makes them at half this rate on average, but in bursts.
+const BETWEEN_REWORDINGS: Duration = Duration::from_millis(10);
 /// After this many conflicts in a row, a report moves to the slow queue.
 const MOST_CONFLICTS: u32 = 3;
 
@@ -35,16 +38,30 @@ pub(super) struct Reports {
     wanted: DashMap<Uid, Option<Arc<Report>>, RandomState>,
     fresh: Arc<WorkQueue<StatusUpdate>>,
     failed: Arc<WorkQueue<StatusUpdate>>,
+    /// The reports that only reword, until their turn comes to be `wanted`.
+    put_off: DashMap<Uid, Report, RandomState>,
+    turns: Arc<WorkQueue<Rewording>>,
 }
 
 impl Reports {
     pub(super) fn new(context: Arc<WriteContext>, events: Arc<Events>, supervisor: &Supervisor) -> Arc<Self> {
         let fresh = WorkQueue::new(WORKERS, supervisor);
         let failed = WorkQueue::new(RETRY_WORKERS, supervisor);
-        Arc::new(Self { context, events, wanted: DashMap::default(), fresh, failed })
+        let (wanted, put_off) = Default::default();
+        Arc::new(Self { context, events, wanted, fresh, failed, put_off, turns: WorkQueue::new(1, supervisor) })
     }
 
     pub(super) fn push(self: &Arc<Self>, report: Report) {
+        let uid = report.pod.uid.clone();
+        if !only_rewords(&report) || self.wanted.contains_key(&uid) {
+            self.put_off.remove(&uid);
+            self.want(report);
+        } else if self.put_off.insert(uid.clone(), report).is_none() {
+            self.turns.push(self, Rewording(uid));
+        }
+    }
+
+    fn want(self: &Arc<Self>, report: Report) {
         let pod = report.pod.clone();
         if self.wanted.insert(pod.uid.clone(), Some(Arc::new(report))).is_none() {
             self.fresh.push(self, StatusUpdate::new(pod));
@@ -52,6 +69,7 @@ impl Reports {
     }
 
     pub(super) fn cancel(&self, uid: &Uid) {
+        self.put_off.remove(uid);
         self.wanted.alter(uid, |_, _| None);
     }
 
@@ -67,6 +85,30 @@ impl Reports {
     fn finish(&self, uid: &Uid, done: Option<&Arc<Report>>) -> bool {
         let is_done = |wanted: &Arc<Report>| done.is_some_and(|done| Arc::ptr_eq(wanted, done));
         self.wanted.remove_if(uid, |_, wanted| wanted.as_ref().is_none_or(is_done)).is_some()
+    }
+}
+
+fn only_rewords(Report { pod, condition, nominated_node, .. }: &Report) -> bool {
+    *nominated_node == pod.nominated_node
+        && condition.as_ref().zip(pod.condition.as_ref()).is_some_and(|(new, old)| new.reason == old.reason)
+}
+
+/// The turn of a pod whose report was put off.
+struct Rewording(Uid);
+
+impl Job for Rewording {
+    type Context = Reports;
+    const WORKER: &'static str = "message pacer";
+
+    async fn run(self, reports: &Arc<Reports>) {
+        // The entry stays locked until the report is wanted, so that this cannot overwrite a newer one.
+        let released = reports.put_off.remove_if(&self.0, |_, report| {
+            reports.want(report.clone());
+            true
+        });
+        if released.is_some() {
+            sleep(BETWEEN_REWORDINGS).await;
+        }
     }
 }
 

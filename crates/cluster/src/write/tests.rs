@@ -84,6 +84,30 @@ async fn only_the_last_report_is_written_and_a_conflict_does_not_drop_it() {
 }
 
 #[tokio::test]
+async fn a_new_reason_or_nomination_overtakes_reports_that_only_reword() {
+    let told = |number: usize, reason, message: &str, nominated_node: Option<&str>| {
+        let old = Some(Condition { reason: Reason::Unschedulable, message: "old".into() });
+        let pod = Arc::new(Pod { uid: number.to_string().into(), condition: old, ..Pod::clone(&pod()) });
+        let condition = Some(Condition { reason, message: message.into() });
+        Command::Report(Report { pod, condition, warns: false, nominated_node: nominated_node.map(Into::into) })
+    };
+    let harness = Harness::new(|_, _| Reply::With(200, stored("u", 2, None))).await;
+    let rewordings = (0..30).map(|number| told(number, Reason::Unschedulable, "reworded", None));
+    let news = [told(28, Reason::SchedulerError, "news", None), told(29, Reason::Unschedulable, "news", Some("n"))];
+    harness.writers.carry_out(rewordings.chain(news).chain([told(30, Reason::Unschedulable, "last", None)]));
+    let written = || {
+        let message = |(_, body): &(_, Value)| body["status"]["conditions"][0]["message"].clone();
+        Vec::from_iter(harness.server.requests.lock().iter().map(message))
+    };
+    while written().len() < 31 || !written().contains(&json!("last")) || !harness.writers.is_idle() {
+        tokio::time::sleep(std::time::Duration::from_millis(1)).await;
+    }
+    let written = written();
+    assert_eq!(written.len(), 31, "a report that was replaced is not written");
+    assert_eq!(written[..16].iter().filter(|message| *message == "news").count(), 2, "{written:?}");
+}
+
+#[tokio::test]
 async fn a_report_reaches_no_pod_that_is_bound_or_being_bound() {
     let (_, requests) = Harness::new(moved_on(stored("u", 2, Some("n")))).await.run([report("late")]).await;
     assert_eq!(methods(&requests), ["PATCH", "GET"]);

@@ -125,7 +125,8 @@ impl SchedulingCycle<'_> {
             .then_some(self.handle.now + VICTIM_RECHECK);
         let sample = Sample::new(pod, Rc::clone(plan), self.handle.cache().version());
         let handle = &mut self.handle;
-        let class = handle.pods.class_for(key, WakeOn::Fit(sample));
+        let prospect = handle.evaluator.decide(handle.pods.info(id), plan, |_, cycle| cycle.prospect())?;
+        let class = handle.pods.class_for(key, WakeOn::Fit(sample, prospect));
         // No change in the cluster would tell us that an extender or an uncached filter has changed its mind.
         let needs_timer = plan.has_uncached_filter || !handle.pods.info(id).answers.is_empty();
         if nomination_stays && !needs_timer && !handle.pods.needs_message(id, class, handle.now) {

@@ -9,6 +9,7 @@ mod search;
 mod trial;
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -181,9 +182,24 @@ fn awaited_victims(trial: &mut Trial<'_, '_>) -> Option<Time> {
     until?.duration_since(SystemTime::UNIX_EPOCH).ok()
 }
 
+/// Whether the members of some shape would not all fit even if every pod went that any member might evict.
+fn is_too_large_for_any_victims(trial: &mut Trial<'_, '_>) -> bool {
+    if trial.has_substitutes() {
+        return false;
+    }
+    // By shape, its first member and their number.
+    let mut lots = BTreeMap::new();
+    (0..trial.members().len()).for_each(|member| lots.entry(trial.shape(member)).or_insert((member, 0)).1 += 1);
+    let ceiling_of = |&(member, _): &(usize, usize)| trial.decide(member, |_, cycle| cycle.prospect().priority_ceiling);
+    let ceiling = lots.values().map(ceiling_of).map(|it| it.unwrap_or(i64::MAX)).max().unwrap_or(i64::MAX);
+    lots.into_values().any(|(member, count)| {
+        trial.decide(member, |decider, cycle| decider.could_ever_hold(cycle, count, ceiling)) == Some(false)
+    })
+}
+
 /// Has the plugins evict pods until the gang fits. Returns the victims, and leaves the members placed in the trial.
 fn make_room(trial: &mut Trial<'_, '_>) -> Option<Vec<Arc<Pod>>> {
-    if !trial.can_preempt() {
+    if !trial.can_preempt() || is_too_large_for_any_victims(trial) {
         return None;
     }
     trial.renew_budget();

@@ -11,6 +11,7 @@ use stowage_framework::{GangKey, Refusal};
 use stowage_model::{Condition, Pod, Reason, Uid};
 
 use super::{Order, Unit};
+use crate::decide::Prospect;
 use crate::equivalence::{ClassKey, Plan, Rules};
 use crate::protocol::Time;
 
@@ -39,7 +40,7 @@ pub(crate) enum WakeOn {
     /// None, but its queue refuses it, so a change to the accounts may. These are the pods of a gang's unit.
     Admission { refusal: Refusal, members: Vec<Arc<Pod>>, sample: Sample },
     /// Those after which this pod fits or can preempt.
-    Fit(Sample),
+    Fit(Sample, Prospect),
     /// Those that free room that one of these members of a gang could use.
     RoomForOneOf(Vec<Sample>),
     /// Any that frees room, and any at all to the facets in `also`.
@@ -132,7 +133,7 @@ impl Class {
     /// Whether placing a pod cannot help it, other than through a count or an object. Evicting that pod again would free
     /// only what it took.
     pub fn needs_freed_room(&self) -> bool {
-        matches!((&self.key, &self.wake_on), (Key::Alike(_), WakeOn::Fit(sample)) if sample.only_lacks_room)
+        matches!((&self.key, &self.wake_on), (Key::Alike(_), WakeOn::Fit(sample, _)) if sample.only_lacks_room)
     }
 
     pub fn is_outdated(&self) -> bool {
