@@ -31,8 +31,9 @@ struct Search<'a> {
 
 /// The run that leaves the least undone, with so few copies that one less of any node leaves more.
 ///
-/// It doubles the copies until everything fits, taking the nodes in turn, and then bisects: first their total, so that
-/// they stay even, and then the copies of each node.
+/// It at least doubles the copies until everything fits, taking the nodes in turn, and then bisects: first their total,
+/// so that they stay even, and then the copies of each node. Each trial loads the whole cluster, so it aims at the number
+/// that the trials so far suggest.
 pub fn fewest_copies(scenario: Scenario<'_>, copier: &mut Copier) -> Result<(Run, Added), Error> {
     let names = copier.names();
     let in_turn =
@@ -42,10 +43,13 @@ pub fn fewest_copies(scenario: Scenario<'_>, copier: &mut Copier) -> Result<(Run
     let worth_trying = pods_to_place(scenario).saturating_mul(names.len());
     let most = worth_trying.min(limits::ADDED_NODES);
     let mut search = Search { scenario, copier, best: Run::new(scenario)?, counts: in_turn(0) };
+    let (_, stuck_at_first) = search.best.shortfall();
     let mut too_few = 0;
     let mut tried = 0;
     while search.best.shortfall() != (0, 0) && tried < most {
-        let total = (2 * tried).clamp(1, most);
+        let helped = stuck_at_first.saturating_sub(search.best.shortfall().1);
+        let at_this_rate = if helped == 0 { 0 } else { (tried * stuck_at_first).div_ceil(helped) };
+        let total = at_this_rate.max(2 * tried).clamp(1, most);
         let run = search.run(&in_turn(total))?;
         if run.shortfall() < search.best.shortfall() {
             too_few = tried;
@@ -83,8 +87,11 @@ impl Search<'_> {
         mut enough: usize,
         counts: impl Fn(usize) -> Vec<usize>,
     ) -> Result<(), Error> {
+        // `enough` is often the answer or close to it, so the first trials stay near.
+        let mut reach: usize = 1;
         while least < enough {
-            let middle = least.midpoint(enough);
+            let middle = least.midpoint(enough).max(enough.saturating_sub(reach));
+            reach = reach.saturating_mul(8);
             let run = self.run(&counts(middle))?;
             if run.shortfall() <= self.best.shortfall() {
                 enough = middle;
