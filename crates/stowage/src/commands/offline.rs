@@ -15,7 +15,7 @@ pub struct Sources {
     /// A file or folder of manifests, in YAML or JSON, or - for standard input. Later objects replace earlier ones
     #[arg(short = 'f', long = "filename", value_name = "PATH")]
     pub files: Vec<PathBuf>,
-    /// Read the cluster first, with the rights of your kubeconfig. Nothing is written to it
+    /// Read the cluster first, with your kubeconfig's permissions. Nothing is written to it
     #[arg(long)]
     pub cluster: bool,
     /// The kubeconfig for the cluster [default: as for kubectl]

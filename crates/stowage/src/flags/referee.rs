@@ -7,7 +7,9 @@ use clap::builder::NonEmptyStringValueParser;
 use stowage_cluster::{RefereeOptions, Serving, WebhookAddress};
 
 #[derive(Args, Debug)]
-#[command(next_help_heading = "The referee, which keeps other schedulers out of the room that stowage has given away")]
+#[command(
+    next_help_heading = "The referee, which keeps other schedulers from using capacity that stowage has assigned"
+)]
 pub(crate) struct RefereeFlags {
     /// The Service that leads the API server to the HTTPS port
     #[arg(long, value_name = "NAMESPACE/NAME[:PORT]", value_parser = WebhookAddress::service)]

@@ -18,7 +18,7 @@ use super::output::{FormatWithHtml, as_yaml, print, remark};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("input").args(["files", "cluster"]).required(true).multiple(true))]
-#[command(mut_arg("cluster", |arg| arg.help("Read the cluster first, with the rights of your kubeconfig")))]
+#[command(mut_arg("cluster", |arg| arg.help("Read the cluster first, with your kubeconfig's permissions")))]
 #[command(mut_arg("seed", |arg| arg.hide(true)))]
 pub struct Args {
     #[command(flatten)]
