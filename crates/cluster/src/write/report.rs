@@ -12,7 +12,7 @@ use dashmap::DashMap;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use stowage_engine::Report;
-use stowage_model::{Pod, Uid};
+use stowage_model::{Condition, Pod, Reason, Uid};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::context::WriteContext;
@@ -88,9 +88,10 @@ impl Reports {
     }
 }
 
+/// An error never counts as that, since one may be written to keep a binding in doubt from landing.
 fn only_rewords(Report { pod, condition, nominated_node, .. }: &Report) -> bool {
-    *nominated_node == pod.nominated_node
-        && condition.as_ref().zip(pod.condition.as_ref()).is_some_and(|(new, old)| new.reason == old.reason)
+    let is_unschedulable = |it: &Option<Condition>| it.as_ref().is_some_and(|it| it.reason == Reason::Unschedulable);
+    *nominated_node == pod.nominated_node && is_unschedulable(condition) && is_unschedulable(&pod.condition)
 }
 
 /// The turn of a pod whose report was put off.

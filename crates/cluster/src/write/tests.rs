@@ -84,9 +84,9 @@ async fn only_the_last_report_is_written_and_a_conflict_does_not_drop_it() {
 }
 
 #[tokio::test]
-async fn a_new_reason_or_nomination_overtakes_reports_that_only_reword() {
+async fn an_error_or_a_nomination_overtakes_reports_that_only_reword() {
     let told = |number: usize, reason, message: &str, nominated_node: Option<&str>| {
-        let old = Some(Condition { reason: Reason::Unschedulable, message: "old".into() });
+        let old = Some(Condition { reason, message: "old".into() });
         let pod = Arc::new(Pod { uid: number.to_string().into(), condition: old, ..Pod::clone(&pod()) });
         let condition = Some(Condition { reason, message: message.into() });
         Command::Report(Report { pod, condition, warns: false, nominated_node: nominated_node.map(Into::into) })

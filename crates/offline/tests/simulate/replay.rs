@@ -227,3 +227,25 @@ fn a_csv_puts_jobs_in_the_inputs_queues_and_names_one_that_is_missing() {
     assert_eq!(queues, [None, Some("vision"), Some("speech"), Some("speech")]);
     assert!(entries[1]["message"].is_null() && entries[2]["message"].as_str().unwrap().contains("limit"));
 }
+
+/// In both cases a unit of `light` evicts a gang of `heavy`, and a gang with an earlier name then starts beside it. Ranked
+/// behind that one, it would stand at a share at which its victim could evict it in turn.
+#[test]
+fn a_unit_that_has_evicted_ranks_before_those_that_start_in_its_wake() {
+    let queue = |name: &str, spec: &str| {
+        object("stowage.scheduler/v1alpha1", "Queue", name, &format!("spec: {{namespaceSelector: {{}}, {spec}}}"))
+    };
+    let before_any_start_is_reported = "a,40,1,1,light,1 b,0,2,2,light,0 c,300,3,2,heavy,0 d,0,1,1,light,0 \
+                                        e,100,2,1,heavy,0 f,10,3,1,heavy,1";
+    let nominated_in_one_second = "a,300,3,3,heavy,0 b,10,2,3,light,1 c,100,2,1,light,1 d,0,2,1,heavy,0";
+    for (guarantee, jobs) in [("cpu: 6", before_any_start_is_reported), ("", nominated_in_one_second)] {
+        let heavy = queue("heavy", &format!("parent: lab, weight: 2, guarantee: {{{guarantee}}}"));
+        let queues = [queue("lab", ""), queue("light", "parent: lab"), heavy];
+        let cluster = [&queues[..], &["n0", "n1", "n2"].map(|name| node(name, 4))].concat();
+        let rows: String = jobs.split(' ').map(|job| format!("{job},forever\n")).collect();
+        let csv = format!("name,arrival,members,cpu,queue,priority,duration\n{rows}");
+        let replay = try_with_jobs(&cluster, Some(&csv)).unwrap();
+        let most_runs = entries(&replay).iter().map(|entry| entry["runs"].as_array().unwrap().len()).max();
+        assert!((Some(2)..Some(5)).contains(&most_runs), "{:#?}", runs(&replay));
+    }
+}

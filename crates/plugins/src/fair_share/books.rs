@@ -32,13 +32,16 @@ pub(super) struct Entry {
     number: u64,
     /// When it was first seen with a node, which stands in for a start that no kubelet has reported.
     placed_at: Option<SystemTime>,
-    /// When room was cleared for it, in Unix seconds.
-    nominated_at: Option<i64>,
+    /// When room was cleared for it.
+    nominated_at: Option<Moment>,
 }
+
+/// A time in Unix seconds, and a number that keeps the nominations of one second in their order.
+type Moment = (i64, u64);
 
 /// Sorts the pods of a queue: the most important first, then those that have run or waited longest. Running pods that
 /// tie go by name, as victims do, so that a restart does not change their order.
-pub(super) type Seniority = (Reverse<i32>, i64, Name, u64);
+pub(super) type Seniority = (Reverse<i32>, Moment, Name, u64);
 
 /// One queue. The totals include its descendants' pods, and the tables do not.
 #[derive(Default)]
@@ -90,6 +93,7 @@ pub(super) struct Books {
     /// How many pods come to the end of their `minRuntime` at each time.
     protections: BTreeMap<SystemTime, usize>,
     arrivals: u64,
+    nominations: u64,
     version: u64,
     scarcity_changed: u64,
 }
@@ -102,12 +106,13 @@ impl Entry {
     pub fn seniority(&self) -> Seniority {
         let Pod { created, started, name, .. } = &*self.pod;
         match self.is_pending() {
-            true => (Reverse(self.priority()), created.unwrap_or(i64::MIN), Name::default(), self.number),
+            true => (Reverse(self.priority()), (created.unwrap_or(i64::MIN), 0), Name::default(), self.number),
             false => {
                 // A pod that has evicted stays before those that started while it waited for its victims. Behind them
                 // it would stand at a higher share than it evicted with, and its victims could evict it in turn.
-                let since = started.map(|started| self.nominated_at.map_or(started, |at| started.min(at - 1)));
-                (Reverse(self.priority()), since.unwrap_or(i64::MAX), name.clone(), self.number)
+                let start = (started.unwrap_or(i64::MAX), 0);
+                let since = self.nominated_at.map_or(start, |(second, number)| start.min((second - 1, number)));
+                (Reverse(self.priority()), since, name.clone(), self.number)
             }
         }
     }
@@ -150,6 +155,7 @@ impl Books {
             negative_priorities: BTreeMap::new(),
             protections: BTreeMap::new(),
             arrivals: 0,
+            nominations: 0,
             version: 1,
             scarcity_changed: 1,
         }
@@ -249,6 +255,7 @@ impl Books {
         self.arrivals += u64::from(old.is_none());
         let number = old.as_ref().map_or(self.arrivals, |old| old.number);
         let nominated_at = old.as_ref().and_then(|old| old.nominated_at);
+        let old_standing = old.as_ref().map(|old| old.standing);
         let placed_at = old.and_then(|old| old.placed_at);
         let entry = Entry {
             pod: Arc::clone(pod),
@@ -264,7 +271,7 @@ impl Books {
         };
         let key = self.entries.insert(entry);
         self.keys.insert(pod.uid.clone(), key);
-        self.note_placement(key, objects.now());
+        self.note_placement(key, old_standing, objects.now());
         self.count(key, true);
         self.measure_scarcity();
         &self.entries[key]
@@ -281,8 +288,8 @@ impl Books {
         let changes_demand = is_demand(entry.standing) != is_demand(standing) || entry.refusal.is_some();
         self.count(key, false);
         self.entries[key].pod = Arc::clone(pod);
-        self.entries[key].standing = standing;
-        self.note_placement(key, now);
+        let old_standing = std::mem::replace(&mut self.entries[key].standing, standing);
+        self.note_placement(key, Some(old_standing), now);
         self.count(key, true);
         if changes_demand {
             self.measure_scarcity();
@@ -300,11 +307,12 @@ impl Books {
         Some(self.entries.remove(key))
     }
 
-    fn note_placement(&mut self, key: usize, now: SystemTime) {
+    fn note_placement(&mut self, key: usize, old_standing: Option<Standing>, now: SystemTime) {
         let entry = &mut self.entries[key];
-        if entry.standing == Standing::Nominated {
+        if entry.standing == Standing::Nominated && old_standing != Some(Standing::Nominated) {
             let seconds = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-            entry.nominated_at = i64::try_from(seconds).ok();
+            self.nominations += 1;
+            entry.nominated_at = Some((seconds.cast_signed(), self.nominations));
         }
         if !entry.is_pending() {
             entry.placed_at.get_or_insert(now);

@@ -20,6 +20,13 @@ struct Unit {
     share: f64,
 }
 
+impl Unit {
+    #[inline]
+    fn add_to(&self, total: &mut Total, books: &Books) {
+        self.pods.iter().for_each(|key| total.add(&books.entry_at(*key).charge));
+    }
+}
+
 #[derive(Clone, Default)]
 struct List {
     units: Vec<Unit>,
@@ -76,7 +83,7 @@ impl Ranking {
 
         let mut used = Total::default();
         for unit in &mut units {
-            unit.pods.iter().for_each(|key| used.add(&books.entry_at(*key).charge));
+            unit.add_to(&mut used, books);
             // What is within a child's guarantee is within its parent's.
             if unit.share > 0.0 {
                 unit.share = books.share(queue, |resource| used.get(resource));
@@ -126,24 +133,35 @@ impl Ranking {
 }
 
 /// If a gang is the first unit past the guarantee, it goes before lone pods of its priority, provided that this brings it
-/// within. Otherwise a whole gang would be evicted for an excess that a few lone pods could give back.
+/// within and pushes out no more than its own size. Otherwise a whole gang would be evicted for an excess that a few lone
+/// pods could give back.
 ///
 /// A pod that has evicted keeps its place. Pushed past the guarantee, it could be evicted by its own victims.
 fn shelter_gang(units: &mut [Unit], queue: usize, books: &Books) {
-    let exceeds = |used: &mut Total, unit: &Unit| {
-        unit.pods.iter().for_each(|key| used.add(&books.entry_at(*key).charge));
-        books.share(queue, |resource| used.get(resource)) > 0.0
+    let count_within = |units: &[Unit]| {
+        let mut used = Total::default();
+        let is_within = |unit: &&Unit| {
+            unit.add_to(&mut used, books);
+            books.share(queue, |resource| used.get(resource)) == 0.0
+        };
+        units.iter().take_while(is_within).count()
     };
-    let mut used = Total::default();
-    let first_past = units.iter().position(|unit| exceeds(&mut used, unit));
-    let Some(gang) = first_past.filter(|at| units[*at].pods.len() > 1) else { return };
-    let priority = books.entry_at(units[gang].pods[0]).priority();
+    let at = count_within(units);
+    let Some(gang) = units.get(at).filter(|unit| unit.pods.len() > 1) else { return };
+    let priority = books.entry_at(gang.pods[0]).priority();
     let gives_way = |unit: &Unit| {
         let entry = books.entry_at(unit.pods[0]);
         unit.pods.len() == 1 && entry.priority() == priority && !entry.has_evicted()
     };
-    let mut used = Total::default();
-    if !units[..=gang].iter().filter(|unit| !gives_way(unit)).any(|unit| exceeds(&mut used, unit)) {
-        units[..=gang].sort_by_cached_key(gives_way);
+    let mut reordered = units[..=at].to_vec();
+    reordered.sort_by_cached_key(gives_way);
+    let pushed_out = &reordered[count_within(&reordered)..];
+
+    let (mut saved, mut lost) = (Total::default(), Total::default());
+    gang.add_to(&mut saved, books);
+    pushed_out.iter().for_each(|unit| unit.add_to(&mut lost, books));
+    let mut guaranteed = books.tree()[queue].guarantee.iter();
+    if pushed_out.iter().all(gives_way) && guaranteed.all(|(resource, _)| lost.get(resource) <= saved.get(resource)) {
+        units[..=at].swap_with_slice(&mut reordered);
     }
 }

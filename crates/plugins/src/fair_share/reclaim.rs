@@ -155,7 +155,8 @@ pub(super) fn entitlement(entry: &Entry, books: &Books) -> Entitlement {
     let least = books.account(entry.queue).running.last_key_value();
     let may_be_sheltered = || {
         let wanted = books.wanted_by(entry);
-        entry.gang.is_some() && books.share(entry.queue, |resource| wanted.get(resource)) == 0.0
+        entry.gang.as_ref().is_some_and(|(_, minimum)| *minimum > 1)
+            && books.share(entry.queue, |resource| wanted.get(resource)) == 0.0
     };
     let is_last = least.is_none_or(|((priority, ..), _)| match priority.0.cmp(&entry.priority()) {
         Ordering::Equal => !may_be_sheltered(),

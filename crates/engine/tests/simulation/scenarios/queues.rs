@@ -107,6 +107,17 @@ fn an_older_lone_pod_goes_if_that_brings_a_gang_within_the_guarantee() {
 }
 
 #[test]
+fn a_small_gang_does_not_push_a_larger_pod_past_the_guarantee() {
+    let mut story = Story::new(&["a", "b"]);
+    story.add(["team", "owner"].map(|name| queue(name, json!({"guarantee": {"cpu": 1}}))));
+    story.add([running("team", "large", 1000, "a", 1)]);
+    story.add(as_gang("train", ["first", "second"].map(|name| running("team", name, 100, "b", 2)).into()));
+    story.add([queued("owner", "claimant", 1000)]);
+    story.run();
+    assert_eq!(story.bound(), ["claimant", "large"]);
+}
+
+#[test]
 fn a_pod_that_has_evicted_does_not_give_way_to_a_later_gang() {
     let mut story = Story::new(&["a"]);
     story.add([queue("guest", json!({})), queue("team", json!({"guarantee": {"cpu": 2}}))]);
