@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use stowage_engine::{
-    AttemptResult, Engine, Event, Extender, Preemption, Review, Ruling, Settings, Stats, Ticket, Time,
+    AttemptResult, Command, Engine, Event, Extender, Preemption, Review, Ruling, Settings, Stats, Ticket, Time,
 };
 use stowage_framework::Profile;
 use stowage_model::Pod;
@@ -42,6 +42,8 @@ pub struct World {
     users: Users,
     /// If there are queues, these make the changes.
     tenants: Option<Tenants>,
+    /// Whether the running engines have evicted for a queue. They rank such a preemptor by a time that no object stores.
+    remembers_evictions: bool,
     second: Option<SecondScheduler>,
     network: Network,
     hostile: bool,
@@ -83,6 +85,7 @@ impl World {
             server,
             users,
             tenants: None,
+            remembers_evictions: false,
             second,
             network,
             hostile,
@@ -193,6 +196,7 @@ impl World {
         self.cached = Engine::new(self.settings.clone());
         self.plain = Engine::new(Settings { cached: false, ..self.settings.clone() });
         self.tickets.clear();
+        self.remembers_evictions = false;
         self.server.kinds().iter().for_each(|kind| self.relist(kind));
     }
 
@@ -273,6 +277,7 @@ impl World {
         let at = described.iter().zip(&expected).take_while(|(ours, theirs)| ours == theirs).count();
         assert_eq!(described.get(at), expected.get(at), "the cached engine differs from the plain one");
         self.tickets.extend(tickets.into_iter().zip(twins));
+        self.remembers_evictions |= self.tenants.is_some() && ours.iter().any(|it| matches!(it, Command::Evict { .. }));
         ours.into_iter().for_each(|command| self.network.send(command));
     }
 
@@ -335,7 +340,7 @@ impl World {
         assert_eq!(checks::accounts(&self.cached), checks::recount(&self.server));
 
         let is_pending = |pod: &&Value| node_of(pod).is_none() && pod["spec"]["schedulerName"] != "other";
-        let sample = self.dice.choose_multiple(self.server.all("Pod").filter(is_pending), 6);
+        let sample = self.dice.choose_multiple(self.server.all("Pod").filter(is_pending).cloned(), 6);
         // Which of two equally old units holds room may differ after a restart.
         if !sample.is_empty() && !self.holds_room() {
             self.network.saw("pending pod", sample.len());
@@ -352,14 +357,18 @@ impl World {
     }
 
     /// Panics if an engine that has just started would help one of the `pending` pods, or if one has no message.
-    fn ask_a_fresh_engine(&self, pending: &[&Value]) {
+    fn ask_a_fresh_engine(&mut self, pending: &[Value]) {
         let mut fresh = Engine::new(self.settings.clone());
         for list in self.server.kinds().iter().flat_map(|kind| self.server.list(kind)) {
             fresh.handle(list, self.now);
         }
         for pod in pending {
-            let explanation = fresh.explain(&self.server.decode(pod));
+            let decoded = self.server.decode(pod);
+            let mut explanation = fresh.explain(&decoded);
             assert_eq!(explanation.node, None, "{} fits, and is left pending", name(pod));
+            if explanation.preemption.is_some() && self.remembers_evictions {
+                explanation = self.plain.explain(&decoded);
+            }
             // A gang's victims need not be on its nominated nodes. If all are leaving already, nothing is left to do.
             let is_nominated =
                 explanation.gang.is_some_and(|gang| gang.fitted.iter().all(|(pod, _)| pod.nominated_node.is_some()));

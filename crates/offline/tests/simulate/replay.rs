@@ -241,7 +241,7 @@ fn a_unit_that_has_evicted_ranks_before_those_that_start_in_its_wake() {
     for (guarantee, jobs) in [("cpu: 6", before_any_start_is_reported), ("", nominated_in_one_second)] {
         let heavy = queue("heavy", &format!("parent: lab, weight: 2, guarantee: {{{guarantee}}}"));
         let queues = [queue("lab", ""), queue("light", "parent: lab"), heavy];
-        let cluster = [&queues[..], &["n0", "n1", "n2"].map(|name| node(name, 4))].concat();
+        let cluster = [&queues[..], &["a1", "a2", "a3"].map(|name| node(name, 4))].concat();
         let rows: String = jobs.split(' ').map(|job| format!("{job},forever\n")).collect();
         let csv = format!("name,arrival,members,cpu,queue,priority,duration\n{rows}");
         let replay = try_with_jobs(&cluster, Some(&csv)).unwrap();
