@@ -23,6 +23,8 @@ pub(crate) enum Clearing {
     Evicts(Clearance),
     /// Those that have been sent will do.
     UnderWay,
+    /// Some would get it admitted, but it would then find no nodes.
+    NoRoom,
     Impossible,
 }
 
@@ -33,7 +35,8 @@ pub(crate) fn clear(transaction: &mut Transaction<'_>, members: &[PodInfo], is_g
     let mut search = Search { transaction, is_gang, members, pods: &pods, plan: &plan };
     match search.victims_for_admission(&[]) {
         Some(victims) if victims.is_empty() => Clearing::UnderWay,
-        victims => victims.and_then(|victims| search.clear(victims)).map_or(Clearing::Impossible, Clearing::Evicts),
+        Some(victims) => search.clear(victims).map_or(Clearing::NoRoom, Clearing::Evicts),
+        None => Clearing::Impossible,
     }
 }
 

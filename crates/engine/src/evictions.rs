@@ -44,12 +44,23 @@ impl Evictions {
     }
 
     /// Evicts the victims of one unit, whose pods have been nominated to the nodes in `nominees`.
-    pub fn evict_for(&mut self, nominees: &[(Arc<Pod>, Slot)], victims: &[Arc<Pod>], handle: &mut Handle<'_>) {
+    pub fn evict_for(
+        &mut self,
+        nominees: &[(Arc<Pod>, Slot)],
+        has_new_nomination: bool,
+        victims: &[Arc<Pod>],
+        handle: &mut Handle<'_>,
+    ) {
         let Some((leader, _)) = nominees.iter().rev().max_by_key(|(pod, _)| pod.spec().priority) else { return };
         let by_node: HashMap<_, _> = nominees.iter().rev().map(|(pod, slot)| (*slot, pod)).collect();
         let cache = handle.evaluator.cache_mut();
         let is_leaving = |victim: &Pod| victim.terminating && victim.preempted;
         let victims: Vec<_> = victims.iter().filter(|it| !is_leaving(it) && cache.mark_evicted(&it.uid)).collect();
+        // Whoever was nominated since the same plan was last made has left room for it. Displaced, such a pod would
+        // come straight back, and wake this unit to displace it again.
+        if victims.is_empty() && !has_new_nomination {
+            return;
+        }
 
         let mut whole_gangs = BTreeMap::<GangKey, usize>::new();
         for victim in victims {
@@ -63,7 +74,8 @@ impl Evictions {
             // Members of unlike priority may swap nodes after the victims were chosen.
             let preemptor = preemptor.filter(|pod| pod.spec().priority > victim.spec().priority);
             let preemptor = Arc::clone(preemptor.unwrap_or(leader));
-            let cause = cache.ask_accounts(|accounts| accounts.eviction_cause(&preemptor, victim)).flatten();
+            let objects = cache.store().objects();
+            let cause = cache.ask_accounts(|accounts| accounts.eviction_cause(&preemptor, victim, objects)).flatten();
             self.victims += 1;
             self.send(
                 Eviction {

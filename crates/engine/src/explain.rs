@@ -148,7 +148,7 @@ impl Explainer<'_> {
                 let own = nominees.iter().find(|(pod, _)| pod.uid == self.info.pod.uid).or(nominees.first());
                 own.map(|(_, slot)| Preemption { node: self.transaction.cache().node(*slot).name.clone(), victims })
             }
-            Clearing::UnderWay | Clearing::Impossible => None,
+            Clearing::UnderWay | Clearing::NoRoom | Clearing::Impossible => None,
         };
     }
 

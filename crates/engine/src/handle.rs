@@ -28,10 +28,12 @@ impl Handle<'_> {
         self.evaluator.cache()
     }
 
-    /// Nominates one of our pods to a node, or to none. Its next report says so.
-    pub fn nominate(&mut self, id: PodId, slot: Option<Slot>) {
+    /// Nominates one of our pods to a node, or to none. Its next report says so. Returns whether that is a change.
+    pub fn nominate(&mut self, id: PodId, slot: Option<Slot>) -> bool {
         let node = slot.map(|slot| self.cache().node(slot).name.clone());
+        let is_change = self.cache().nominations().node_of(&self.pods.pod(id).uid) != node.as_ref();
         self.evaluator.cache_mut().nominate(self.pods.pod(id), node.as_ref());
+        is_change
     }
 
     /// Brings the nomination of a pod that is not assumed to the cluster, and `notice` if there is one.

@@ -309,7 +309,7 @@ impl SchedulerCache {
     fn unfile(&mut self, uid: &Uid) {
         if let Some(old) = self.books.filed.remove(uid) {
             self.books.forget_reads(uid, &old.reads);
-            self.books.change(|accounts| accounts.remove(uid));
+            self.books.change(|accounts| accounts.remove(uid, self.store.objects()));
             self.accounts_changed();
         }
     }

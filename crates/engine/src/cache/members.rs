@@ -52,6 +52,10 @@ impl SchedulerCache {
     pub(crate) fn mark_evicted(&mut self, uid: &Uid) -> bool {
         let is_new = self.being_evicted.insert(uid.clone());
         self.refresh_member(uid);
+        // A unit of any queue may claim room that is coming free.
+        if let Some(placed) = self.placed.get(uid).filter(|_| is_new && self.accounts().is_some()) {
+            self.tell(placed.slot, facet::Pods::MASK, true);
+        }
         is_new
     }
 

@@ -34,16 +34,26 @@ impl SchedulingCycle<'_> {
         drop(transaction);
         let is_nominated = handle.cache().is_nominated(&pods[0].uid);
         let awaits_victims = is_nominated && matches!(clearing, Clearing::UnderWay);
+        // No change in the cluster would tell us that an extender or an uncached filter has changed its mind.
+        let needs_timer = matches!(clearing, Clearing::NoRoom)
+            && (plan.has_uncached_filter || members.iter().any(|info| !info.answers.is_empty()));
         let clearance = if let Clearing::Evicts(clearance) = clearing { Some(clearance) } else { None };
 
         let ids = handle.pods.pods_of(unit);
+        let mut has_new_nomination = false;
         for &id in ids.iter().filter(|_| !awaits_victims) {
             let uid = &handle.pods.pod(id).uid;
             let slot = clearance.iter().flat_map(|it| &it.nominees).find(|(pod, _)| pod.uid == *uid).map(|it| it.1);
             if slot.is_some() || handle.cache().is_nominated(uid) {
-                handle.nominate(id, slot);
+                has_new_nomination |= handle.nominate(id, slot);
                 handle.pods.forget_message(id);
             }
+        }
+        let notice = Notice::for_refusal(&refusal, handle.evaluator);
+        let result = result_of(notice.as_ref());
+        if needs_timer {
+            ids.iter().for_each(|id| handle.retry_later(*id, notice.clone()));
+            return result;
         }
         let key = match unit {
             Unit::Gang(gang) => Key::Gang(handle.pods.gang_key(gang).clone(), Some(Reason::SchedulerError)),
@@ -52,14 +62,12 @@ impl SchedulingCycle<'_> {
                 Key::Alike(Box::new(ClassKey::of(&pods[0], &plan, handle.cache()).refused(refusal.clone())))
             }
         };
-        let notice = Notice::for_refusal(&refusal, handle.evaluator);
-        let result = result_of(notice.as_ref());
         let sample = Sample::new(Arc::clone(&pods[0]), Rc::clone(&plan), handle.cache().version());
         let class = handle.pods.class_for(key, WakeOn::Admission { refusal, members: pods, sample });
         handle.park(unit, class, plan.reads(), notice);
         if let Some(Clearance { nominees, victims }) = clearance {
             self.evictions.count_preemption_attempt();
-            self.evictions.evict_for(&nominees, &victims, handle);
+            self.evictions.evict_for(&nominees, has_new_nomination, &victims, handle);
         }
         result
     }

@@ -199,12 +199,13 @@ impl SchedulingCycle<'_> {
         let handle = &mut self.handle;
         let notice = condition.map(|condition| Notice { condition, warns: !is_expected });
         let result = notice.as_ref().map_or(AttemptResult::Unschedulable, |notice| result_of(Some(notice)));
+        let mut has_new_nomination = false;
         let (recheck_at, victims) = match outcome {
             GangOutcome::AwaitsVictims(until) => (Some(until), None),
             GangOutcome::Preempts(ref victims) => {
                 let slots: HashMap<_, _> = placements.iter().map(|it| (&it.pod.uid, it.slot)).collect();
                 for &id in members {
-                    handle.nominate(id, slots.get(&handle.pods.pod(id).uid).copied());
+                    has_new_nomination |= handle.nominate(id, slots.get(&handle.pods.pod(id).uid).copied());
                     handle.pods.forget_message(id);
                 }
                 (Some(handle.now + VICTIM_RECHECK), Some(victims))
@@ -243,7 +244,7 @@ impl SchedulingCycle<'_> {
         if let Some(victims) = victims {
             let nominees: Vec<(Arc<Pod>, _)> = placements.into_iter().map(|it| (it.pod, it.slot)).collect();
             self.evictions.count_preemption_attempt();
-            self.evictions.evict_for(&nominees, victims, handle);
+            self.evictions.evict_for(&nominees, has_new_nomination, victims, handle);
         }
         result
     }

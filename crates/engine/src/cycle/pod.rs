@@ -148,9 +148,7 @@ impl SchedulingCycle<'_> {
             _ => None,
         };
         let handle = &mut self.handle;
-        if !nomination_stays {
-            handle.nominate(id, chosen.as_ref().map(|chosen| chosen.slot));
-        }
+        let has_new_nomination = !nomination_stays && handle.nominate(id, chosen.as_ref().map(|chosen| chosen.slot));
         if is_releasing {
             handle.outbox.ask(|ticket| Command::Write { ticket, writes: releases });
         }
@@ -163,7 +161,7 @@ impl SchedulingCycle<'_> {
             handle.pods.wake_by(class, time);
         }
         if let Some(Candidate { slot, victims }) = chosen {
-            self.evictions.evict_for(&[(Arc::clone(handle.pods.pod(id)), slot)], &victims, handle);
+            self.evictions.evict_for(&[(Arc::clone(handle.pods.pod(id)), slot)], has_new_nomination, &victims, handle);
         }
         Ok(Some(AttemptResult::Unschedulable))
     }

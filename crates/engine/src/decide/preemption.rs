@@ -233,18 +233,25 @@ impl Decider {
             PreemptionOutcome::Unasked | PreemptionOutcome::Found(_) => return Some(String::new()),
             PreemptionOutcome::Forbidden => "not eligible due to preemptionPolicy=Never.",
             PreemptionOutcome::Coming(why) => why,
+            // Whom a queued pod may evict also depends on its age and on the time, which a shared diagnosis does not follow.
+            PreemptionOutcome::None if cycle.is_queued() => &self.confirmed_futility(cycle, diagnosis)?,
             PreemptionOutcome::None => match diagnosis.futility.get() {
                 Some(known) => known,
                 None => {
-                    let Some(fresh) = cycle.cache.citing(|| self.futility(cycle, diagnosis.curable())) else {
-                        self.disagree(cycle, "missed a node where evictions would help");
-                        return None;
-                    };
+                    let fresh = self.confirmed_futility(cycle, diagnosis)?;
                     diagnosis.futility.get_or_init(|| fresh)
                 }
             },
         };
         Some(format!("preemption: {why}"))
+    }
+
+    fn confirmed_futility(&mut self, cycle: CycleContext<'_>, diagnosis: &Diagnosis) -> Option<String> {
+        let why = cycle.cache.citing(|| self.futility(cycle, diagnosis.curable()));
+        if why.is_none() {
+            self.disagree(cycle, "missed a node where evictions would help");
+        }
+        why
     }
 
     fn best_of_kept_ranking(&mut self, most: usize, judge: &Judge<'_>) -> Vec<Candidate> {

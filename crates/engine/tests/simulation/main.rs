@@ -38,6 +38,22 @@ fn queues_keep_their_limits_and_guarantees_and_evictions_end() {
     play_seeds(|seed| World::with_queues(seed).play(), &wanted);
 }
 
+/// The first seeds reach none of these. A change to how worlds are generated needs new seeds for them.
+#[test]
+fn rare_turns_of_events_between_queues_end_well() {
+    let cases = [
+        (5409, "a gang makes the same plan again while its victim is overdue"),
+        (5716, "a queued pod's message depends on its age"),
+        (6431, "one queue's eviction frees capacity for another"),
+        (11778, "an extender refuses a unit that evictions would bring under its limit"),
+        (14840, "a victim is made again only after it has gone"),
+    ];
+    for (seed, case) in cases {
+        println!("seed {seed}: {case}");
+        World::with_queues(seed).play();
+    }
+}
+
 /// Plays each seed on a thread of its name. Between them, the seeds must reach all that is `wanted`.
 fn play_seeds(play_seed: fn(u64) -> Coverage, wanted: &[&str]) {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..150".into());

@@ -67,7 +67,7 @@ pub trait Accounts {
     fn update(&mut self, pod: &Arc<Pod>, standing: Standing, objects: Objects<'_>);
 
     /// Forgets a pod.
-    fn remove(&mut self, uid: &Uid);
+    fn remove(&mut self, uid: &Uid, objects: Objects<'_>);
 
     /// Measures the cluster. It runs again when what the nodes offer changes, or an object that it read.
     fn survey(&mut self, cluster: Cluster<'_>);
@@ -106,7 +106,7 @@ pub trait Accounts {
     fn entitlement(&self, pod: &Pod) -> Entitlement;
 
     /// Why `victim` goes for `pod`, for its event, if queues have a part in that.
-    fn eviction_cause(&self, pod: &Pod, victim: &Pod) -> Option<String>;
+    fn eviction_cause(&self, pod: &Pod, victim: &Pod, objects: Objects<'_>) -> Option<String>;
 
     /// At most `most` writes that bring the queues' statuses up to date. They count as made, unless the next call says
     /// that one `has_failed`.

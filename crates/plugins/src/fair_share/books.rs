@@ -13,6 +13,7 @@ use slab::Slab;
 use stowage_framework::{GangKey, Objects, Refusal, Standing};
 use stowage_model::{Amount, Name, Pod, Resource, Resources, Uid};
 
+use super::absentees::Absentees;
 use super::charge::{Charge, Total};
 use super::membership::{Membership, membership};
 use super::share::Scarcity;
@@ -86,6 +87,7 @@ pub(super) struct Books {
     accounts: Vec<Account>,
     entries: Slab<Entry>,
     keys: HashMap<Uid, usize>,
+    absentees: Absentees,
     capacity: Resources,
     scarcity: Scarcity,
     /// How many pods in no queue have each negative priority.
@@ -122,6 +124,10 @@ impl Entry {
         self.nominated_at.is_some()
     }
 
+    fn is_victim(&self) -> bool {
+        self.standing == Standing::BeingEvicted || (self.standing == Standing::Terminating && self.pod.preempted)
+    }
+
     pub fn is_pending(&self) -> bool {
         matches!(self.standing, Standing::Waiting | Standing::Nominated)
     }
@@ -150,6 +156,7 @@ impl Books {
             tree,
             entries: Slab::new(),
             keys: HashMap::default(),
+            absentees: Absentees::default(),
             capacity: Resources::default(),
             scarcity: Scarcity::default(),
             negative_priorities: BTreeMap::new(),
@@ -167,6 +174,10 @@ impl Books {
 
     pub fn account(&self, queue: usize) -> &Account {
         &self.accounts[queue]
+    }
+
+    pub fn absentees(&self) -> &Absentees {
+        &self.absentees
     }
 
     pub fn key_of(&self, pod: &Pod) -> Option<usize> {
@@ -252,7 +263,10 @@ impl Books {
         let gang = gang.and_then(|key| Some((key.clone(), objects.minimum_for(pod)?.members)));
         let charge = Charge::of(pod, self.tree.counts_pods(), objects);
         let old = self.take(&pod.uid);
-        self.arrivals += u64::from(old.is_none());
+        if old.is_none() {
+            self.arrivals += 1;
+            self.absentees.welcome(pod, objects.now());
+        }
         let number = old.as_ref().map_or(self.arrivals, |old| old.number);
         let nominated_at = old.as_ref().and_then(|old| old.nominated_at);
         let old_standing = old.as_ref().map(|old| old.standing);
@@ -296,8 +310,10 @@ impl Books {
         }
     }
 
-    pub fn remove(&mut self, uid: &Uid) {
-        self.take(uid);
+    pub fn remove(&mut self, uid: &Uid, now: SystemTime) {
+        if let Some(victim) = self.take(uid).filter(|entry| entry.queue != ROOT && entry.is_victim()) {
+            self.absentees.add(victim.pod, victim.queue, victim.charge.amounts, now);
+        }
         self.measure_scarcity();
     }
 
@@ -390,13 +406,7 @@ impl Account {
             true => table.insert(entry.seniority(), key),
             false => table.remove(&entry.seniority()),
         };
-        let is_lot = match entry.standing {
-            Standing::Waiting => entry.gang.is_none(),
-            Standing::BeingEvicted => true,
-            Standing::Terminating => entry.pod.preempted,
-            Standing::Nominated | Standing::Placed => false,
-        };
-        if is_lot {
+        if entry.is_victim() || (entry.standing == Standing::Waiting && entry.gang.is_none()) {
             count_by_hash(&mut self.lots, (entry.priority(), entry.charge.amounts.clone()), present);
         }
         if entry.standing == Standing::Placed {

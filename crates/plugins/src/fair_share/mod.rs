@@ -3,6 +3,7 @@
 //! One figure, a queue's *share*, decides both who starts next and who may be evicted for whom. `books` keeps the
 //! accounts, `turns` picks the next queue, `ranking` and `reclaim` decide evictions, and `limits` admission.
 
+mod absentees;
 mod books;
 mod charge;
 mod limits;
@@ -70,8 +71,8 @@ impl Accounts for Queues {
         self.books.update(pod, standing, objects.now());
     }
 
-    fn remove(&mut self, uid: &Uid) {
-        self.books.remove(uid);
+    fn remove(&mut self, uid: &Uid, objects: Objects<'_>) {
+        self.books.remove(uid, objects.now());
     }
 
     fn survey(&mut self, cluster: Cluster<'_>) {
@@ -119,8 +120,8 @@ impl Accounts for Queues {
         self.books.entry(pod).map(|entry| reclaim::entitlement(entry, &self.books)).unwrap_or_default()
     }
 
-    fn eviction_cause(&self, pod: &Pod, victim: &Pod) -> Option<String> {
-        self.reclaim.cause(pod, victim, &self.books)
+    fn eviction_cause(&self, pod: &Pod, victim: &Pod, objects: Objects<'_>) -> Option<String> {
+        self.reclaim.cause(pod, victim, &self.books, objects.now())
     }
 
     fn statuses(&mut self, most: usize, has_failed: bool, objects: Objects<'_>) -> Vec<Write> {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use stowage_framework::{Consent, Entitlement, Objects, Standing};
 use stowage_model::{Amount, Pod, Resources, Uid};
 
-use super::books::{Books, Entry};
+use super::books::{Books, Entry, Lot};
 use super::limits;
 use super::ranking::Ranking;
 use super::tree::ROOT;
@@ -25,6 +25,8 @@ struct Claimant {
     uid: Uid,
     /// The books' version when this was worked out.
     version: u64,
+    /// Until when the same victims are expected back.
+    holds_until: Option<SystemTime>,
     queue: usize,
     /// The share that each queue on its path would have, from the top down.
     shares: SmallVec<[f64; 4]>,
@@ -39,7 +41,7 @@ pub(super) struct Reclaim {
 
 impl Reclaim {
     pub fn consent(&self, pod: &Pod, victim: &Pod, books: &Books, now: SystemTime) -> Consent {
-        let claimant = self.claimant(pod, books);
+        let claimant = self.claimant(pod, books, now);
         let key = books.key_of(victim);
         let entry = key.map(|key| books.entry_at(key)).filter(|entry| entry.queue != ROOT);
         let is_allowed = match (key, entry) {
@@ -62,7 +64,10 @@ impl Reclaim {
         if books.account(ROOT).services == 0 && !is_guaranteed(entry, books) {
             return false;
         }
-        let claimant = self.claimant(pod, books);
+        let claimant = self.claimant(pod, books, objects.now());
+        if let Some(time) = claimant.holds_until {
+            objects.has_passed(time);
+        }
         let tree = books.tree();
         let may_reclaim = tree[claimant.queue].path.iter().zip(&claimant.shares).any(|(queue, own)| {
             let mut others = tree
@@ -85,8 +90,8 @@ impl Reclaim {
     }
 
     /// Why `victim` goes for `pod`, if both are in queues.
-    pub fn cause(&self, pod: &Pod, victim: &Pod, books: &Books) -> Option<String> {
-        let (claimant, theirs) = (self.claimant(pod, books), books.queue_of(victim));
+    pub fn cause(&self, pod: &Pod, victim: &Pod, books: &Books, now: SystemTime) -> Option<String> {
+        let (claimant, theirs) = (self.claimant(pod, books, now), books.queue_of(victim));
         if claimant.queue == ROOT || theirs == ROOT {
             return None;
         } else if theirs == claimant.queue {
@@ -126,15 +131,17 @@ impl Reclaim {
         until.is_none_or(|until| until <= now)
     }
 
-    fn claimant(&self, pod: &Pod, books: &Books) -> std::cell::RefMut<'_, Claimant> {
+    fn claimant(&self, pod: &Pod, books: &Books, now: SystemTime) -> std::cell::RefMut<'_, Claimant> {
         let mut claimant = self.claimant.borrow_mut();
-        if claimant.version != books.version() || claimant.uid != pod.uid {
+        let has_expired = claimant.holds_until.is_some_and(|time| time <= now);
+        if claimant.version != books.version() || claimant.uid != pod.uid || has_expired {
             let entry = books.entry(pod);
             *claimant = Claimant {
                 uid: pod.uid.clone(),
                 version: books.version(),
+                holds_until: books.absentees().next_end(now),
                 queue: entry.map_or(ROOT, |entry| entry.queue),
-                shares: entry.map(|entry| shares_of(entry, books)).unwrap_or_default(),
+                shares: entry.map(|entry| shares_of(entry, books, now)).unwrap_or_default(),
             };
         }
         claimant
@@ -181,11 +188,16 @@ fn parting_level(ours: usize, theirs: usize, books: &Books) -> usize {
     ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count().min(ours.len() - 1)
 }
 
+/// The units that wait in a queue itself, or soon will.
+fn demand(queue: usize, books: &Books, now: SystemTime) -> impl Iterator<Item = Lot<'_>> {
+    books.lots(queue).chain(books.absentees().lots(queue, now))
+}
+
 /// The share that each queue on a pending unit's path would have with it, and with the units that would go before it.
-fn shares_of(entry: &Entry, books: &Books) -> SmallVec<[f64; 4]> {
+fn shares_of(entry: &Entry, books: &Books, now: SystemTime) -> SmallVec<[f64; 4]> {
     let path = &books.tree()[entry.queue].path;
     let mut more = books.wanted_by(entry).into_owned();
-    for lot in books.lots(entry.queue).filter(|lot| lot.priority > entry.priority()) {
+    for lot in demand(entry.queue, books, now).filter(|lot| lot.priority > entry.priority()) {
         if limits::could_ever_fit(entry.queue, lot.each, books) {
             lot.each.iter().for_each(|(resource, amount)| more.add(&resource, amount * lot.units as Amount));
         }
@@ -197,19 +209,19 @@ fn shares_of(entry: &Entry, books: &Books) -> SmallVec<[f64; 4]> {
         if shares[level] == 0.0 {
             break;
         } else if level > 0 {
-            more += &largest_earlier_unit(queue, shares[level], books);
+            more += &largest_earlier_unit(queue, shares[level], books, now);
         }
     }
     shares
 }
 
 /// The most of each resource that one unit asks for, of those that wait in a queue's siblings and stand below `share`.
-fn largest_earlier_unit(queue: usize, share: f64, books: &Books) -> Resources {
+fn largest_earlier_unit(queue: usize, share: f64, books: &Books, now: SystemTime) -> Resources {
     let tree = books.tree();
     let mut largest = Resources::default();
     for leaf in tree.siblings(queue).flat_map(|sibling| tree.subtree(sibling)) {
         let (sibling, below) = tree[leaf].path[tree[queue].path.len() - 1..].split_first().expect("it has a sibling");
-        for lot in books.lots(leaf) {
+        for lot in demand(leaf, books, now) {
             let is_earlier = books.share_with(*sibling, lot.each) < share
                 || below.iter().any(|lower| books.share_with(*lower, lot.each) == 0.0);
             if is_earlier && limits::has_room(leaf, lot.each, books) {
