@@ -68,6 +68,8 @@ pub(crate) struct BindingCycles {
     timers: BTreeSet<(Time, PodId)>,
     /// What the checks of reservations have read.
     readers: BTreeSet<(Read, PodId)>,
+    /// Pods that are pending again, until the engine's next step.
+    returned: Vec<Uid>,
     refused: u64,
     unknown: u64,
     expiries: u64,
@@ -85,6 +87,11 @@ impl BindingCycles {
     /// Whether [`BindingCycles::advance`] has anything to do.
     pub fn can_advance(&self) -> bool {
         self.has_free_slot() && !self.runnable.is_empty()
+    }
+
+    /// A pod whose binding has been given up. Each is given once.
+    pub fn take_returned(&mut self) -> Option<Uid> {
+        self.returned.pop()
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
@@ -287,6 +294,7 @@ impl BindingCycles {
             return handle.remove_pod(&pod.uid);
         }
         handle.evaluator.cache_mut().mark_pending(&pod);
+        self.returned.push(pod.uid.clone());
         match rolling_back {
             Some(ticket) => handle.pods.take_out(id, PodState::RollingBack(ticket)),
             None => handle.pods.activate_at(id, retry_at),

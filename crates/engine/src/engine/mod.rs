@@ -282,6 +282,7 @@ impl Engine {
     fn advance_bindings(&mut self) {
         loop {
             self.pass_on_changes();
+            self.restore_holds_of_returned_pods();
             if !self.bindings.can_advance() {
                 return;
             }

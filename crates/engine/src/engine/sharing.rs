@@ -38,6 +38,17 @@ impl Engine {
         }
     }
 
+    /// A queued pod gives up its hold when it gets a node, and has it back if the binding fails.
+    #[inline]
+    pub(super) fn restore_holds_of_returned_pods(&mut self) {
+        while let Some(uid) = self.bindings.take_returned() {
+            let cache = self.evaluator.cache();
+            if let Some(id) = self.pods.id(&uid).filter(|_| cache.queue_of(&uid).is_some()) {
+                self.holds.expect(self.pods.pod(id), self.pods.created(id), cache);
+            }
+        }
+    }
+
     /// Puts a pending pod in the line of the queue that the accounts give it.
     pub(super) fn place_in_its_queue(&mut self, id: PodId) {
         let cache = self.evaluator.cache();

@@ -47,6 +47,7 @@ fn rare_turns_of_events_between_queues_end_well() {
         (6431, "one queue's eviction frees capacity for another"),
         (11778, "an extender refuses a unit that evictions would bring under its limit"),
         (14840, "a victim is made again only after it has gone"),
+        (20938, "the binding of the only pod with a hold is refused"),
     ];
     for (seed, case) in cases {
         println!("seed {seed}: {case}");

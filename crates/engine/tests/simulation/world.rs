@@ -42,7 +42,7 @@ pub struct World {
     users: Users,
     /// If there are queues, these make the changes.
     tenants: Option<Tenants>,
-    /// Whether the running engines have evicted for a queue. They rank such a preemptor by a time that no object stores.
+    /// Whether the running engines have seen a preemptor in a queue. They rank it by a time that no object stores.
     remembers_evictions: bool,
     second: Option<SecondScheduler>,
     network: Network,
@@ -196,7 +196,8 @@ impl World {
         self.cached = Engine::new(self.settings.clone());
         self.plain = Engine::new(Settings { cached: false, ..self.settings.clone() });
         self.tickets.clear();
-        self.remembers_evictions = false;
+        let is_nominated = |pod: &Value| !pod["status"]["nominatedNodeName"].is_null();
+        self.remembers_evictions = self.tenants.is_some() && self.server.all("Pod").any(is_nominated);
         self.server.kinds().iter().for_each(|kind| self.relist(kind));
     }
 
