@@ -23,6 +23,9 @@ pub(super) struct Window {
     last_reply: Time,
     /// The mean latency when the window was last at its least, or any lower one since.
     unloaded: Duration,
+    /// One round at this size has suggested that more would help. A second must agree, since the first also holds
+    /// replies from the size before, and every further slot costs a connection.
+    awaits_second_round: bool,
     round: Round,
 }
 
@@ -75,7 +78,12 @@ impl Window {
         // It never stands still, so a server that has become slower for good is measured anew at the least size.
         let more_would_help =
             was_full && !was_pushed_back && (SLOW..=self.unloaded + self.unloaded / 4).contains(&latency);
-        let size = if more_would_help { self.size.saturating_mul(2) } else { self.size - self.size / 4 };
+        self.awaits_second_round = more_would_help && !self.awaits_second_round;
+        let size = match (more_would_help, self.awaits_second_round) {
+            (true, true) => self.size,
+            (true, false) => self.size.saturating_mul(2),
+            (false, _) => self.size - self.size / 4,
+        };
         self.size = size.clamp(self.least, self.most);
     }
 }
@@ -105,6 +113,19 @@ mod tests {
         assert_eq!(settled(|_| 5), 16, "a quick server");
         assert_eq!(settled(|_| 100), 256, "a slow webhook");
         assert!(settled(|open| 3 * open) <= 40, "a server that is short of CPU");
+    }
+
+    #[test]
+    fn one_slow_round_does_not_make_it_grow() {
+        let mut window = Window::new(16, 256);
+        for millis in [150, 20, 20, 60, 20] {
+            (0..16).for_each(|_| window.take_slot(Time::ZERO));
+            for _ in 0..16 {
+                window.free_slot(Time::ZERO);
+                window.observe(Duration::from_millis(millis), false);
+            }
+            assert_eq!(window.free_slots(), 16, "after a round of {millis} ms");
+        }
     }
 
     #[test]
