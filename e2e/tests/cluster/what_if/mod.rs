@@ -26,6 +26,9 @@ const TIE_BREAKS: u64 = 8;
 const POLL: Duration = Duration::from_millis(200);
 /// What has not gone through is stuck once no pod has changed for so long. A Job waits 10 s before it replaces a pod.
 const STILLNESS: Duration = Duration::from_secs(12);
+/// The same where `simulate` would then be wrong. The machine may have stalled; and a budget counts an evicted pod for
+/// two minutes if its controller first looks when a StatefulSet has used the name again.
+const LONG_STILLNESS: Duration = Duration::from_secs(150);
 /// Generous, since each step of an upgrade takes a pass over all cases, which is slow on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -86,13 +89,24 @@ fn play(cases: &[Case], counts: &mut BTreeMap<&'static str, Counts>) -> Vec<Stri
     let before: Vec<_> = trials.iter().map(Trial::describe).collect();
     trials.iter_mut().for_each(|trial| trial.ask(&cluster));
     watch(&cluster, &mut trials, true, |trials| trials.iter().all(|trial| trial.last_change.elapsed() > STILLNESS));
+    let agreeing_tie_break = |trial: &Trial<'_>| {
+        (0..TIE_BREAKS).position(|seed| passes(trial.case, &lists, seed, &cluster) == trial.has_gone_through())
+    };
+    let mut tie_breaks: Vec<_> = trials.iter().map(agreeing_tie_break).collect();
+    if tie_breaks.contains(&None) {
+        watch(&cluster, &mut trials, true, |trials| {
+            let mut disputed = trials.iter().zip(&tie_breaks).filter(|(_, tie_break)| tie_break.is_none());
+            disputed.all(|(trial, _)| trial.has_gone_through() || trial.last_change.elapsed() > LONG_STILLNESS)
+        });
+        tie_breaks = trials.iter().map(agreeing_tie_break).collect();
+    }
 
     let mut wrong = Vec::new();
-    for (trial, before) in trials.iter().zip(before) {
+    for ((trial, before), tie_break) in trials.iter().zip(before).zip(tie_breaks) {
         let Case { seed, nodes, workloads, others, question, .. } = trial.case;
         let counts = counts.entry(question.kind()).or_default();
         let went_through = trial.has_gone_through();
-        match (0..TIE_BREAKS).position(|seed| passes(trial.case, &lists, seed, &cluster) == went_through) {
+        match tie_break {
             Some(0) if went_through => counts.went_through += 1,
             Some(0) => counts.stuck += 1,
             Some(_) => counts.decided_by_a_tie += 1,
@@ -100,10 +114,11 @@ fn play(cases: &[Case], counts: &mut BTreeMap<&'static str, Counts>) -> Vec<Stri
                 counts.wrong += 1;
                 let cpus = Value::from_iter(nodes.iter().map(|node| node["status"]["capacity"]["cpu"].clone()));
                 wrong.push(format!(
-                    "WHAT_IF_SEEDS={seed}..{}: went through: {went_through}\ncpus {cpus}\n{}\n{question}\nbefore: {before}\nafter: {}",
+                    "WHAT_IF_SEEDS={seed}..{}: went through: {went_through}\ncpus {cpus}\n{}\n{question}\nbefore: {before}\nafter: {}\n{}",
                     seed + 1,
                     json!([workloads, others]),
-                    trial.describe()
+                    trial.describe(),
+ trial.describe_drain()
                 ));
             }
         }

@@ -22,6 +22,7 @@ pub struct Trial<'a> {
     step: DrainStep,
 }
 
+#[derive(Debug)]
 enum DrainStep {
     /// kubectl objects to a pod.
     Refused,
@@ -154,6 +155,12 @@ impl<'a> Trial<'a> {
         self.batches.is_empty()
             && self.case.workloads.iter().all(|workload| self.runs(workload, down))
             && !self.case.others.iter().any(|other| is_on(other, down))
+    }
+
+    /// What a drain waits for, for a failure's message.
+    pub fn describe_drain(&self) -> String {
+        let budgets = Value::from_iter(self.api.list("PodDisruptionBudget").iter().map(|it| it["status"].clone()));
+        format!("{:?} of {:?}, under budgets {budgets}", self.step, self.batches.first())
     }
 
     /// Where the pods are, for a failure's message.
