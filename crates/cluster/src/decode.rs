@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use stowage_engine::{Event, Groupings};
+use stowage_model::decode::protobuf::{self, Schema};
 use stowage_model::{AnyObject, Api, Decoder, Kind, Meta, Name, Node, Pod, Uid};
 
 use crate::client::CallError;
@@ -76,6 +77,15 @@ pub(crate) struct ObjectDecoder {
 }
 
 impl ObjectDecoder {
+    /// How to read the kind from Protobuf. An extender is sent whole objects, which only JSON gives us.
+    pub(crate) fn schema(&self, watched: WatchedKind) -> Option<Schema> {
+        match watched {
+            WatchedKind::Pods if !self.decoder.pod_json => Some(protobuf::POD),
+            WatchedKind::Nodes if !self.decoder.node_json => Some(protobuf::NODE),
+            _ => None,
+        }
+    }
+
     /// Whether the engine needs to know of `pod`. A finished pod takes no room, but may still count for its gang.
     pub(crate) fn is_relevant(&self, pod: &Pod) -> bool {
         !pod.is_finished() || self.groupings.gang_of(&pod.template).is_some()

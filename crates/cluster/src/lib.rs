@@ -26,6 +26,7 @@ mod mover;
 mod paths;
 mod permissions;
 mod poll;
+mod protobuf;
 mod referee;
 mod review;
 mod run;

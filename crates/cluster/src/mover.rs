@@ -202,7 +202,7 @@ impl Mover {
                 }
                 Ok(())
             };
-            list_at(&self.client, &path, LONGEST_LIST_TIMEOUT, keep).await?;
+            list_at(&self.client, &path, None, LONGEST_LIST_TIMEOUT, keep).await?;
             Ok(siblings)
         };
         self.persist(read).map_err(|cause| MoveError::Request { action: format!("list the pods beside {pod}"), cause })

@@ -161,7 +161,7 @@ impl Watch {
             self.listed += 1;
             decoder.add_to(&mut objects, json).or_else(|cause| decoder.skip(kind, json, cause))
         };
-        let listed = list(client, resource, self.list_timeout, add).await;
+        let listed = list_at(client, &(resource.all() + "?"), decoder.schema(kind), self.list_timeout, add).await;
         self.list_timeout =
             if matches!(listed, Err(CallError::TimedOut)) { LONGEST_LIST_TIMEOUT } else { LIST_TIMEOUT };
         let version = listed?;
@@ -178,7 +178,7 @@ impl Watch {
     /// Makes one watch request, and relays its events until it ends.
     async fn watch(&mut self, resource: Resource, unsent_list: &mut Option<Event>) -> Result<(), CallError> {
         let began = Instant::now();
-        let mut stream = Stream::open(&self.context.client, resource, &self.version, stream::LIFETIME).await?;
+        let mut stream = self.open(resource, stream::LIFETIME).await?;
         if let Some(objects) = unsent_list.take() {
             self.report(Reported::Current, Some(objects)).await;
         }
@@ -195,6 +195,11 @@ impl Watch {
             self.check_server_version(resource, ROUTINE_CHECK_TIMEOUT).await.ok();
         }
         Ok(())
+    }
+
+    async fn open(&self, resource: Resource, lifetime: Duration) -> Result<Stream, CallError> {
+        let WatchContext { client, decoder, .. } = &*self.context;
+        Stream::open(client, resource, decoder.schema(self.kind), &self.version, lifetime).await
     }
 
     /// Takes the version from which to resume from the last event or bookmark, and returns whether any has come.

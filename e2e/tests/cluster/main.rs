@@ -11,6 +11,7 @@ mod offline;
 mod parity;
 mod plugins;
 mod profiles;
+mod protobuf;
 mod queue_definition;
 mod queues;
 mod rebalance;

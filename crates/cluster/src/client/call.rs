@@ -16,6 +16,7 @@ pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 pub(crate) const LARGEST_OBJECT: usize = 16 << 20;
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const PROTOBUF_OR_JSON: HeaderValue = HeaderValue::from_static("application/vnd.kubernetes.protobuf,application/json");
 
 /// A request that is yet to be sent.
 pub(crate) struct Call {
@@ -52,6 +53,11 @@ impl Call {
         let preconditions = json!({"uid": Some(uid).filter(|uid| !uid.is_empty())});
         let options = json!({"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": preconditions});
         Self::send(Method::DELETE, path, options.to_string())
+    }
+
+    /// Asks for Protobuf, if it `is_wanted` and the server has it.
+    pub(crate) fn preferring_protobuf(self, is_wanted: bool) -> Self {
+        if is_wanted { self.header(ACCEPT, PROTOBUF_OR_JSON) } else { self }
     }
 
     pub(crate) fn header(mut self, name: http::HeaderName, value: HeaderValue) -> Self {

@@ -11,6 +11,7 @@ use http::{HeaderMap, StatusCode};
 use kube::config::KubeconfigError;
 use serde::Deserialize;
 use stowage_engine::RequestError;
+use stowage_model::decode::DecodeError;
 
 use crate::certificate;
 
@@ -197,6 +198,12 @@ impl CallError {
     /// The part of it that the engine needs.
     pub(crate) fn to_request_error(&self) -> RequestError {
         RequestError { cause: self.to_string(), retry_after: self.retry_after() }
+    }
+}
+
+impl From<DecodeError> for CallError {
+    fn from(error: DecodeError) -> Self {
+        Self::malformed(error)
     }
 }
 

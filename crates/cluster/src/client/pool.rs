@@ -10,6 +10,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -23,6 +24,7 @@ use super::credentials::Identity;
 use super::dial::{Dialer, Stream};
 use super::error::CallError;
 use crate::lease_deadline::LeaseDeadline;
+use crate::protobuf;
 
 /// The most connections kept for later: enough for the most binding slots, and the other writers.
 const MOST_IDLE: usize = 320;
@@ -180,6 +182,11 @@ impl Response {
         &self.head.headers
     }
 
+    pub(crate) fn is_protobuf(&self) -> bool {
+        let content_type = self.headers().get(CONTENT_TYPE);
+        content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/vnd.kubernetes.protobuf"))
+    }
+
     /// Moves the deadline to `timeout` from now.
     pub(crate) fn extend(&mut self, timeout: Duration) {
         self.timer.as_mut().reset(Instant::now() + timeout);
@@ -191,9 +198,12 @@ impl Response {
             return Ok(self);
         }
         let status = self.status();
+        let is_protobuf = self.is_protobuf();
         let headers = std::mem::take(&mut self.head.headers);
         let identity = self.identity.clone();
-        let body = identity.authorization.redact(self.text().await.unwrap_or_default());
+        let body =
+            if is_protobuf { self.bytes().await.and_then(|it| protobuf::status(&it)) } else { self.text().await };
+        let body = identity.authorization.redact(body.unwrap_or_default());
         Err(CallError::from_reply(status, &headers, &body))
     }
 
@@ -216,7 +226,11 @@ impl Response {
     }
 
     /// The whole body.
-    pub(crate) async fn text(mut self) -> Result<String, CallError> {
+    pub(crate) async fn text(self) -> Result<String, CallError> {
+        String::from_utf8(self.bytes().await?).map_err(CallError::malformed)
+    }
+
+    async fn bytes(mut self) -> Result<Vec<u8>, CallError> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk().await? {
             if body.len() + chunk.len() > self.largest_reply {
@@ -224,6 +238,6 @@ impl Response {
             }
             body.extend_from_slice(&chunk);
         }
-        String::from_utf8(body).map_err(CallError::malformed)
+        Ok(body)
     }
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 use flate2::write::GzDecoder;
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, HeaderValue};
 use serde::Deserialize;
+use stowage_model::decode::protobuf::Schema;
 
-use super::split::Items;
+use super::split;
 use crate::backoff::retry;
 use crate::client::{Call, CallError, Client, Response};
 use crate::paths::{Resource, escape};
+use crate::protobuf;
 
 pub(super) const PAGE: usize = 1000;
 /// How often a page is asked for again after a 429, as in client-go.
@@ -32,6 +34,32 @@ struct PageMeta {
     r#continue: String,
 }
 
+/// A page that is being read, in the encoding that the server chose.
+enum Items {
+    Json(split::Items),
+    Protobuf(protobuf::Items),
+}
+
+impl Items {
+    fn feed(&mut self, piece: &[u8], each: impl FnMut(&str) -> Result<(), CallError>) -> Result<(), CallError> {
+        match self {
+            Self::Json(items) => items.feed(piece, each),
+            Self::Protobuf(items) => items.feed(piece, each),
+        }
+    }
+
+    fn finish(self) -> Result<PageMeta, CallError> {
+        match self {
+            Self::Json(items) => {
+                Ok(serde_json::from_slice::<Page>(items.rest()).map_err(CallError::malformed)?.metadata)
+            }
+            Self::Protobuf(items) => {
+                items.finish().map(|(resource_version, r#continue)| PageMeta { resource_version, r#continue })
+            }
+        }
+    }
+}
+
 /// Hands each object's JSON to `each`, and returns the version to watch from. It fails after `timeout` of silence.
 pub(crate) async fn list(
     client: &Client,
@@ -39,20 +67,24 @@ pub(crate) async fn list(
     timeout: Duration,
     each: impl FnMut(&str) -> Result<(), CallError>,
 ) -> Result<String, CallError> {
-    list_at(client, &(resource.all() + "?"), timeout, each).await
+    list_at(client, &(resource.all() + "?"), None, timeout, each).await
 }
 
-/// The same for a `path` that ends in `?`, or in a query and `&`.
+/// The same for a `path` that ends in `?`, or in a query and `&`. With a `schema`, objects may have only its fields.
 pub(crate) async fn list_at(
     client: &Client,
     path: &str,
+    schema: Option<Schema>,
     timeout: Duration,
     mut each: impl FnMut(&str) -> Result<(), CallError>,
 ) -> Result<String, CallError> {
     let mut query = format!("limit={PAGE}");
     loop {
-        let mut response = open_page(client, &format!("{path}{query}"), timeout).await?;
-        let mut items = Items::default();
+        let mut response = open_page(client, &format!("{path}{query}"), schema.is_some(), timeout).await?;
+        let mut items = match schema.filter(|_| response.is_protobuf()) {
+            Some(schema) => Items::Protobuf(protobuf::Items::new(schema)),
+            None => Items::Json(split::Items::default()),
+        };
         // The server sends a small page as it is, even when asked for gzip.
         let is_compressed = response.headers().get(CONTENT_ENCODING) == Some(&GZIP);
         let mut gzip = is_compressed.then(|| GzDecoder::new(Vec::new()));
@@ -66,7 +98,7 @@ pub(crate) async fn list_at(
         if let Some(gzip) = gzip {
             items.feed(&gzip.finish().map_err(CallError::malformed)?, &mut each)?;
         }
-        let Page { metadata } = serde_json::from_slice(items.rest()).map_err(CallError::malformed)?;
+        let metadata = items.finish()?;
         if metadata.r#continue.is_empty() {
             return Ok(metadata.resource_version);
         }
@@ -103,9 +135,9 @@ pub(super) async fn current_version(
 }
 
 /// Waits out a server that sheds load. If each 429 cost the pages so far, a long list might never end.
-async fn open_page(client: &Client, path: &str, timeout: Duration) -> Result<Response, CallError> {
+async fn open_page(client: &Client, path: &str, in_protobuf: bool, timeout: Duration) -> Result<Response, CallError> {
     let open = || {
-        let mut call = Call::get(path.to_owned()).within(timeout);
+        let mut call = Call::get(path.to_owned()).preferring_protobuf(in_protobuf).within(timeout);
         if client.compresses_lists {
             call = call.header(ACCEPT_ENCODING, GZIP);
         }

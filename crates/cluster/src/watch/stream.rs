@@ -6,11 +6,13 @@ use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use stowage_engine::Event;
+use stowage_model::decode::protobuf::Schema;
 
 use super::split::Lines;
 use crate::client::{Call, CallError, Client, Response};
 use crate::decode::{ObjectDecoder, WatchedKind};
 use crate::paths::{Resource, escape};
+use crate::protobuf::Frames;
 
 /// The server is asked to end a watch after this, since HTTP/1.1 has no other way to tell a quiet one from a dead one.
 pub(super) const LIFETIME: Duration = Duration::from_secs(25);
@@ -19,21 +21,32 @@ const OVERTIME: Duration = Duration::from_secs(5);
 
 pub(super) struct Stream {
     response: Response,
-    lines: Lines,
+    framing: Framing,
+}
+
+/// How events are cut apart, in the encoding that the server chose.
+enum Framing {
+    Json(Lines),
+    Protobuf(Frames),
 }
 
 impl Stream {
     pub(super) async fn open(
         client: &Client,
         resource: Resource,
+        schema: Option<Schema>,
         version: &str,
         lifetime: Duration,
     ) -> Result<Self, CallError> {
         let (seconds, version) = (lifetime.as_secs(), escape(version));
         let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
-        let response =
-            client.open(Call::get(format!("{}?{query}", resource.all())).within(lifetime + OVERTIME)).await?;
-        Ok(Self { response, lines: Lines::default() })
+        let call = Call::get(format!("{}?{query}", resource.all())).preferring_protobuf(schema.is_some());
+        let response = client.open(call.within(lifetime + OVERTIME)).await?;
+        let framing = match schema.filter(|_| response.is_protobuf()) {
+            Some(schema) => Framing::Protobuf(Frames::new(schema)),
+            None => Framing::Json(Lines::default()),
+        };
+        Ok(Self { response, framing })
     }
 
     /// Adds the events that come next, also when it fails, and returns whether more may follow. It is safe to cancel.
@@ -46,8 +59,7 @@ impl Stream {
         last: &mut String,
     ) -> Result<bool, CallError> {
         let Some(piece) = self.response.chunk().await? else { return Ok(false) };
-        self.lines.feed(&piece, |line| {
-            let (change, object) = split_line(line)?;
+        let mut take = |change: &str, object: &str| {
             let event = match change {
                 "ADDED" | "MODIFIED" => decoder.changed(watched, object).map(Some),
                 "DELETED" => watched.deleted(object).map(Some),
@@ -61,7 +73,11 @@ impl Stream {
             }
             object.clone_into(last);
             Ok(())
-        })?;
+        };
+        match &mut self.framing {
+            Framing::Json(lines) => lines.feed(&piece, |line| split_line(line).and_then(|it| take(it.0, it.1)))?,
+            Framing::Protobuf(frames) => frames.feed(&piece, take)?,
+        }
         Ok(true)
     }
 }

@@ -9,7 +9,6 @@ use stowage_model::Version;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::stream::Stream;
 use super::{Reported, Watch, list};
 use crate::backoff::Backoff;
 use crate::client::CallError;
@@ -62,7 +61,7 @@ impl Watch {
         if number(&self.version)? >= goal {
             return Ok(());
         }
-        let mut stream = Stream::open(&self.context.client, resource, &self.version, SHORT_WATCH).await?;
+        let mut stream = self.open(resource, SHORT_WATCH).await?;
         let mut events = Vec::new();
         while number(&self.version)? < goal {
             if !stream.read(&self.context.decoder, self.kind, &mut events, &mut self.last).await? {

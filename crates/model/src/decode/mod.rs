@@ -32,6 +32,7 @@ mod node;
 mod placement;
 mod pod;
 mod pod_wire;
+pub mod protobuf;
 mod quota;
 mod requests;
 mod salvage;

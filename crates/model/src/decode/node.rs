@@ -5,7 +5,7 @@ use super::{DecodeError, Decoder, List, Metadata, ResourceList, Text, from_json,
 use crate::{Image, Node};
 
 wire! {
-    struct WireNode<'a> {
+    pub(super) struct WireNode<'a> {
         #[serde(deserialize_with = "or_default")]
         metadata: Metadata<'a>,
         #[serde(deserialize_with = "or_default")]

@@ -3,7 +3,7 @@
 //! `PARITY_SEEDS=FIRST..END` plays other seeds than the usual few.
 
 mod decision;
-mod generate;
+pub mod generate;
 mod kube_scheduler;
 
 use std::collections::BTreeSet;
