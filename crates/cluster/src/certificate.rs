@@ -1,14 +1,16 @@
 //! Where rustls is stricter about certificates than Go is.
 
-use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::sign::CertifiedKey;
 use tokio_rustls::rustls::{Error, InconsistentKeys};
 
-/// The cryptography of our servers.
+/// The cryptography of our clients and servers.
 pub(crate) fn crypto_provider() -> CryptoProvider {
+    // rustls would offer P-384 first, for which ring needs 2 ms a connection. Go's programs prefer X25519 too.
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
     #[allow(deprecated, reason = "ring has no post-quantum exchange, but it is what kube's client links")]
-    tokio_rustls::rustls::crypto::ring::default_provider()
+    CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
 /// Pairs a certificate of our own with its key.

@@ -19,7 +19,7 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
 use super::error::AccessError;
-use crate::certificate::certified_key;
+use crate::certificate::{certified_key, crypto_provider};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -79,6 +79,8 @@ fn tls_config(config: &Config, certificates: &Certificates) -> Result<ClientConf
         Some(pem) => Some(parse_chain(pem, "the certificate authority")?.iter().map(|der| der.to_vec()).collect()),
         None => config.root_cert.clone(),
     };
+    // kube takes the process's provider. This fails only if there is one already.
+    crypto_provider().install_default().ok();
     let mut tls = server.rustls_client_config().map_err(|error| AccessError::Tls(error.into()))?;
     match (&certificates.client_certificate, &certificates.client_key) {
         (None, None) => {}
