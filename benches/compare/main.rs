@@ -78,7 +78,10 @@ fn main() {
 /// Runs a workload that sets stowage against itself, if this is one.
 fn with_and_without(workload: Workload, size: Size) -> Option<comfy_table::Table> {
     match workload {
-        Workload::Referee => Some(referee::table(&referee::run(false, size), &referee::run(true, size))),
+        Workload::Referee => {
+            let [without, with] = referee::run(size);
+            Some(referee::table(&without, &with))
+        }
         Workload::Crowd => Some(crowd::table(&crowd::run(false, size), &crowd::run(true, size))),
         _ => None,
     }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use comfy_table::Table;
 use serde_json::{Value, json};
@@ -17,6 +17,9 @@ use crate::{Size, checks};
 
 /// Twice kube-scheduler's default limit.
 const BINDINGS_A_SECOND: u32 = 100;
+const BINDINGS_AT_REST: usize = 300;
+/// With the webhook and without, in turns. On a shared host, two like backlogs differ by more than the webhook costs.
+const ROUNDS: usize = 5;
 
 #[derive(Debug)]
 pub struct Figures {
@@ -41,20 +44,46 @@ struct Reviews {
     percent_within_5_ms: f64,
 }
 
-pub fn run(with_webhook: bool, size: Size) -> Figures {
-    let cluster = Cluster::start(Workload::Referee.control_plane());
+/// One backlog, and then the other scheduler alone.
+#[derive(Debug)]
+struct Round {
+    pods_a_second: f64,
+    bindings_in_backlog: Vec<Duration>,
+    bindings_at_rest: Vec<Duration>,
+    server_cpu_ms: f64,
+    peak_mib: f64,
+    /// As they were at the end of the backlog.
+    metrics: String,
+}
+
+/// The figures without the webhook and with it. Every round starts from the same backup of etcd.
+pub fn run(size: Size) -> [Figures; 2] {
+    let mut cluster = Cluster::start(Workload::Referee.control_plane());
     let backlog = Workload::Referee.prepare(&cluster, size);
     let asked = backlog.len();
-    // Half are for the time of the backlog, and half for afterwards.
     let theirs = cluster.in_namespace("theirs");
-    let half = size.pods.div_ceil(2) as usize;
     let elsewhere = json!({"spec": {"schedulerName": "by-hand"}});
-    theirs.create_many((0..2 * half).map(|n| fixtures::pod(&format!("theirs-{n}"), 0).with(elsewhere.clone())));
+    let count = asked.div_ceil(2) + BINDINGS_AT_REST;
+    theirs.create_many((0..count).map(|n| fixtures::pod(&format!("theirs-{n}"), 0).with(elsewhere.clone())));
     let pending = theirs.list("Pod");
     cluster.create_many(backlog);
     cluster.create(json!({"kind": "ValidatingWebhookConfiguration", "metadata": {"name": "stowage"}}));
+    cluster.back_up_etcd();
 
-    let observer = Observer::start(&cluster, is_bound);
+    let mut rounds = [Vec::new(), Vec::new()];
+    for with_webhook in [false, true].repeat(ROUNDS) {
+        cluster.restore_etcd();
+        let round = play(&cluster, &theirs, &pending, with_webhook, size);
+        checks::verify(&cluster, Workload::Referee, size, asked);
+        eprintln!("Referee, with the webhook: {with_webhook}: {:.0} pods a second", round.pods_a_second);
+        rounds[usize::from(with_webhook)].push(round);
+    }
+    rounds.map(|rounds| sum_up(&rounds))
+}
+
+fn play(cluster: &Cluster, theirs: &Api, pending: &[Value], with_webhook: bool, size: Size) -> Round {
+    let (for_rest, for_backlog) = pending.split_at(BINDINGS_AT_REST);
+    let observer = Observer::start(cluster, is_bound);
     let port = free_port();
     let url = format!("https://127.0.0.1:{port}");
     let mut command = Command::new(stowage_binary());
@@ -68,10 +97,11 @@ pub fn run(with_webhook: bool, size: Size) -> Figures {
     }
 
     let is_over = AtomicBool::new(false);
-    let (last, binding_in_backlog) = std::thread::scope(|scope| {
-        let other = scope.spawn(|| bind_each(&theirs, &pending[..half], size, &is_over));
-        let last = observer.times(asked, || stowage.assert_alive()).into_values().map(|seen| seen.decided).max();
+    let (last, bindings_in_backlog) = std::thread::scope(|scope| {
+        let other = scope.spawn(|| bind_each(theirs, for_backlog, size, &is_over));
+        let seen = observer.times(size.pods as usize, || stowage.assert_alive());
         is_over.store(true, Relaxed);
+        let last = seen.into_values().map(|seen| seen.decided).max();
         (last.expect("a backlog"), other.join().expect("the other scheduler's bindings"))
     });
     let metrics = Endpoint::new(&url, Some(cluster.admin_token())).get("/metrics").expect("stowage's metrics");
@@ -79,22 +109,38 @@ pub fn run(with_webhook: bool, size: Size) -> Figures {
     let server = cluster.apiserver_id().expect("a running API server");
     settle(stowage.id());
     let server_before = cpu_seconds(server);
-    let binding_at_rest = bind_each(&theirs, &pending[half..], size, &AtomicBool::new(false));
-    let server_cpu_ms = (cpu_seconds(server) - server_before) * 1e3 / half as f64;
-    checks::verify(&cluster, Workload::Referee, size, asked);
-    Figures {
-        pods_a_second: asked as f64 / (last - started).as_secs_f64(),
-        binding_in_backlog,
-        binding_at_rest,
-        server_cpu_ms,
+    let bindings_at_rest = bind_each(theirs, for_rest, size, &AtomicBool::new(false));
+    Round {
+        pods_a_second: f64::from(size.pods) / (last - started).as_secs_f64(),
+        bindings_in_backlog,
+        bindings_at_rest,
+        server_cpu_ms: (cpu_seconds(server) - server_before) * 1e3 / BINDINGS_AT_REST as f64,
         peak_mib: peak_mib(stowage.id()),
-        reviews: with_webhook.then(|| reviews_in(&metrics)),
+        metrics,
+    }
+}
+
+/// Takes the median of each figure, and percentiles over the requests of all rounds.
+fn sum_up(rounds: &[Round]) -> Figures {
+    let median = |figure: fn(&Round) -> f64| {
+        let mut figures = Vec::from_iter(rounds.iter().map(figure));
+        figures.sort_by(f64::total_cmp);
+        figures[figures.len() / 2]
+    };
+    let reviews = reviews_in(&Vec::from_iter(rounds.iter().map(|it| it.metrics.as_str())).concat());
+    Figures {
+        pods_a_second: median(|it| it.pods_a_second),
+        binding_in_backlog: Percentiles::of(rounds.iter().flat_map(|it| it.bindings_in_backlog.clone())),
+        binding_at_rest: Percentiles::of(rounds.iter().flat_map(|it| it.bindings_at_rest.clone())),
+        server_cpu_ms: median(|it| it.server_cpu_ms),
+        peak_mib: median(|it| it.peak_mib),
+        reviews: Some(reviews).filter(|reviews| reviews.count > 0.0),
     }
 }
 
 /// Binds pods as kube-scheduler would, without waiting for each reply: at least one, until `is_over`. Returns how long the
 /// requests took.
-fn bind_each(api: &Api, pods: &[Value], size: Size, is_over: &AtomicBool) -> Percentiles {
+fn bind_each(api: &Api, pods: &[Value], size: Size, is_over: &AtomicBool) -> Vec<Duration> {
     let bind = |pod: &Value, number: u32| {
         let metadata = json!({"name": pod.name(), "uid": pod["metadata"]["uid"]});
         let target = json!({"kind": "Node", "name": fixtures::node_name(number % size.nodes)});
@@ -107,24 +153,25 @@ fn bind_each(api: &Api, pods: &[Value], size: Size, is_over: &AtomicBool) -> Per
     std::thread::scope(|scope| {
         let due = paced(BINDINGS_A_SECOND, pods.iter().zip(0..)).take_while(|(_, n)| *n == 0 || !is_over.load(Relaxed));
         let requests: Vec<_> = due.map(|(pod, number)| scope.spawn(move || bind(pod, number))).collect();
-        Percentiles::of(requests.into_iter().map(|request| request.join().expect("a binding")))
+        requests.into_iter().map(|request| request.join().expect("a binding")).collect()
     })
 }
 
+/// Adds up the series of several scrapes.
 fn reviews_in(metrics: &str) -> Reviews {
+    const BUCKET: &str = "stowage_review_duration_seconds_bucket{le=\"";
     let number = |text: &str| text.parse::<f64>().expect("a number");
-    let value = |series| metrics.lines().find_map(|line| line.strip_prefix(series)).map(number).expect("a series");
+    let value = |series: &str| metrics.lines().filter_map(|line| line.strip_prefix(series)).map(number).sum::<f64>();
     let count = value("stowage_review_duration_seconds_count ");
-    let mut buckets = metrics
-        .lines()
-        .filter_map(|line| line.strip_prefix("stowage_review_duration_seconds_bucket{le=\"")?.split_once("\"} "));
-    let (bound, _) = buckets.find(|(_, reviews)| number(reviews) >= 0.99 * count).expect("a bucket for all");
+    let within = |bound: &str| value(&format!("{BUCKET}{bound}\"}} "));
+    let mut bounds = metrics.lines().filter_map(|line| Some(line.strip_prefix(BUCKET)?.split_once('"')?.0));
+    let bound = bounds.find(|bound| within(bound) >= 0.99 * count).expect("a bucket for all");
     Reviews {
         count,
         unjudged: value("stowage_reviews_total{result=\"unjudged\"} "),
         p99_ms: number(bound) * 1e3,
-        percent_within_1_ms: 100.0 * value("stowage_review_duration_seconds_bucket{le=\"0.001\"} ") / count,
-        percent_within_5_ms: 100.0 * value("stowage_review_duration_seconds_bucket{le=\"0.005\"} ") / count,
+        percent_within_1_ms: 100.0 * within("0.001") / count,
+        percent_within_5_ms: 100.0 * within("0.005") / count,
     }
 }
 
@@ -162,5 +209,6 @@ mod tests {
                        stowage_review_duration_seconds_bucket{le=\"0.005\"} 198\n\
                        stowage_review_duration_seconds_bucket{le=\"+Inf\"} 200\n";
         assert_eq!(reviews_in(metrics).p99_ms, 5.0);
+        assert_eq!(reviews_in(&[metrics, &metrics.replace("197", "199")].concat()).p99_ms, 1.0);
     }
 }

@@ -8,6 +8,8 @@ mod schemas;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
+
 pub use fields::{Fields, Head, Value};
 pub use schemas::{NODE, POD, STATUS};
 use serde::Serialize;
@@ -114,9 +116,9 @@ impl Json<'_> {
         Ok(())
     }
 
-    /// Like Go's JSON, it replaces bytes that are not UTF-8.
+    /// Like Go's JSON, it replaces bytes that are not UTF-8. The strict check is the quicker, so it comes first.
     fn text(&mut self, text: &[u8]) {
-        self.scalar(String::from_utf8_lossy(text));
+        self.scalar(str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed));
     }
 
     fn scalar(&mut self, value: impl Serialize) {
