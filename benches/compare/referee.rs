@@ -73,9 +73,11 @@ pub fn run(size: Size) -> [Figures; 2] {
     let mut rounds = [Vec::new(), Vec::new()];
     for with_webhook in [false, true].repeat(ROUNDS) {
         cluster.restore_etcd();
+        // The server is still filling its caches.
+        settle(cluster.apiserver_id().expect("a running API server"));
         let round = play(&cluster, &theirs, &pending, with_webhook, size);
         checks::verify(&cluster, Workload::Referee, size, asked);
-        eprintln!("Referee, with the webhook: {with_webhook}: {:.0} pods a second", round.pods_a_second);
+        eprintln!("Referee: {:.1?}", sum_up(std::slice::from_ref(&round)));
         rounds[usize::from(with_webhook)].push(round);
     }
     rounds.map(|rounds| sum_up(&rounds))

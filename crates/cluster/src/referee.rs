@@ -14,6 +14,7 @@ mod webhook;
 mod wire;
 
 pub(crate) use self::certificate::ServingCertificate;
+pub(crate) use self::configuration::TERM_LABEL;
 pub(crate) use self::desk::Desk;
 pub(crate) use self::keeper::Keeper;
 pub use self::options::{RefereeOptions, WebhookAddress, WebhookAddressError};

@@ -5,13 +5,17 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use stowage_e2e::{Api, Cluster, Endpoint, Object, Stowage, free_port, node, pod, program, runtime, stays, until};
+use stowage_e2e::{
+    Api, Cluster, Endpoint, Object, Options, Stowage, free_port, node, pod, program, runtime, stays, stowage_binary,
+    until,
+};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use crate::install::{install, kustomize, run_replica};
 
 const CONFIGURATION: &str = "ValidatingWebhookConfiguration";
+const TERM_LABEL: &str = "stowage.scheduler/leader-term";
 const AT_WORK: &str = "refereeing other schedulers' bindings";
 const NODES: usize = 10;
 const PLACES_A_NODE: usize = 10;
@@ -110,6 +114,33 @@ fn no_pod_is_past_capacity_in_a_race_with_kube_scheduler_before_or_after_a_failo
 
     standby.stop();
     assert_eq!(cluster.get(CONFIGURATION, "stowage")["webhooks"], Value::Null, "a leader that stops withdraws it");
+}
+
+#[test]
+fn only_this_leaders_bindings_skip_the_referee() {
+    // This server copies a binding's labels to the pod.
+    let feature_gates = "PodTopologyLabelsAdmission=true".into();
+    let cluster = Cluster::start(Options { feature_gates, without_controllers: true, ..Options::default() });
+    cluster.create(json!({"kind": CONFIGURATION, "metadata": {"name": "stowage"}}));
+    cluster.create(node("refereed", "1", "8Gi"));
+    let port = free_port();
+    let url = format!("https://127.0.0.1:{port}");
+    let mut command = Command::new(stowage_binary());
+    command.args(["--bind-address=127.0.0.1", &format!("--secure-port={port}"), &format!("--webhook-url={url}")]);
+    let stowage = cluster.spawn(command.arg("--config").arg(cluster.configuration(json!({}))));
+    stowage.logs(AT_WORK);
+
+    cluster.create(pod("ours", "1"));
+    cluster.bound("ours");
+    assert!(cluster.get("Pod", "ours")["metadata"]["labels"][TERM_LABEL].is_string());
+    let metrics = Endpoint::new(&url, Some(cluster.admin_token())).get("/metrics").unwrap();
+    assert!(metrics.contains("stowage_review_duration_seconds_count 0\n"), "{metrics}");
+
+    cluster.create(for_scheduler(pod("late", "1"), "by-hand"));
+    let metadata = json!({"name": "late", "labels": {TERM_LABEL: "an-earlier-leader"}});
+    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": "refereed"}});
+    let reply = cluster.call("POST", &format!("{}/binding", cluster.path("Pod", "late")), &binding);
+    assert!(reply.unwrap_err().text.contains("came first"));
 }
 
 #[test]

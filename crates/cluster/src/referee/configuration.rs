@@ -20,6 +20,8 @@ const CONFIGURATIONS: Resource = Resource::of(&Api::v1(
 ));
 /// The annotation that tells a standby where to pass reviews on to.
 const LEADER_ADDRESS: &str = "stowage.scheduler/leader-address";
+/// The label of our own bindings, by which they skip the webhook. Its value is the leader's term.
+pub(crate) const TERM_LABEL: &str = "stowage.scheduler/leader-term";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The configuration in the cluster, and what this replica would have in it.
@@ -38,19 +40,23 @@ impl Configuration {
             }
         };
         client_config["caBundle"] = BASE64_STANDARD.encode(webhook.certificate.authority()).into();
-        let entry = |name: &str, rule: Value, conditions: Value| {
+        let entry = |name: &str, rule: Value| {
             json!({
                 "name": format!("{name}.stowage.scheduler"),
                 "clientConfig": client_config,
                 "rules": [rule],
-                "matchConditions": conditions,
                 "failurePolicy": "Ignore",
                 "timeoutSeconds": TIMEOUT.as_secs(),
                 "sideEffects": "NoneOnDryRun",
                 "admissionReviewVersions": ["v1"],
             })
         };
-        // An earlier leader wrote under another name, so its late writes are judged like a stranger's.
+        // An earlier leader wrote under another term, so its late writes are judged like a stranger's.
+        let mut bindings = entry("bindings", rule("CREATE", "", &["bindings", "pods/binding"]));
+        // Any match condition would add an eighth to what each binding costs the API server. A selector adds nothing.
+        let other_terms = json!({"key": TERM_LABEL, "operator": "NotIn", "values": [webhook.term]});
+        bindings["objectSelector"] = json!({"matchExpressions": [other_terms]});
+        // A write of a status cannot set a label.
         let not_ours = json!({
             "name": "not-by-this-leader",
             "expression":
@@ -60,12 +66,9 @@ impl Configuration {
             "name": "adds-an-allocation",
             "expression": "object.?status.?allocation.hasValue() && !oldObject.?status.?allocation.hasValue()",
         });
-        let bindings = rule("CREATE", "", &["bindings", "pods/binding"]);
-        let mut webhooks = vec![entry("bindings", bindings, json!([not_ours]))];
-        if reviews_claims {
-            let claims = rule("UPDATE", "resource.k8s.io", &["resourceclaims/status"]);
-            webhooks.push(entry("devices", claims, json!([not_ours, adds_allocation])));
-        }
+        let mut devices = entry("devices", rule("UPDATE", "resource.k8s.io", &["resourceclaims/status"]));
+        devices["matchConditions"] = json!([not_ours, adds_allocation]);
+        let webhooks = if reviews_claims { vec![bindings, devices] } else { vec![bindings] };
         Self { name: options.configuration.clone(), webhooks, peer_address: options.peer_address }
     }
 

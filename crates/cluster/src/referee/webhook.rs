@@ -38,7 +38,7 @@ const MOST_READS: usize = 16;
 
 /// The webhook's endpoint.
 pub(crate) struct Webhook {
-    /// The `fieldManager` of our own writes, which skip the webhook. A process leads only once, so it names a term.
+    /// What marks our own writes, which skip the webhook. A process leads only once, so it names a term.
     pub(crate) term: String,
     pub(crate) certificate: Arc<ServingCertificate>,
     /// The API server shows no credentials. This holds a secret, which only those who can read the configuration know.

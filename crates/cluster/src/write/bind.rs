@@ -13,6 +13,7 @@ use stowage_model::{Name, Pod};
 use super::context::WriteContext;
 use super::queue::Job;
 use crate::client::{Call, CallError, to_json};
+use crate::referee::TERM_LABEL;
 use crate::{metrics, paths};
 
 pub(super) struct Bind {
@@ -31,8 +32,8 @@ impl Bind {
     async fn send(&self, context: &WriteContext) -> Result<(), CallError> {
         match &self.binder {
             Binder::Api(binding) => {
-                let path = context.past_referee(paths::pod(&self.pod)? + "/binding");
-                context.client.perform(Call::send(Method::POST, path, body(&self.pod, &self.node, binding))).await
+                let body = body(&self.pod, &self.node, binding, context.term.as_deref());
+                context.client.perform(Call::send(Method::POST, paths::pod(&self.pod)? + "/binding", body)).await
             }
             // Boxed, so that the usual binding does not carry its size.
             Binder::Extender(number) => Box::pin(context.extenders.bind(*number, &self.pod, &self.node)).await,
@@ -71,7 +72,7 @@ impl Job for Bind {
     }
 }
 
-fn body(pod: &Pod, node: &str, binding: &Binding) -> Vec<u8> {
+fn body(pod: &Pod, node: &str, binding: &Binding, term: Option<&str>) -> Vec<u8> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Body<'a> {
@@ -87,6 +88,8 @@ fn body(pod: &Pod, node: &str, binding: &Binding) -> Vec<u8> {
         uid: &'a str,
         resource_version: String,
         #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+        labels: BTreeMap<&'a str, &'a str>,
+        #[serde(skip_serializing_if = "BTreeMap::is_empty")]
         annotations: BTreeMap<&'a Name, &'a Name>,
     }
     #[derive(Serialize)]
@@ -95,6 +98,8 @@ fn body(pod: &Pod, node: &str, binding: &Binding) -> Vec<u8> {
         name: &'a str,
     }
     let annotations = binding.annotations.iter().map(|(key, value)| (key, value)).collect();
-    let metadata = Metadata { name: &pod.name, uid: &pod.uid, resource_version: pod.version.to_string(), annotations };
+    let labels = term.map(|term| (TERM_LABEL, term)).into_iter().collect();
+    let metadata =
+        Metadata { name: &pod.name, uid: &pod.uid, resource_version: pod.version.to_string(), labels, annotations };
     to_json(&Body { api_version: "v1", kind: "Binding", metadata, target: Target { kind: "Node", name: node } })
 }

@@ -24,7 +24,7 @@ pub(crate) struct WriteContext {
     pub(crate) metrics: Arc<Metrics>,
     /// This replica's name in events.
     pub(crate) identity: String,
-    /// If there is a referee, the `fieldManager` by which our own writes skip it.
+    /// If there is a referee, the mark by which our own writes skip it.
     pub(crate) term: Option<String>,
 }
 
@@ -49,7 +49,7 @@ impl WriteContext {
         })
     }
 
-    /// `path`, for a write that the referee would otherwise review.
+    /// `path`, for a write of a status that the referee would otherwise review.
     pub(super) fn past_referee(&self, mut path: String) -> String {
         if let Some(term) = &self.term {
             path.extend(["?fieldManager=", term]);
