@@ -18,12 +18,6 @@ pub const DEPTH: usize = 100;
 /// How many times its own size aliases may make of a YAML file, beyond one object's worth.
 pub const ALIAS_GROWTH: usize = 100;
 
-/// The nodes under a YAML document's anchors. The parser keeps them, with their own aliases expanded.
-pub const ANCHORED_NODES: usize = 100_000;
-
-/// The nodes that a YAML document's aliases stand for.
-pub const ALIASED_NODES: usize = 500_000;
-
 /// The pods that all workloads together may add.
 pub const NEW_PODS: u64 = 1_000_000;
 

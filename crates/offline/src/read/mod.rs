@@ -64,7 +64,7 @@ pub fn stream(name: &str, bytes: impl Read, in_folder: bool, sink: &mut dyn Sink
 }
 
 fn documents(source: &mut Source<'_>, unpacker: &mut Unpacker<'_>) -> Result<(), Error> {
-    let mut aliases = yaml::AliasBudget::default();
+    let budget = yaml::Budget::default();
     loop {
         // The bytes that are read to tell JSON from YAML are kept in `start`, since their indentation matters to YAML.
         let (line, mut start) = (source.place.line, Vec::new());
@@ -81,7 +81,7 @@ fn documents(source: &mut Source<'_>, unpacker: &mut Unpacker<'_>) -> Result<(),
                 continue;
             }
         }
-        yaml::document(&start, line, source, &mut aliases, unpacker)?;
+        yaml::document(&start, line, source, &budget, unpacker)?;
     }
 }
 

@@ -154,6 +154,49 @@ fn yaml_is_read_as_kubectl_reads_it() {
     assert_eq!(outline("  apiVersion: v1\n  kind: A\n---\n{apiVersion: v1, kind: B}"), ["v1 A 1", "v1 B 4"]);
 }
 
+/// A node in YAML's flow style. `anchors` counts the maps that have been given one.
+fn random_yaml(random: &mut fastrand::Rng, depth: usize, anchors: &mut usize) -> String {
+    const SCALARS: &str = "~ null NULL y No off True 0 -7 +3 0644 0o17 0x1F -0b11 1_000 2.5 -.5 1e3 18446744073709551615 \
+                           100m 1Gi 1.2.3 -x . 0x é a<< '1' \"no\" '' 'it''s' \"\\t\\u00e9\\\"\" !!str\t12 !!int\t'12'";
+    let alias = |random: &mut fastrand::Rng, anchors: usize| format!("*a{} ", random.usize(..anchors));
+    match random.usize(..if depth == 0 { 3 } else { 7 }) {
+        0 if *anchors > 0 => alias(random, *anchors),
+        0..3 => random.choice(Vec::from_iter(SCALARS.split(' '))).unwrap().into(),
+        3 => format!(
+            "[{}]",
+            Vec::from_iter((0..random.u8(..4)).map(|_| random_yaml(random, depth - 1, anchors))).join(", ")
+        ),
+        _ => {
+            let mut fields = Vec::new();
+            if *anchors > 0 && random.bool() {
+                fields.push(format!("<<: [{}, {}]", alias(random, *anchors), alias(random, *anchors)));
+            }
+            for _ in 0..random.u8(..5) {
+                let key = random.choice(["a", "b", "'b'", "c", "80", "'<<'", "\"q\\\"\""]).unwrap();
+                fields.push(format!("{key}: {}", random_yaml(random, depth - 1, anchors)));
+            }
+            *anchors += 1;
+            format!("&a{} {{{}}}", *anchors - 1, fields.join(", "))
+        }
+    }
+}
+
+#[test]
+fn writing_events_gives_what_a_deserializer_does() {
+    for seed in 0..2000 {
+        let spec = random_yaml(&mut fastrand::Rng::with_seed(seed), 3, &mut 0);
+        let text = format!("apiVersion: v1\nkind: A\nspec: {spec}\n");
+        let options = serde_saphyr::options! {
+            legacy_octal_numbers: true,
+            duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        };
+        let expected: Value = serde_saphyr::from_str_with_options(&text, options).unwrap();
+        // We alone make an integer of a whole float.
+        let expected: Value = expected.to_string().replace("1000.0", "1000").parse().unwrap();
+        assert_eq!(read(text.as_bytes()).unwrap()[0].2, expected, "{text}");
+    }
+}
+
 #[test]
 fn bad_text_is_refused_with_its_place() {
     let cases = [
@@ -164,6 +207,8 @@ fn bad_text_is_refused_with_its_place() {
         ("\n\napiVersion: v1\nmetadata: {name: a}", "in:3:", "it has no kind"),
         ("{\"a\": 1,\n}", "in:2:", "a comma too many"),
         ("apiVersion: v1\nkind: A\napiVersion: v1\nkind: B", "in:1:", "is a `---` missing"),
+        ("a: 1\nname: {{ .Values.name }}", "in:2:", "a key is a map"),
+        ("a: 1\nb: {<<: 7}", "in:2:", "takes a map"),
         ("kind: Pod", "in:1:", "this Pod has no apiVersion"),
         ("NAME READY STATUS", "in:1:", "NAME READY STATUS"),
     ];
@@ -179,7 +224,9 @@ fn bad_text_is_refused_with_its_place() {
 fn deep_nesting_is_refused() {
     let brackets = "[".repeat(100_000);
     let indented: String = (0..200).map(|depth| format!("{}a:\n", " ".repeat(depth))).collect();
-    for text in [format!("{{\"a\": {brackets}"), format!("a: {brackets}"), indented, "- ".repeat(100_000)] {
+    let aliased: String = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
+    let aliased = format!("a0: &a0 1\n{aliased}");
+    for text in [format!("{{\"a\": {brackets}"), format!("a: {brackets}"), indented, aliased, "- ".repeat(100_000)] {
         // The commands read on the main thread, whose stack is larger than a test's.
         let reader = std::thread::Builder::new().stack_size(8 << 20).spawn(move || refusal(&text));
         let refusal = reader.unwrap().join().unwrap();
@@ -195,7 +242,8 @@ fn aliases_cannot_blow_a_file_up() {
     let many =
         format!("---\napiVersion: v1\nkind: A\na: &a {}\nb: [{}]\n", "x".repeat(2000), "*a,".repeat(2000)).repeat(50);
     let merges = laughs.replace('[', "{<<: [").replace(']', "]}");
-    for text in [laughs, merges, wide, many] {
+    assert_eq!(read(format!("apiVersion: v1\nkind: A\n{merges}").as_bytes()).unwrap()[0].2["l9"], json!({"a": "b"}));
+    for text in [laughs, wide, many, "a: &a [*a]".into()] {
         assert!(refusal(&text).contains("alias"), "{}", refusal(&text));
     }
 }
