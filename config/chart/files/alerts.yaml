@@ -53,7 +53,7 @@ spec:
           for: 10m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $value }} pods hold room for bindings that the API server has not answered."
+            summary: "{{ $value }} pods hold capacity for bindings that the API server has not answered."
         - alert: StowageCollisions
           expr: sum(increase(stowage_collisions_total{job="stowage"}[30m])) > 0
           labels: {severity: warning}

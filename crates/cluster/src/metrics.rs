@@ -158,7 +158,7 @@ impl Metrics {
             missing_permissions: register(
                 r,
                 "stowage_missing_rights",
-                "Rights that the account lacks",
+                "RBAC permissions that the ServiceAccount lacks",
                 Family::default(),
             ),
             referee: RefereeSeries::new(r),

@@ -54,7 +54,7 @@ pub(crate) async fn verify(client: Client, lease: Option<Lease>, health: Arc<Hea
 /// kube-scheduler does not ask about its permissions, so a cluster that forbids asking must not fail readiness.
 async fn lacking_or_none(client: &Client, discovery: &Discovery, permissions: &[Permission]) -> Vec<Permission> {
     until_answered(|| lacking(client, discovery, permissions)).await.unwrap_or_else(|refusal| {
-        tracing::warn!("cannot check the account's rights: {refusal}");
+        tracing::warn!("cannot check the ServiceAccount's permissions: {refusal}");
         Vec::new()
     })
 }

@@ -29,7 +29,7 @@ pub(crate) async fn until_answered<T, F: Future<Output = Result<T, CallError>>>(
     loop {
         match ask().await {
             Err(failure) if failure.code() != Some(403) => {
-                tracing::warn!("cannot ask the API server about rights and leases: {failure}");
+                tracing::warn!("cannot ask the API server about permissions and leases: {failure}");
                 backoff.wait(failure.retry_after()).await;
             }
             answer => return answer,

@@ -85,7 +85,7 @@ pub fn run(options: Options) -> Result<(), Error> {
         }
         None => {
             tracing::warn!(
-                "no referee: on nodes that it shares, another scheduler may give away the same room as stowage; \
+                "no referee: on nodes that it shares, another scheduler may give away the same capacity as stowage; \
                  --webhook-service or --webhook-url prevents that"
             );
             (None, None)

@@ -325,7 +325,7 @@ fn a_cluster_that_forbids_asking_about_rights_does_not_fail_readiness() {
     cluster.delete("ClusterRoleBinding", "system:basic-user");
     kustomize(&cluster, "config/deploy").into_iter().for_each(|object| cluster.apply(object));
     let mut stowage = run_installed(&cluster);
-    stowage.logs("cannot check the account's rights");
+    stowage.logs("cannot check the ServiceAccount's permissions");
     stowage.wait_until_ready();
 }
 

@@ -72,8 +72,12 @@ fn encode_gauges(stats: &Stats, encoder: &mut DescriptorEncoder) -> fmt::Result 
     for (name, value, help) in [
         ("stowage_waiting_gangs", stats.waiting_gangs, "Gangs that were tried and cannot start."),
         ("stowage_longest_gang_wait_seconds", longest_wait, "How long the oldest of those gangs has waited."),
-        ("stowage_unknown_bindings", stats.unknown_bindings, "Pods that hold room for a binding that may yet land."),
-        ("stowage_approvals", stats.approvals, "Other schedulers' writes for which the referee holds room."),
+        (
+            "stowage_unknown_bindings",
+            stats.unknown_bindings,
+            "Pods that hold capacity for a binding that may yet land.",
+        ),
+        ("stowage_approvals", stats.approvals, "Other schedulers' writes for which the referee holds capacity."),
         ("stowage_parked_classes", stats.parked_classes, "Classes of refused or held pods."),
         ("stowage_nominations", stats.nominations, "Pods with a nominated node."),
         ("stowage_objects", stats.objects, "Objects kept for plugins."),

@@ -50,7 +50,7 @@ impl Job for Bind {
         let (outcome, counted) = match self.send(context).await {
             Ok(()) => (BindOutcome::Bound, metrics::Binding::Bound),
             Err(failure) if failure.is_outcome_unknown() => {
-                tracing::warn!(%pod, %node, "a binding's outcome is unknown, so its room stays taken: {failure}");
+                tracing::warn!(%pod, %node, "a binding's outcome is unknown, so its capacity stays reserved: {failure}");
                 (BindOutcome::Unknown(failure.to_request_error()), metrics::Binding::Unknown)
             }
             Err(failure) => {

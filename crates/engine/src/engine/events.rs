@@ -180,7 +180,7 @@ impl Engine {
             let id = handle.pods.insert(pod, profile, queue, handle.now);
             handle.pods.activate(id);
             if queue.is_some() {
-                self.holds.expect(self.pods.pod(id), self.pods.created(id), self.evaluator.cache());
+                self.expect_hold(id);
             }
         }
     }

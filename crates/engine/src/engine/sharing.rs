@@ -42,21 +42,24 @@ impl Engine {
     #[inline]
     pub(super) fn restore_holds_of_returned_pods(&mut self) {
         while let Some(uid) = self.bindings.take_returned() {
-            let cache = self.evaluator.cache();
-            if let Some(id) = self.pods.id(&uid).filter(|_| cache.queue_of(&uid).is_some()) {
-                self.holds.expect(self.pods.pod(id), self.pods.created(id), cache);
+            if let Some(id) = self.pods.id(&uid).filter(|_| self.evaluator.cache().queue_of(&uid).is_some()) {
+                self.expect_hold(id);
             }
         }
     }
 
     /// Puts a pending pod in the line of the queue that the accounts give it.
     pub(super) fn place_in_its_queue(&mut self, id: PodId) {
-        let cache = self.evaluator.cache();
-        let queue = cache.queue_of(&self.pods.pod(id).uid);
+        let queue = self.evaluator.cache().queue_of(&self.pods.pod(id).uid);
         self.pods.set_queue(id, queue);
         self.holds.outdate_if_needed();
         if queue.is_some() {
-            self.holds.expect(self.pods.pod(id), self.pods.created(id), cache);
+            self.expect_hold(id);
         }
+    }
+
+    /// Tells the holds of a pod that waits in a queue.
+    pub(super) fn expect_hold(&mut self, id: PodId) {
+        self.holds.expect(self.pods.pod(id), self.pods.created(id), self.evaluator.cache());
     }
 }
