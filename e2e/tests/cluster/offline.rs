@@ -218,7 +218,8 @@ fn input_past_a_limit_is_refused_in_little_memory_and_with_no_answer() {
     let level = |n: usize| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9));
     let bomb = format!("l0: &l0 {{a: b}}\n{}", (1..12).map(level).collect::<String>());
     let cases = [
-        (bomb.replace('[', "{<<: [").replace(']', "]}"), "alias"),
+        (format!("m: &m {{a: {}}}\nn: {{<<: [{}]}}", "b".repeat(10_000), "*m,".repeat(10_000)), "alias"),
+        (format!("m: &m {{a: b}}\nn: {{<<: [{}]}}", "*m,".repeat(1_000_000)), "it has no kind"),
         (bomb, "alias"),
         (format!("a: {}", "[".repeat(1_000_000)), "nesting"),
         ("{\"a\":".repeat(1_000_000), "nesting"),

@@ -160,12 +160,14 @@ impl<'a, Events: Iterator<Item = ParseResult<'static>>> Writer<'a, Events> {
         let (start, value) = (self.json.len(), self.next_value()?);
         self.node(value, depth)?;
         let json = self.json.split_off(start);
-        let maps: Result<Vec<Option<Fields>>, _> = match json[0] {
-            b'[' => serde_json::from_slice(&json),
-            _ => serde_json::from_slice(&json).map(|map| vec![map]),
-        };
-        let maps = maps.map_err(|_| self.refuse("not valid YAML: `<<` takes a map or a list of maps"))?;
-        merged.extend(maps.into_iter().rev().flatten().flatten());
+        let json = str::from_utf8(&json).expect("JSON is text");
+        let items: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
+        let alone = Some(json).filter(|json| !json.starts_with('['));
+        for map in items.iter().rev().map(|item| item.get()).chain(alone) {
+            let map: Option<Fields> = serde_json::from_str(map)
+                .map_err(|_| self.refuse("not valid YAML: `<<` takes a map or a list of maps"))?;
+            merged.extend(map.into_iter().flatten());
+        }
         Ok(())
     }
 
