@@ -157,7 +157,7 @@ fn yaml_is_read_as_kubectl_reads_it() {
 /// A node in YAML's flow style. `anchors` counts the maps that have been given one.
 fn random_yaml(random: &mut fastrand::Rng, depth: usize, anchors: &mut usize) -> String {
     const SCALARS: &str = "~ null NULL y No off True 0 -7 +3 0644 0o17 0x1F -0b11 1_000 2.5 -.5 1e3 18446744073709551615 \
-                           100m 1Gi 1.2.3 -x . 0x é a<< '1' \"no\" '' 'it''s' \"\\t\\u00e9\\\"\" !!str\t12 !!int\t'12'";
+                           100m 1Gi 1.2.3 -x . 0x é a<< '1' \"no\" '' 'it''s' \"\\t\\u00e9\\\"\" !!str\t12 !!binary\td2Vi !!int\t'12'";
     let alias = |random: &mut fastrand::Rng, anchors: usize| format!("*a{} ", random.usize(..anchors));
     match random.usize(..if depth == 0 { 3 } else { 7 }) {
         0 if *anchors > 0 => alias(random, *anchors),

@@ -1,12 +1,14 @@
 //! What a scalar means to kubectl, which follows YAML 1.1.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Number, Value};
 use serde_saphyr::granit_parser::{ScalarStyle, Tag};
 
-/// The scalar's value, unless it is text.
+/// The scalar's value, unless that is just `text`.
 #[inline]
 pub fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Option<Value> {
     let may_be_typed = match tag {
+        Some(tag) if tag.parts() == ("tag:yaml.org,2002:", "binary") => return binary(text),
         Some(tag) => matches!(tag.core_suffix(), Some("null" | "bool" | "int" | "float")),
         None => style.is_plain(),
     };
@@ -19,6 +21,11 @@ pub fn resolve(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Option<Valu
         _ if text.contains('_') => number(&text.replace('_', "")).map(Value::Number),
         _ => number(text).map(Value::Number),
     }
+}
+
+fn binary(base64: &str) -> Option<Value> {
+    let bytes = BASE64_STANDARD.decode(String::from_iter(base64.split_whitespace())).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
 }
 
 fn number(text: &str) -> Option<Number> {
