@@ -163,7 +163,10 @@ fn bind_each(api: &Api, pods: &[Value], size: Size, is_over: &AtomicBool) -> Vec
 fn reviews_in(metrics: &str) -> Reviews {
     const BUCKET: &str = "stowage_review_duration_seconds_bucket{le=\"";
     let number = |text: &str| text.parse::<f64>().expect("a number");
-    let value = |series: &str| metrics.lines().filter_map(|line| line.strip_prefix(series)).map(number).sum::<f64>();
+    let value = |series: &str| {
+        let scraped = metrics.lines().filter_map(|line| line.strip_prefix(series));
+        scraped.map(number).reduce(|sum, it| sum + it).expect("a series")
+    };
     let count = value("stowage_review_duration_seconds_count ");
     let within = |bound: &str| value(&format!("{BUCKET}{bound}\"}} "));
     let mut bounds = metrics.lines().filter_map(|line| Some(line.strip_prefix(BUCKET)?.split_once('"')?.0));

@@ -118,7 +118,7 @@ fn play(cases: &[Case], counts: &mut BTreeMap<&'static str, Counts>) -> Vec<Stri
                     seed + 1,
                     json!([workloads, others]),
                     trial.describe(),
- trial.describe_drain()
+                    trial.describe_drain()
                 ));
             }
         }
