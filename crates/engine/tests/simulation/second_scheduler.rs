@@ -58,7 +58,7 @@ impl SecondScheduler {
         Self { dice, templates, made: 0, view, in_flight: Vec::new(), refused: BTreeSet::new() }
     }
 
-    /// Picks a node for one of its pods, or a device for a new claim.
+    /// Picks a node for one of its pods, or one or two devices for a new claim.
     pub fn propose(&mut self, server: &mut LaggingServer) -> Option<(Proposal, Review)> {
         self.catch_up(server);
         self.made += 1;
@@ -160,13 +160,17 @@ impl SecondScheduler {
         let devices = server.all("ResourceSlice").flat_map(|slice| {
             items(&slice["spec"]["devices"]).iter().map(move |device| (&slice["spec"]["pool"]["name"], &device["name"]))
         });
-        let (pool, device) = self.dice.choice(devices.filter(|device| !taken.contains(device)).collect::<Vec<_>>())?;
-        let result = json!({"request": "gpu", "driver": DRIVER, "pool": pool, "device": device});
+        let free: Vec<_> = devices.filter(|device| !taken.contains(device)).collect();
+        let (pool, first) = *self.dice.choice(&free)?;
+        let beside = free.iter().filter(|(its_pool, device)| *its_pool == pool && *device != first);
+        let second = self.dice.choice(beside.collect::<Vec<_>>()).filter(|_| self.dice.bool()).map(|it| it.1);
+        let result = |device| json!({"request": "gpu", "driver": DRIVER, "pool": pool, "device": device});
+        let results: Vec<_> = std::iter::once(first).chain(second).map(result).collect();
 
         let claim_name = format!("theirs-{:03}", self.made);
         server.put(generate::device_claim(&mut self.dice, "a", &claim_name));
         let mut claim = server.get(CLAIM, &claim_name).expect("just made").clone();
-        claim["status"] = json!({"allocation": {"devices": {"results": [result]}}});
+        claim["status"] = json!({"allocation": {"devices": {"results": results}}});
         let object = Kind::of::<ResourceClaim>().decode(&claim.to_string(), &Interner::default()).expect("a claim");
         Some((Proposal::Allocation(claim), Review::Write(object)))
     }

@@ -8,7 +8,10 @@ use stowage_model::{Pod, Uid};
 
 use super::inventory::{Pool, current_slices};
 
-/// Objects if the devices of `proposed` are free without the claims of our pods, and not with them.
+/// Objects if a device of `proposed` is free without the claims of our pods, and not with them.
+///
+/// Other schedulers' claims may have been given back, or never stored, which they would know and we would not. So each
+/// device is judged both with those claims and without them.
 pub(super) fn objection_to(
     proposed: &ResourceClaim,
     objects: Objects<'_>,
@@ -34,10 +37,11 @@ pub(super) fn objection_to(
         let holders = objects.tagged::<ResourceClaim>(PoolId::INDEX, &id.driver, &id.name);
         let holders = holders.filter(|claim| claim.meta != proposed.meta);
         let is_ours = |claim: &&ResourceClaim| is_being_written(claim) || user(claim).is_some();
-        let taken = first_taken(wanted, id, holders.clone(), objects)?;
-        if first_taken(wanted, id, holders.clone().filter(|claim| !is_ours(claim)), objects).is_some() {
-            return None;
-        }
+        let taken = [true, false].into_iter().find_map(|counts_theirs| {
+            let counted = holders.clone().filter(|claim| counts_theirs || is_ours(claim));
+            let taken_anyway = taken(wanted, id, counted.clone().filter(|claim| !is_ours(claim)), objects);
+            taken(wanted, id, counted, objects).into_iter().find(|grant| !taken_anyway.contains(grant))
+        })?;
         // If none holds the device itself, they have used up the counters that it draws on.
         let holds_it = |claim: &&ResourceClaim| {
             claim.allocation.iter().flat_map(|it| &it.grants).any(|it| it.pool == *id && it.device == taken.device)
@@ -48,17 +52,20 @@ pub(super) fn objection_to(
     })
 }
 
-/// The first of `wanted` for which the pool `id` has no room, beside `holders` and the grants before it.
-fn first_taken<'a>(
+/// Those of `wanted` for which the pool `id` has no room, beside `holders` and the grants before them.
+fn taken<'a>(
     wanted: &'a [Grant],
     id: &PoolId,
     holders: impl Iterator<Item = &'a ResourceClaim>,
     objects: Objects<'a>,
-) -> Option<&'a Grant> {
+) -> Vec<&'a Grant> {
     let slices = current_slices(id, objects);
-    let mut pool = Pool::new(&slices.first()?.pool, &slices, holders).ok()?;
-    wanted.iter().filter(|grant| grant.pool == *id && !grant.admin).find(|grant| {
+    let Some(Ok(mut pool)) = slices.first().map(|slice| Pool::new(&slice.pool, &slices, holders)) else {
+        return Vec::new();
+    };
+    let is_taken = |grant: &&'a Grant| {
         let device = slices.iter().flat_map(|slice| &*slice.devices).find(|device| device.name == grant.device);
         device.is_some_and(|device| !pool.take(device, grant))
-    })
+    };
+    wanted.iter().filter(|grant| grant.pool == *id && !grant.admin).filter(is_taken).collect()
 }

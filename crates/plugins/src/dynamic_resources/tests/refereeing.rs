@@ -33,13 +33,24 @@ fn only_a_device_of_ours_is_refused() {
 }
 
 #[test]
+fn a_device_that_seems_to_be_theirs_cannot_excuse_one_of_ours() {
+    let holders = [holding("ours", "g0", json!({})), holding("never-stored", "g1", json!({}))];
+    for devices in [["g1", "g0"], ["g0", "g1"]] {
+        let results = devices.map(|device| json!({"request": "r", "driver": DRIVER, "pool": "a", "device": device}));
+        let pair = with(claim("late", json!({})), json!({"status": {"allocation": {"devices": {"results": results}}}}));
+        let message = objection(gpus(3), json!({}), &holders, pair).unwrap();
+        assert!(message.contains("device g0"), "{message}");
+    }
+}
+
+#[test]
 fn a_share_is_refused_only_if_ours_has_taken_its_capacity() {
     let devices = json!([{"name": "g", "allowMultipleAllocations": true, "capacity": {"memory": {"value": "10"}}}]);
     let share =
         |name: &str, amount: &str| holding(name, "g", json!({"shareID": name, "consumedCapacity": {"memory": amount}}));
     let holders = [share("ours", "4"), share("theirs", "2")];
     let is_refused = |amount| objection(devices.clone(), json!({}), &holders, share("late", amount)).is_some();
-    assert_eq!(["4", "5", "8", "9"].map(is_refused), [false, true, true, false]);
+    assert_eq!(["4", "5", "8", "9", "11"].map(is_refused), [false, true, true, true, false]);
 }
 
 #[test]
