@@ -229,7 +229,7 @@ impl Driver {
     /// Returns whether there was any review.
     fn answer_reviews(&mut self) -> bool {
         let Some(desk) = self.dependencies.desk.as_mut().filter(|desk| desk.has_work()) else { return false };
-        desk.answer(&mut self.engine, self.watches.is_synced(), self.clock.time(Instant::now()));
+        desk.answer(&mut self.engine, self.watches.can_referee(), self.clock.time(Instant::now()));
         true
     }
 

@@ -16,6 +16,8 @@ mod wire;
 pub(crate) use self::certificate::ServingCertificate;
 pub(crate) use self::configuration::TERM_LABEL;
 pub(crate) use self::desk::Desk;
+#[cfg(test)]
+pub(crate) use self::desk::DeskClient;
 pub(crate) use self::keeper::Keeper;
 pub use self::options::{RefereeOptions, WebhookAddress, WebhookAddressError};
 pub(crate) use self::webhook::Webhook;

@@ -31,7 +31,7 @@ pub(crate) const LONGEST_LIST_TIMEOUT: Duration = Duration::from_secs(65);
 const ROUTINE_CHECK_TIMEOUT: Duration = Duration::from_secs(1);
 /// A resumed watch is not trusted until it has had this long to bring its backlog, or to say that it cannot.
 const CATCH_UP: Duration = Duration::from_millis(200);
-/// A watch that lasts this long counts as healthy, which resets the backoff.
+/// A watch that lasts this long, or that brings a new version, counts as healthy, which resets the backoff.
 const HEALTHY_AFTER: Duration = Duration::from_secs(1);
 /// After this many failures in a row the kind is listed again, in case the version to resume from is the trouble.
 const MOST_RESUMES: u32 = 8;
@@ -184,8 +184,10 @@ impl Watch {
         }
         let ending = self.relay(resource, &mut stream).await;
         let lasted = began.elapsed();
+        let resumed_from = self.version.clone();
         let was_silent = !self.advance_version();
-        if lasted < HEALTHY_AFTER {
+        // In a burst the server ends the watches that fall behind. A pause would only leave the next one further behind.
+        if lasted < HEALTHY_AFTER && self.version == resumed_from {
             return ending.and(Err(CallError::Broken("the watch ended at once".to_owned())));
         }
         self.backoff = Backoff::default();

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stowage_e2e::{
-    Api, Cluster, Endpoint, Object, Options, Stowage, free_port, node, pod, program, runtime, stays, stowage_binary,
-    until,
+    Api, Cluster, Endpoint, Fault, Object, Options, Process, Stowage, free_port, node, pod, program, runtime, stays,
+    stowage_binary, until,
 };
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
@@ -85,6 +85,18 @@ fn race(cluster: &Cluster, round: &str, referee: &Stowage) {
     assert!(refusal.contains("came first"), "{refusal}");
 }
 
+/// Starts stowage as the referee, outside the cluster. Returns it, and the URL of its HTTPS port.
+fn start_referee(cluster: &Cluster, settings: Value) -> (Process, String) {
+    cluster.create(json!({"kind": CONFIGURATION, "metadata": {"name": "stowage"}}));
+    let port = free_port();
+    let url = format!("https://127.0.0.1:{port}");
+    let mut command = Command::new(stowage_binary());
+    command.args(["--bind-address=127.0.0.1", &format!("--secure-port={port}"), &format!("--webhook-url={url}")]);
+    let stowage = cluster.spawn(command.arg("--config").arg(cluster.configuration(settings)));
+    stowage.logs(AT_WORK);
+    (stowage, url)
+}
+
 #[test]
 fn no_pod_is_past_capacity_in_a_race_with_kube_scheduler_before_or_after_a_failover() {
     let cluster = Cluster::shared();
@@ -121,14 +133,8 @@ fn only_this_leaders_bindings_skip_the_referee() {
     // This server copies a binding's labels to the pod.
     let feature_gates = "PodTopologyLabelsAdmission=true".into();
     let cluster = Cluster::start(Options { feature_gates, without_controllers: true, ..Options::default() });
-    cluster.create(json!({"kind": CONFIGURATION, "metadata": {"name": "stowage"}}));
     cluster.create(node("refereed", "1", "8Gi"));
-    let port = free_port();
-    let url = format!("https://127.0.0.1:{port}");
-    let mut command = Command::new(stowage_binary());
-    command.args(["--bind-address=127.0.0.1", &format!("--secure-port={port}"), &format!("--webhook-url={url}")]);
-    let stowage = cluster.spawn(command.arg("--config").arg(cluster.configuration(json!({}))));
-    stowage.logs(AT_WORK);
+    let (_stowage, url) = start_referee(&cluster, json!({}));
 
     cluster.create(pod("ours", "1"));
     cluster.bound("ours");
@@ -141,6 +147,30 @@ fn only_this_leaders_bindings_skip_the_referee() {
     let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": "refereed"}});
     let reply = cluster.call("POST", &format!("{}/binding", cluster.path("Pod", "late")), &binding);
     assert!(reply.unwrap_err().text.contains("came first"));
+}
+
+#[test]
+fn a_stale_binding_is_refused_while_the_watch_of_pods_is_broken() {
+    let cluster = Cluster::start(Options { without_controllers: true, ..Options::default() });
+    cluster.create(node("refereed", "1", "8Gi"));
+    let proxy = cluster.proxy();
+    let _stowage = start_referee(&cluster, json!({"clientConnection": {"kubeconfig": proxy.kubeconfig}}));
+    cluster.create(pod("ours", "1"));
+    cluster.bound("ours");
+
+    let watches_before = proxy.count("/pods?watch=");
+    proxy.spoil("/pods?watch=", Fault::Answer(429), usize::MAX);
+    cluster.create(for_scheduler(pod("late", "1"), "by-hand"));
+    // A muted watch ends once it has lost an event.
+    until("the watch to be turned away twice", || {
+        proxy.mute_pods();
+        cluster.patch("Pod", "late", json!({"metadata": {"labels": {"change": fastrand::u32(..).to_string()}}}));
+        std::thread::sleep(Duration::from_millis(100));
+        proxy.unmute_pods();
+        proxy.count("/pods?watch=") >= watches_before + 2
+    });
+    let refusal = bind(&cluster, "late", "refereed").unwrap_err();
+    assert!(refusal.contains("came first"), "{refusal}");
 }
 
 #[test]

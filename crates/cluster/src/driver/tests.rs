@@ -1,17 +1,21 @@
 use serde_json::{Value, json};
+use stowage_engine::{Review, Ruling};
+use stowage_model::Decoder;
 use tokio::task::JoinHandle;
 
-use super::watches::OTHER_LISTS_TIMEOUT;
+use super::watches::{OTHER_LISTS_TIMEOUT, REFEREE_PATIENCE};
 use super::*;
 use crate::inbox::Inbox;
 use crate::mock::Reply;
 use crate::mock::cluster::{FakeCluster, node, pod};
+use crate::referee::DeskClient;
 
 /// A driver with the default plugins, and a cluster that has one node with room for one pod.
 struct Harness {
     cluster: FakeCluster,
     inbox: Inbox,
     health: Arc<Health>,
+    referee: DeskClient,
     driver: JoinHandle<Ending>,
 }
 
@@ -23,6 +27,7 @@ impl Harness {
         let watch = cluster.watch_context(inbox.clone());
         let health = Health::new();
         health.set_missing_permissions(Vec::new());
+        let (desk, referee) = Desk::new();
         let dependencies = Dependencies {
             write: WriteContext::for_tests(watch.client.clone(), inbox.clone()),
             watch,
@@ -30,12 +35,12 @@ impl Harness {
             lease_deadline: LeaseDeadline::new(false),
             metrics: Metrics::new(&["stowage"]),
             health: health.clone(),
-            desk: None,
+            desk: Some(desk),
         };
         let profile = stowage_plugins::default_profile("stowage", &stowage_plugins::registry(), &json!({})).unwrap();
         let driver = tokio::task::spawn_local(Driver::new(Settings::new(vec![profile]), dependencies).run(inputs));
         inbox.send(Input::Role(role)).await;
-        Self { cluster, inbox, health, driver }
+        Self { cluster, inbox, health, referee, driver }
     }
 
     fn is_bound(&self, name: &str) -> bool {
@@ -48,6 +53,14 @@ impl Harness {
 
     fn is_ready(&self) -> bool {
         self.health.ready().is_ok()
+    }
+
+    /// Whether another scheduler's dry run of a binding to the node is refused.
+    async fn refuses_a_binding(&self) -> bool {
+        let mut theirs = pod("theirs");
+        theirs["spec"]["schedulerName"] = "other".into();
+        let pod = Decoder::default().pod(&theirs.to_string()).unwrap().into();
+        matches!(self.referee.ask(Review::Binding { pod, node: "n".into() }, true).await, Some(Ruling::Refused(_)))
     }
 
     /// Returns whether it was settled.
@@ -145,6 +158,27 @@ async fn nothing_is_decided_while_the_pod_watch_is_broken() {
     harness.cluster.heal();
     pass(11).await;
     assert!(harness.is_bound("web"));
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn the_referee_judges_for_a_while_after_a_watch_breaks_or_a_standby_takes_over() {
+    for role in [Role::Leader(None), Role::Standby] {
+        let harness = Harness::start(role).await;
+        harness.cluster.put("pods", bound("db"));
+        pass(60).await;
+        harness.cluster.set_fault(|line| line.contains("/pods?").then_some(Reply::HangUp));
+        match role {
+            Role::Standby => harness.inbox.send(Input::Role(Role::Leader(None))).await,
+            _ => harness.cluster.reset_watches(),
+        }
+        pass(REFEREE_PATIENCE.as_secs() - 1).await;
+        assert!(harness.refuses_a_binding().await);
+        pass(2).await;
+        assert!(!harness.refuses_a_binding().await);
+        harness.cluster.heal();
+        pass(11).await;
+        assert!(harness.refuses_a_binding().await);
+    }
 }
 
 #[tokio::test(flavor = "local", start_paused = true)]

@@ -18,6 +18,10 @@ use crate::watch::{Watch, WatchContext};
 
 /// Once pods and nodes are listed, the other kinds get this long. After it, only the pods that need them wait.
 pub(super) const OTHER_LISTS_TIMEOUT: Duration = Duration::from_secs(10);
+/// The referee goes on judging for this long after the watches were last synced, as it would beside one that had died
+/// unnoticed. What it guards, our own placements, it knows without them. But it must not refuse for ever on account of
+/// pods that have left.
+pub(super) const REFEREE_PATIENCE: Duration = Duration::from_secs(30);
 
 struct Entry {
     kind: WatchedKind,
@@ -49,6 +53,8 @@ pub(super) struct Watches {
     entries: Vec<Entry>,
     /// When to stop waiting for first lists. It is set only while pods and nodes are current and some list is missing.
     give_up_at: Option<Instant>,
+    /// While they are not synced, when they last were.
+    last_synced_at: Option<Instant>,
     /// On a standby, tells the watches of a takeover.
     takeover: watch::Sender<Option<Handover>>,
 }
@@ -72,11 +78,12 @@ impl Watches {
             };
             Entry { kind, task, status: WatchStatus::Listing(None), may_lag: false }
         };
-        Self { entries: kinds.enumerate().map(start).collect(), give_up_at: None, takeover }
+        Self { entries: kinds.enumerate().map(start).collect(), give_up_at: None, last_synced_at: None, takeover }
     }
 
     /// A standby's watches may lag behind the last leader's writes. So none is usable until it has caught up or listed.
     pub(super) fn take_over(&mut self, handover: Option<Handover>) {
+        self.note_if_synced();
         for entry in &mut self.entries {
             entry.may_lag = !matches!(entry.kind, WatchedKind::Other(Kind { polling: Some(_), .. }));
         }
@@ -88,11 +95,24 @@ impl Watches {
         !self.entries.is_empty() && self.entries.iter().all(Entry::is_usable)
     }
 
+    /// Whether the cache is recent enough to refuse another scheduler's write.
+    pub(super) fn can_referee(&self) -> bool {
+        self.is_synced() || self.last_synced_at.is_some_and(|at| at.elapsed() < REFEREE_PATIENCE)
+    }
+
+    /// To be called before any change that may end the sync.
+    fn note_if_synced(&mut self) {
+        if self.is_synced() {
+            self.last_synced_at = Some(Instant::now());
+        }
+    }
+
     pub(super) fn give_up_at(&self) -> Option<Instant> {
         self.give_up_at
     }
 
     pub(super) fn set_status(&mut self, number: usize, status: WatchStatus) {
+        self.note_if_synced();
         // A watch that has been ended may have left a status in the inbox.
         let Some(entry) = self.entries.get_mut(number) else { return };
         // A kind that we have given up on does not hold up decisions again each time that its list fails.

@@ -96,6 +96,11 @@ impl FakeCluster {
         }
     }
 
+    /// Ends the open watches cleanly, as the server does with those that fall behind.
+    pub(crate) fn end_watches(&self) {
+        self.state.lock().watches.clear();
+    }
+
     /// The open watches hear of nothing more, and stay open.
     pub(crate) fn freeze_watches(&self) {
         self.state.lock().watches.iter_mut().for_each(|watch| watch.from = u64::MAX);

@@ -41,7 +41,7 @@ impl DeskClient {
     }
 
     /// The engine's ruling, unless it cannot judge now. If this is cancelled, the request counts as let through.
-    pub(super) async fn ask(&self, review: Review, is_dry_run: bool) -> Option<Ruling> {
+    pub(crate) async fn ask(&self, review: Review, is_dry_run: bool) -> Option<Ruling> {
         let (ruling, answer) = oneshot::channel();
         self.requests.try_send(Request { review, is_dry_run, ruling }).ok()?;
         answer.await.ok()
@@ -75,12 +75,12 @@ impl Desk {
         self.first.is_some() || !self.requests.is_empty()
     }
 
-    /// Answers the reviews that are waiting. Unless `is_synced`, the cache may be out of date, and none is judged.
-    pub(crate) fn answer(&mut self, engine: &mut Engine, is_synced: bool, now: Time) {
+    /// Answers the reviews that are waiting. Unless the cache `is_recent`, none is judged.
+    pub(crate) fn answer(&mut self, engine: &mut Engine, is_recent: bool, now: Time) {
         for _ in 0..MOST_WAITING {
             let Some(request) = self.first.take().or_else(|| self.requests.try_recv().ok()) else { return };
             let Request { review, is_dry_run, ruling } = request;
-            let was_judged = is_synced && {
+            let was_judged = is_recent && {
                 let judged = if is_dry_run { engine.judge(&review, now) } else { engine.review(&review, now) };
                 let is_allowed = judged == Ruling::Allowed;
                 // A refusal that comes too late stops nothing.

@@ -65,6 +65,23 @@ async fn a_watch_that_ends_or_breaks_resumes_after_its_last_event() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_watch_that_the_server_ends_early_resumes_at_once_if_it_brought_anything() {
+    let mut harness = Harness::synced_on_pods().await;
+    let moment = || tokio::time::sleep(Duration::from_millis(10));
+    let names = Vec::from_iter((0..2 * MOST_RESUMES).map(|number| format!("burst-{number}")));
+    for name in &names {
+        harness.cluster.put("pods", pod(name));
+        harness.cluster.end_watches();
+        moment().await;
+    }
+    assert_eq!(harness.sent_within(0).await, names);
+
+    harness.cluster.end_watches();
+    assert_eq!(harness.sent_within(2).await, ["Stale", "Synced"]);
+    assert_eq!(harness.lists(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_version_that_the_server_has_forgotten_leads_to_a_list() {
     let mut harness = Harness::synced_on_pods().await;
     harness.fail_once("watch=true", Reply::With(410, json!({})));
