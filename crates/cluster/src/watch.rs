@@ -7,6 +7,7 @@ mod takeover;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use stowage_engine::Event;
@@ -42,6 +43,8 @@ pub(crate) struct WatchContext {
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) decoder: Arc<ObjectDecoder>,
     pub(crate) inbox: Inbox,
+    /// Whether this process has asked for a list of nodes before.
+    pub(crate) has_listed_nodes: AtomicBool,
 }
 
 /// What the engine was last told of a kind.
@@ -153,15 +156,19 @@ impl Watch {
 
     /// Returns the event that holds all objects.
     async fn list(&mut self, resource: Resource) -> Result<Event, CallError> {
-        let WatchContext { client, decoder, .. } = &*self.context;
+        let WatchContext { client, decoder, has_listed_nodes, .. } = &*self.context;
         let kind = self.kind;
+        // A list from the server's cache can cost it a third as much, but might lack the last leader's writes or be older
+        // than what we have seen. Neither matters for the first list of nodes, since a scheduler writes no node.
+        let may_be_cached = matches!(kind, WatchedKind::Nodes) && !has_listed_nodes.swap(true, Relaxed);
+        let path = resource.all() + if may_be_cached { "?resourceVersion=0&" } else { "?" };
         let mut objects = kind.empty_list();
         self.listed = 0;
         let add = |json: &str| {
             self.listed += 1;
             decoder.add_to(&mut objects, json).or_else(|cause| decoder.skip(kind, json, cause))
         };
-        let listed = list_at(client, &(resource.all() + "?"), decoder.schema(kind), self.list_timeout, add).await;
+        let listed = list_at(client, &path, decoder.schema(kind), self.list_timeout, add).await;
         self.list_timeout =
             if matches!(listed, Err(CallError::TimedOut)) { LONGEST_LIST_TIMEOUT } else { LIST_TIMEOUT };
         let version = listed?;

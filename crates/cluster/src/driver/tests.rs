@@ -119,8 +119,9 @@ async fn a_standby_that_lags_decides_nothing_until_it_has_the_last_leaders_bindi
 
         pass(2).await;
         assert!(harness.message("web").contains("Insufficient cpu"), "{}", harness.message("web"));
-        let lists = ["/pods?limit=1000", "/nodes?limit=1000"].map(|list| harness.cluster.server.count(list));
-        assert_eq!(lists, [if gets_bookmark { 1 } else { 2 }; 2]);
+        let lists = ["/pods?limit=1000", "/nodes?resourceVersion=0&limit=1000", "/nodes?limit=1000"];
+        let expected = if gets_bookmark { [1, 1, 0] } else { [2, 1, 1] };
+        assert_eq!(lists.map(|list| harness.cluster.server.count(list)), expected);
         harness.cluster.put("nodes", node("other"));
         pass(1).await;
         assert!(harness.is_bound("web"));

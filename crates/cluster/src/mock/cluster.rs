@@ -70,7 +70,13 @@ impl FakeCluster {
             groupings: Default::default(),
             metrics: Metrics::new(&["stowage"]),
         });
-        Arc::new(WatchContext { discovery: Discovery::new(client.clone()), client, decoder, inbox })
+        Arc::new(WatchContext {
+            discovery: Discovery::new(client.clone()),
+            client,
+            decoder,
+            inbox,
+            has_listed_nodes: false.into(),
+        })
     }
 
     pub(crate) fn put(&self, resource: &str, object: Value) {
@@ -162,7 +168,7 @@ impl State {
             return self.answer_about_pod(name, subresource, body);
         }
         let resource = path.rsplit('/').next().unwrap();
-        if let Some((_, from)) = query.split_once("resourceVersion=") {
+        if let Some((_, from)) = query.split_once("&resourceVersion=") {
             return self.watch(resource, from.parse().unwrap(), query.contains("timeoutSeconds=3&"));
         }
         let metadata = json!({"resourceVersion": self.storage.version.to_string()});

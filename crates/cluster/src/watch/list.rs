@@ -1,4 +1,4 @@
-//! A consistent list, in pages. Each page is decoded as it arrives, so that it is never in memory whole.
+//! A list, in pages. Each page is decoded as it arrives, so that it is never in memory whole.
 
 use std::io::Write;
 use std::time::Duration;
