@@ -1,10 +1,12 @@
 //! The pods. They are kept decoded, so that a million of them can be bound without any JSON.
 
 use std::cell::OnceCell;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use ahash::{AHashMap, RandomState};
-use indexmap::IndexMap;
+use indexmap::set::MutableValues;
+use indexmap::{Equivalent, IndexSet};
 use serde_json::{Value, json};
 use stowage_engine::Time;
 use stowage_model::{Condition, DecodeError, Decoder, Labels, Name, Phase, Pod, Template, Uid, Version};
@@ -25,14 +27,35 @@ pub(crate) enum Transition<'a> {
     Succeed,
 }
 
+/// Its key is the UID inside its pod. A copy beside it would more than double the size of the table.
 struct StoredPod {
     pod: Arc<Pod>,
     manifest: Option<Box<Manifest>>,
 }
 
+impl Hash for StoredPod {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.pod.uid.hash(state);
+    }
+}
+
+impl PartialEq for StoredPod {
+    fn eq(&self, other: &Self) -> bool {
+        self.pod.uid == other.pod.uid
+    }
+}
+
+impl Eq for StoredPod {}
+
+impl Equivalent<StoredPod> for Uid {
+    fn equivalent(&self, stored: &StoredPod) -> bool {
+        *self == stored.pod.uid
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Pods {
-    by_uid: IndexMap<Uid, StoredPod, RandomState>,
+    by_uid: IndexSet<StoredPod, RandomState>,
     /// By namespace and name. It is built when it is first asked, which a simulation seldom does.
     by_name: OnceCell<AHashMap<(Name, Name), Uid>>,
 }
@@ -52,7 +75,7 @@ impl Pods {
     }
 
     pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> + Clone {
-        self.by_uid.values().map(|stored| &stored.pod)
+        self.by_uid.iter().map(|stored| &stored.pod)
     }
 
     pub fn json(&self, uid: &Uid) -> Option<&Value> {
@@ -61,7 +84,7 @@ impl Pods {
 
     /// A copy of the pod's JSON to edit, for which it is given an outline if it has none.
     pub fn json_to_edit(&mut self, uid: &Uid) -> Option<Value> {
-        let StoredPod { pod, manifest } = self.by_uid.get_mut(uid)?;
+        let (_, StoredPod { pod, manifest }) = self.by_uid.get_full_mut2(uid)?;
         Some(manifest.get_or_insert_with(|| Box::new(Manifest::outline_of_pod(pod))).json.clone())
     }
 
@@ -69,7 +92,7 @@ impl Pods {
         if let Some(by_name) = self.by_name.get_mut() {
             by_name.insert(key(&pod), pod.uid.clone());
         }
-        self.by_uid.insert(pod.uid.clone(), StoredPod { pod, manifest: manifest.map(Box::new) });
+        self.by_uid.replace(StoredPod { pod, manifest: manifest.map(Box::new) });
     }
 
     /// Decodes and stores a pod, new or changed.
@@ -93,7 +116,7 @@ impl Pods {
     }
 
     pub fn remove(&mut self, uid: &Uid) -> Option<Arc<Pod>> {
-        let pod = self.by_uid.swap_remove(uid)?.pod;
+        let pod = self.by_uid.swap_take(uid)?.pod;
         if let Some(by_name) = self.by_name.get_mut() {
             by_name.remove(&key(&pod));
         }
@@ -108,7 +131,7 @@ impl Pods {
         version: Version,
         decoder: &Decoder,
     ) -> Option<Arc<Pod>> {
-        let stored = self.by_uid.get_mut(uid)?;
+        let (_, stored) = self.by_uid.get_full_mut2(uid)?;
         let pod = Arc::make_mut(&mut stored.pod);
         pod.version = version;
         transition.apply(pod, decoder);

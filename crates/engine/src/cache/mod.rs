@@ -9,6 +9,7 @@ mod log;
 mod members;
 mod news;
 mod nominations;
+mod placed;
 mod record;
 mod stand_ins;
 
@@ -28,6 +29,8 @@ pub(crate) use log::{ChangeLog, Cursor};
 use news::News;
 pub(crate) use news::{Bulletin, NodeChange};
 pub(crate) use nominations::Nominations;
+pub(crate) use placed::Placed;
+use placed::PlacedPods;
 pub(crate) use record::PodRecord;
 
 use crate::counts::{CountIndex, DomainCount, Regrouping};
@@ -67,7 +70,7 @@ pub struct SchedulerCache {
     /// How many transactions have changes to undo.
     transactions: u32,
     is_explaining: bool,
-    placed: HashMap<Uid, Placed>,
+    placed: PlacedPods,
     assumed: usize,
     pods_by_priority: BTreeMap<i32, usize>,
     terminating_by_node: HashMap<Slot, usize>,
@@ -86,16 +89,6 @@ pub struct SchedulerCache {
     books: accounts::Bookkeeper,
     holds: Holds,
     departed: devices::Departed,
-}
-
-/// A pod that takes room.
-#[derive(Clone, Debug)]
-pub(crate) struct Placed {
-    pub pod: Arc<Pod>,
-    pub slot: Slot,
-    /// The latest version seen, which is that of `pod` or differs from it in nothing that matters.
-    pub version: Version,
-    pub assumed: bool,
 }
 
 /// What [`SchedulerCache::add`] found.
@@ -126,7 +119,7 @@ impl SchedulerCache {
             disturbances: 0,
             transactions: 0,
             is_explaining: false,
-            placed: HashMap::default(),
+            placed: PlacedPods::default(),
             assumed: 0,
             pods_by_priority: BTreeMap::new(),
             terminating_by_node: HashMap::default(),
@@ -185,12 +178,12 @@ impl SchedulerCache {
     /// Stores a pod that the server shows bound to `node`, for the first time or again.
     pub fn add(&mut self, pod: Arc<Pod>, node: &Name) -> Added {
         let slot = self.nodes.slot_for(node);
-        let added = match self.placed.get_mut(&pod.uid) {
+        let added = match self.placed.get(&pod.uid) {
             None => Added::New,
             Some(old) if old.assumed && old.slot == slot => Added::Confirmed,
             Some(old) if old.assumed => Added::Moved,
             Some(old) if old.slot == slot && looks_the_same(&old.pod, &pod) => {
-                old.version = pod.version;
+                self.placed.insert(Placed { version: pod.version, ..old.clone() });
                 return Added::Updated;
             }
             Some(_) => Added::Updated,
@@ -285,7 +278,7 @@ impl SchedulerCache {
 
     /// Every pod that it knows anything of, some more than once.
     pub(crate) fn known_uids(&self) -> impl Iterator<Item = &Uid> {
-        let placed = self.placed.keys().filter(|uid| !self.is_stand_in(uid));
+        let placed = self.placed_pods().map(|pod| &pod.uid).filter(|uid| !self.is_stand_in(uid));
         placed.chain(self.nominations.uids()).chain(self.store.gangs().uids())
     }
 
@@ -364,7 +357,7 @@ impl SchedulerCache {
     pub(crate) fn place(&mut self, new: Placed) {
         self.assumed += usize::from(new.assumed);
         let (pod, slot) = (Arc::clone(&new.pod), new.slot);
-        let Some(old) = self.placed.insert(pod.uid.clone(), new) else { return self.charge(pod, slot) };
+        let Some(old) = self.placed.insert(new) else { return self.charge(pod, slot) };
         self.assumed -= usize::from(old.assumed);
         if old.slot == slot && old.pod.template == pod.template && old.pod.terminating == pod.terminating {
             // Add first, or the slot of an absent node would be released in between.

@@ -101,7 +101,9 @@ impl Engine {
         gone.sort_unstable();
         gone.iter().for_each(|uid| self.remove_pod(uid));
         drop(listed);
-        self.evaluator.cache_mut().expect_pods(pods.len());
+        let unbound = pods.iter().filter(|pod| pod.node.is_none() && self.pods.id(&pod.uid).is_none());
+        let to_queue = unbound.filter_map(|pod| self.evaluator.settings().profile_of(pod)).count();
+        self.expect_pods(pods.len() - to_queue, to_queue);
         pods.into_iter().for_each(|pod| self.observe(pod, Source::List));
     }
 
