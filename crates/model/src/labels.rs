@@ -1,42 +1,54 @@
 //! Labels, and the selectors that match them.
 
-use crate::Name;
+use crate::{Name, Shared};
 
 /// Labels or annotations, sorted by key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Labels(Box<[(Name, Name)]>);
+pub struct Labels {
+    /// Apart from the values, since most nodes, and the pods of a Job or StatefulSet, differ only in those.
+    keys: Shared<Box<[Name]>>,
+    values: Box<[Name]>,
+}
 
 impl Labels {
     /// The value under `key`.
     pub fn get(&self, key: &str) -> Option<&Name> {
         // Equality compares lengths first, so a scan beats a search until there are many labels.
-        if self.0.len() <= 16 {
-            return self.0.iter().find(|(known, _)| known == key).map(|(_, value)| value);
-        }
-        self.0.binary_search_by(|(known, _)| known.as_str().cmp(key)).ok().map(|at| &self.0[at].1)
+        let at = match &**self.keys {
+            few if few.len() <= 16 => few.iter().position(|known| known == key),
+            many => many.binary_search_by(|known| known.as_str().cmp(key)).ok(),
+        };
+        self.values.get(at?)
     }
 
     /// Each key and value, in the order of the keys.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&Name, &Name)> {
-        self.0.iter().map(|(key, value)| (key, value))
+        self.keys.iter().zip(&self.values)
     }
 
     /// Whether there are none.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.values.is_empty()
+    }
+
+    /// Of pairs with one key, the last wins. `share` stores the list of keys.
+    pub(crate) fn new(mut pairs: Vec<(Name, Name)>, share: impl FnOnce(Box<[Name]>) -> Shared<Box<[Name]>>) -> Self {
+        if !pairs.is_sorted_by(|a, b| a.0 < b.0) {
+            pairs.reverse();
+            pairs.sort_by(|a, b| a.0.cmp(&b.0));
+            pairs.dedup_by(|a, b| a.0 == b.0);
+        }
+        let mut keys_and_values = (Vec::with_capacity(pairs.len()), Vec::with_capacity(pairs.len()));
+        keys_and_values.extend(pairs);
+        let (keys, values) = keys_and_values;
+        Self { keys: share(keys.into()), values: values.into() }
     }
 }
 
 /// Of pairs with one key, the last wins.
 impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let mut pairs: Vec<(Name, Name)> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        if !pairs.is_sorted_by(|a, b| a.0 < b.0) {
-            pairs.reverse();
-            pairs.sort_by(|a, b| a.0.cmp(&b.0));
-            pairs.dedup_by(|a, b| a.0 == b.0);
-        }
-        Self(pairs.into())
+        Self::new(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect(), Shared::new)
     }
 }
 

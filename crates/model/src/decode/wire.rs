@@ -138,9 +138,10 @@ impl<V> Map<'_, V> {
 }
 
 impl Map<'_> {
-    /// As labels, whose long keys and values are shared.
+    /// As labels, whose keys and long values are shared.
     pub fn labels(&self, interner: &Interner) -> Labels {
-        self.iter().map(|(key, value)| (interner.name(key), interner.name(value))).collect()
+        let pairs = self.iter().map(|(key, value)| (interner.name(key), interner.name(value)));
+        Labels::new(pairs.collect(), |keys| interner.share(keys))
     }
 }
 
