@@ -79,7 +79,7 @@ impl Writers {
                 Command::Scheduled { pod, node, waited, attempts } => {
                     tracing::debug!(%pod, %node, "bound");
                     self.context.metrics.pod_scheduled(attempts, waited);
-                    self.events.scheduled(pod, node);
+                    self.events.scheduled(&pod, node);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! Kubernetes Events. They slow down while bindings are busy, and are the only writes that may be given up.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -9,7 +10,7 @@ use http::Method;
 use jiff::Timestamp;
 use serde::Serialize;
 use stowage_engine::ObjectEvent;
-use stowage_model::{Api, Meta, Name, Pod, Uid};
+use stowage_model::{Api, Meta, Name, Pod, Shared, Template, Uid};
 
 use super::bind::Bind;
 use super::context::WriteContext;
@@ -45,19 +46,40 @@ struct QueuedEvent {
 }
 
 enum Subject {
-    Pod(Arc<Pod>, Reason),
+    Pod(NamedPod, Reason),
     Object(Box<ObjectEvent>),
+}
+
+/// All that an event says of a pod. The pod itself would outlive its place in the cache, and is three times as large.
+struct NamedPod {
+    name: Name,
+    uid: Uid,
+    template: Shared<Template>,
+}
+
+impl From<&Pod> for NamedPod {
+    fn from(pod: &Pod) -> Self {
+        Self { name: pod.name.clone(), uid: pod.uid.clone(), template: pod.template.clone() }
+    }
+}
+
+impl fmt::Display for NamedPod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.template.namespace, self.name)
+    }
 }
 
 enum Reason {
     Scheduled(Name),
     /// The cause is in [`Events::causes`], where a later one replaces it.
     FailedScheduling,
-    Preempted {
-        node: Name,
-        by: Arc<Pod>,
-        cause: Option<String>,
-    },
+    Preempted(Box<Preemption>),
+}
+
+struct Preemption {
+    node: Name,
+    by: NamedPod,
+    cause: Option<String>,
 }
 
 impl Events {
@@ -75,8 +97,8 @@ impl Events {
     }
 
     /// Queues an event, which waits for [`Events::start`].
-    pub(super) fn scheduled(&self, pod: Arc<Pod>, node: Name) {
-        self.enqueue(Subject::Pod(pod, Reason::Scheduled(node)));
+    pub(super) fn scheduled(&self, pod: &Pod, node: Name) {
+        self.enqueue(Subject::Pod(pod.into(), Reason::Scheduled(node)));
     }
 
     /// Queues an event, which waits for [`Events::start`].
@@ -84,18 +106,18 @@ impl Events {
         self.enqueue(Subject::Object(Box::new(event)));
     }
 
-    pub(super) fn failed_scheduling(self: &Arc<Self>, pod: Arc<Pod>, cause: Arc<str>) {
-        let uid = pod.uid.clone();
-        if self.causes.insert(uid.clone(), (cause, Timestamp::now())).is_none()
-            && !self.enqueue(Subject::Pod(pod, Reason::FailedScheduling))
+    pub(super) fn failed_scheduling(self: &Arc<Self>, pod: &Pod, cause: Arc<str>) {
+        if self.causes.insert(pod.uid.clone(), (cause, Timestamp::now())).is_none()
+            && !self.enqueue(Subject::Pod(pod.into(), Reason::FailedScheduling))
         {
-            self.causes.remove(&uid);
+            self.causes.remove(&pod.uid);
         }
         self.start();
     }
 
-    pub(super) fn preempted(self: &Arc<Self>, victim: Arc<Pod>, node: Name, by: Arc<Pod>, cause: Option<String>) {
-        self.enqueue(Subject::Pod(victim, Reason::Preempted { node, by, cause }));
+    pub(super) fn preempted(self: &Arc<Self>, victim: &Pod, node: Name, by: &Pod, cause: Option<String>) {
+        let preemption = Box::new(Preemption { node, by: by.into(), cause });
+        self.enqueue(Subject::Pod(victim.into(), Reason::Preempted(preemption)));
         self.start();
     }
 
@@ -155,7 +177,7 @@ impl QueuedEvent {
 
     fn namespace(&self) -> &Name {
         match &self.subject {
-            Subject::Pod(pod, _) => pod.namespace(),
+            Subject::Pod(pod, _) => &pod.template.namespace,
             Subject::Object(event) => &event.regarding.namespace,
         }
     }
@@ -178,7 +200,7 @@ impl QueuedEvent {
         })
     }
 
-    fn about_pod(&self, pod: &Pod, reason: &Reason, events: &Events) -> Vec<u8> {
+    fn about_pod(&self, pod: &NamedPod, reason: &Reason, events: &Events) -> Vec<u8> {
         let mut time = self.time;
         let (r#type, reason, action, note, related) = match reason {
             Reason::Scheduled(node) => {
@@ -189,23 +211,21 @@ impl QueuedEvent {
                 (cause, time) = events.causes.remove(&pod.uid).unwrap_or_default().1;
                 ("Warning", "FailedScheduling", "Scheduling", cause.to_string(), None)
             }
-            Reason::Preempted { node, by, cause } => (
-                "Normal",
-                "Preempted",
-                "Preempting",
-                match cause {
+            Reason::Preempted(preemption) => {
+                let Preemption { node, by, cause } = &**preemption;
+                let note = match cause {
                     Some(cause) => format!("Preempted by pod {} on node {node}, for {by}: {cause}", by.uid),
                     None => format!("Preempted by pod {} on node {node}", by.uid),
-                },
-                Some(&**by),
-            ),
+                };
+                ("Normal", "Preempted", "Preempting", note, Some(by))
+            }
         };
         to_json(&Body {
             api_version: "events.k8s.io/v1",
             kind: "Event",
             metadata: Metadata { name: event_name(&pod.name, time) },
             event_time: format!("{time:.6}"),
-            reporting_controller: &related.unwrap_or(pod).spec().scheduler_name,
+            reporting_controller: &related.unwrap_or(pod).template.spec.scheduler_name,
             reporting_instance: &events.context.identity,
             r#type,
             reason,
@@ -256,9 +276,9 @@ struct Reference<'a> {
     uid: &'a str,
 }
 
-impl<'a> From<&'a Pod> for Reference<'a> {
-    fn from(pod: &'a Pod) -> Self {
-        Self { api_version: "v1", kind: "Pod", namespace: pod.namespace(), name: &pod.name, uid: &pod.uid }
+impl<'a> From<&'a NamedPod> for Reference<'a> {
+    fn from(pod: &'a NamedPod) -> Self {
+        Self { api_version: "v1", kind: "Pod", namespace: &pod.template.namespace, name: &pod.name, uid: &pod.uid }
     }
 }
 

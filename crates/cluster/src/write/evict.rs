@@ -78,7 +78,7 @@ impl Job for Evict {
         let result = loop {
             let Err(failure) = self.mark_and_delete(context).await else {
                 tracing::info!(%victim, %node, %preemptor, "preempted a pod");
-                events.preempted(victim.clone(), node.clone(), preemptor.clone(), self.cause.clone());
+                events.preempted(victim, node.clone(), preemptor, self.cause.clone());
                 break Ok(());
             };
             // A new pod with the victim's name makes the patch invalid, and the deletion a conflict.

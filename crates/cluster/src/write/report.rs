@@ -157,7 +157,7 @@ impl StatusUpdate {
                 && (result.is_ok() || self.due.is_none())
             {
                 tracing::debug!(pod = %self.pod, "not scheduled: {}", condition.message);
-                reports.events.failed_scheduling(self.pod.clone(), condition.message.clone());
+                reports.events.failed_scheduling(&self.pod, condition.message.clone());
             }
             if let Some(pod) = reports.context.forward_pod(&self.pod.uid, &result?).await? {
                 self.pod = pod;

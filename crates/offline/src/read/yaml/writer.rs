@@ -1,4 +1,4 @@
-//! Writes the parser's events as JSON. That is three times as fast as a way through serde and a tree of values.
+//! Writes the parser's events as JSON. That is two to three times as fast as a way through serde and a tree of values.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
