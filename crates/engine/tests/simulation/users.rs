@@ -218,6 +218,10 @@ impl Users {
             } else {
                 let (extra, claim) = (self.dice.u8(..10), self.fresh_name("claim"));
                 self.equip(server, &mut pod, extra, &claim);
+                // The minimum is the oldest members, and a restarted engine has only this to tell which those are.
+                // The world's clock starts in this minute.
+                let created = format!("2004-01-10T13:{:02}:{:02}Z", 37 + self.made / 60, self.made % 60);
+                pod["metadata"]["creationTimestamp"] = created.into();
             }
             server.put(pod);
         }
