@@ -1,15 +1,21 @@
 //! How many bindings and reservations may be written at once.
 //!
 //! A small window keeps decisions fresh, and lets an urgent pod wait behind few others. But behind a slow admission
-//! webhook it would set the pace. So it grows while replies are slow and more requests do not make them slower, and
-//! shrinks when they do, or when the server asks for a pause. It is judged once a *round*: a window's worth of replies.
+//! webhook it would set the pace. So while even the fastest reply is slow, the window takes the size at which requests
+//! just begin to queue in the server. It is judged once a *round*: a window's worth of replies.
 
 use std::time::Duration;
 
 use crate::protocol::Time;
 
-/// With quicker replies than this, the smallest window serves.
-const SLOW: Duration = Duration::from_millis(40);
+/// At this latency the smallest window keeps a server busy. It serves up to twice this.
+const QUICK: Duration = Duration::from_millis(10);
+
+/// The mean latency that is aimed at, as a multiple of the fastest. Some requests must queue, or the server would idle.
+const QUEUEING: f64 = 1.5;
+
+/// The first growth may be more than a doubling, as far as replies would take this long if no further slot helped.
+const RISKED_LATENCY: Duration = Duration::from_secs(1);
 
 /// After this long with nothing open, what was learnt about the server is dropped.
 const IDLE: Duration = Duration::from_secs(1);
@@ -21,11 +27,12 @@ pub(super) struct Window {
     size: usize,
     open: usize,
     last_reply: Time,
-    /// The mean latency when the window was last at its least, or any lower one since.
-    unloaded: Duration,
-    /// One round at this size has suggested that more would help. A second must agree, since the first also holds
-    /// replies from the size before, and every further slot costs a connection.
-    awaits_second_round: bool,
+    /// The fastest reply since the last two rounds at the least size.
+    fastest: Duration,
+    /// The fastest of the round before this one.
+    last_fastest: Duration,
+    /// The first round at a new size is not judged: it holds replies from the size before, and opens connections.
+    has_grown: bool,
     round: Round,
 }
 
@@ -33,13 +40,14 @@ pub(super) struct Window {
 struct Round {
     replies: u32,
     latencies: Duration,
+    fastest: Option<Duration>,
     was_full: bool,
     was_pushed_back: bool,
 }
 
 impl Window {
     pub fn new(least: usize, most: usize) -> Self {
-        Self { least, most, size: least, ..Self::default() }
+        Self { least, most, size: least, has_grown: true, ..Self::default() }
     }
 
     pub fn free_slots(&self) -> usize {
@@ -66,25 +74,36 @@ impl Window {
         }
         self.round.replies = self.round.replies.saturating_add(1);
         self.round.latencies = self.round.latencies.saturating_add(latency);
+        self.round.fastest = Some(self.round.fastest.map_or(latency, |fastest| fastest.min(latency)));
         if self.round.replies as usize >= self.size {
             self.end_round();
         }
     }
 
     fn end_round(&mut self) {
-        let Round { replies, latencies, was_full, was_pushed_back } = std::mem::take(&mut self.round);
-        let latency = latencies / replies;
-        self.unloaded = if self.size == self.least { latency } else { self.unloaded.min(latency) };
-        // It never stands still, so a server that has become slower for good is measured anew at the least size.
-        let more_would_help =
-            was_full && !was_pushed_back && (SLOW..=self.unloaded + self.unloaded / 4).contains(&latency);
-        self.awaits_second_round = more_would_help && !self.awaits_second_round;
-        let size = match (more_would_help, self.awaits_second_round) {
-            (true, true) => self.size,
-            (true, false) => self.size.saturating_mul(2),
-            (false, _) => self.size - self.size / 4,
-        };
-        self.size = size.clamp(self.least, self.most);
+        let Round { replies, latencies, fastest, was_full, was_pushed_back } = std::mem::take(&mut self.round);
+        let fastest = fastest.unwrap_or_default();
+        // A server that has become slower for good drives the window to its least size, and is measured anew there.
+        let before = std::mem::replace(&mut self.last_fastest, fastest);
+        self.fastest = fastest.min(if self.size == self.least { before } else { self.fastest });
+        if std::mem::take(&mut self.has_grown) {
+            return;
+        }
+        let is_needed = was_full && !was_pushed_back && self.fastest >= 2 * QUICK;
+        let factor = if is_needed { self.growth(latencies / replies) } else { 0.75 };
+        let size = ((self.size as f64 * factor) as usize).clamp(self.least, self.most);
+        self.has_grown = size > self.size;
+        self.size = size;
+    }
+
+    /// What to multiply the size by, after a full round with this mean latency.
+    fn growth(&self, latency: Duration) -> f64 {
+        let headroom = QUEUEING * self.fastest.div_duration_f64(latency);
+        if self.size > self.least || headroom < 1.0 {
+            return headroom.max(0.5);
+        }
+        // Every round is slow here, so small steps would take most of a backlog to reach a useful size.
+        self.fastest.div_duration_f64(QUICK).min(RISKED_LATENCY.div_duration_f64(latency)).max(2.0)
     }
 }
 
@@ -92,19 +111,26 @@ impl Window {
 mod tests {
     use super::*;
 
-    /// Keeps the window full for some rounds against a server whose latency, in milliseconds, follows from the open
-    /// requests. Above `most_open` it pushes back. Returns the window's largest size in the later rounds.
+    /// Fills the window once, and returns its size. `latency` gives the milliseconds of a reply, from its number and
+    /// that of the open requests. Above `most_open` the server pushes back.
+    fn round(window: &mut Window, latency: impl Fn(u64, u64) -> u64, most_open: usize) -> usize {
+        let open = window.free_slots();
+        (0..open).for_each(|_| window.take_slot(Time::ZERO));
+        for number in 0..open {
+            window.free_slot(Time::ZERO);
+            window.observe(Duration::from_millis(latency(number as u64, open as u64)), number >= most_open);
+        }
+        open
+    }
+
+    /// The window's largest size in the later of many rounds, where latency follows from the open requests.
     fn settle(window: &mut Window, latency: impl Fn(u64) -> u64, most_open: usize) -> usize {
-        let sizes = (0..40).map(|_| {
-            let open = window.free_slots();
-            (0..open).for_each(|_| window.take_slot(Time::ZERO));
-            for number in 0..open {
-                window.free_slot(Time::ZERO);
-                window.observe(Duration::from_millis(latency(open as u64)), number >= most_open);
-            }
-            open
-        });
-        sizes.skip(20).max().unwrap()
+        (0..40).map(|_| round(window, |_, open| latency(open), most_open)).skip(20).max().unwrap()
+    }
+
+    fn first_sizes(latency: fn(u64, u64) -> u64) -> [usize; 4] {
+        let mut window = Window::new(16, 256);
+        std::array::from_fn(|_| round(&mut window, latency, usize::MAX))
     }
 
     #[test]
@@ -113,17 +139,29 @@ mod tests {
         assert_eq!(settled(|_| 5), 16, "a quick server");
         assert_eq!(settled(|_| 100), 256, "a slow webhook");
         assert!(settled(|open| 3 * open) <= 40, "a server that is short of CPU");
+        assert!((60..=100).contains(&settled(|open| 50.max(open))), "a slow webhook, and 1,000 writes a second");
+    }
+
+    #[test]
+    fn the_first_growth_is_a_leap_unless_requests_queue_or_it_could_make_them_time_out() {
+        assert_eq!(first_sizes(|_, _| 100), [16, 16, 160, 160]);
+        assert_eq!(first_sizes(|number, _| 100 * (number + 1)), [16; 4], "a webhook that serves one at a time");
+        assert_eq!(first_sizes(|_, _| 2000), [16, 16, 32, 32]);
+    }
+
+    #[test]
+    fn it_follows_a_server_that_has_become_slower() {
+        let mut window = Window::new(16, 256);
+        for (millis, size) in [(5, 16), (100, 256), (400, 256)] {
+            assert_eq!(settle(&mut window, |_| millis, usize::MAX), size, "at {millis} ms");
+        }
     }
 
     #[test]
     fn one_slow_round_does_not_make_it_grow() {
         let mut window = Window::new(16, 256);
-        for millis in [150, 20, 20, 60, 20] {
-            (0..16).for_each(|_| window.take_slot(Time::ZERO));
-            for _ in 0..16 {
-                window.free_slot(Time::ZERO);
-                window.observe(Duration::from_millis(millis), false);
-            }
+        for millis in [150, 15, 15, 60, 15] {
+            round(&mut window, |_, _| millis, usize::MAX);
             assert_eq!(window.free_slots(), 16, "after a round of {millis} ms");
         }
     }
