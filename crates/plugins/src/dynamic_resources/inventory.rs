@@ -14,7 +14,7 @@ use super::demand::Site;
 
 static NO_NAME: Name = Name::new_inline("");
 
-type Slices<'a> = SmallVec<[&'a ResourceSlice; 2]>;
+pub(super) type Slices<'a> = SmallVec<[&'a ResourceSlice; 2]>;
 
 /// What most clusters have none of. It is asked once for a pod, which spares two reads for each node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use stowage_framework::Objects;
 use stowage_model::devices::{Grant, PoolId, ResourceClaim};
 use stowage_model::{Pod, Uid};
 
-use super::inventory::{Pool, current_slices};
+use super::inventory::{Pool, Slices, current_slices};
 
 /// Objects if a device of `proposed` is free without the claims of our pods, and not with them.
 ///
@@ -37,10 +37,13 @@ pub(super) fn objection_to(
         let holders = objects.tagged::<ResourceClaim>(PoolId::INDEX, &id.driver, &id.name);
         let holders = holders.filter(|claim| claim.meta != proposed.meta);
         let is_ours = |claim: &&ResourceClaim| is_being_written(claim) || user(claim).is_some();
+        let slices = current_slices(id, objects);
+        // What is free beside all the holders is free beside some of them.
+        taken(wanted, &slices, holders.clone()).first()?;
         let taken = [true, false].into_iter().find_map(|counts_theirs| {
             let counted = holders.clone().filter(|claim| counts_theirs || is_ours(claim));
-            let taken_anyway = taken(wanted, id, counted.clone().filter(|claim| !is_ours(claim)), objects);
-            taken(wanted, id, counted, objects).into_iter().find(|grant| !taken_anyway.contains(grant))
+            let taken_anyway = taken(wanted, &slices, counted.clone().filter(|claim| !is_ours(claim)));
+            taken(wanted, &slices, counted).into_iter().find(|grant| !taken_anyway.contains(grant))
         })?;
         // If none holds the device itself, they have used up the counters that it draws on.
         let holds_it = |claim: &&ResourceClaim| {
@@ -52,17 +55,14 @@ pub(super) fn objection_to(
     })
 }
 
-/// Those of `wanted` for which the pool `id` has no room, beside `holders` and the grants before them.
+/// Those of `wanted` for which the pool of `slices` has no room, beside `holders` and the grants before them.
 fn taken<'a>(
     wanted: &'a [Grant],
-    id: &PoolId,
+    slices: &Slices<'a>,
     holders: impl Iterator<Item = &'a ResourceClaim>,
-    objects: Objects<'a>,
 ) -> Vec<&'a Grant> {
-    let slices = current_slices(id, objects);
-    let Some(Ok(mut pool)) = slices.first().map(|slice| Pool::new(&slice.pool, &slices, holders)) else {
-        return Vec::new();
-    };
+    let Some(id) = slices.first().map(|slice| &slice.pool) else { return Vec::new() };
+    let Ok(mut pool) = Pool::new(id, slices, holders) else { return Vec::new() };
     let is_taken = |grant: &&'a Grant| {
         let device = slices.iter().flat_map(|slice| &*slice.devices).find(|device| device.name == grant.device);
         device.is_some_and(|device| !pool.take(device, grant))
