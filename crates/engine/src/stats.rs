@@ -34,6 +34,8 @@ pub struct Stats {
     pub approvals: usize,
     /// Evictions that failed, and will be sent again.
     pub evictions_to_retry: usize,
+    /// Victims that have only just gone, and whose devices are still waited for.
+    pub departed_victims: usize,
     /// Pods with a nominated node.
     pub nominations: usize,
     /// Objects kept for plugins.

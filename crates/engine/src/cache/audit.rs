@@ -47,6 +47,7 @@ impl SchedulerCache {
         stats.placed_pods = self.placed.len();
         stats.assumed_pods = self.assumed;
         stats.nominations = self.nominations.len();
+        stats.departed_victims = self.recently_departed().count();
         stats.objects = self.store.len();
         stats.index_entries += self.count_index.entries() + self.deadlines.len() + self.pods_by_priority.len();
         stats.index_entries += self.being_evicted.len() + self.store.pod_entries();

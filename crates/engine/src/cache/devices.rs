@@ -69,8 +69,18 @@ impl SchedulerCache {
 
     /// The victims whose devices on a node may not be free yet. Whoever waits for them must not evict others.
     pub(super) fn departed_from(&self, slot: Slot) -> impl Iterator<Item = Arc<Pod>> {
-        let (now, name) = (self.store.clock().now(), &self.node(slot).name);
-        let recent = self.departed.0.iter().filter(move |(at, node, _)| now < *at + TIME_TO_DEALLOCATE && node == name);
-        recent.map(|(.., pod)| Arc::clone(pod))
+        let name = &self.node(slot).name;
+        self.recently_departed().filter(move |(_, node, _)| node == name).map(|(.., pod)| Arc::clone(pod))
+    }
+
+    /// When the devices of the last such victim are given up. No event marks that time, so whoever waits needs a timer.
+    pub(crate) fn end_of_wait_for_devices(&self, slot: Slot) -> Option<Time> {
+        let name = &self.node(slot).name;
+        self.recently_departed().rfind(|(_, node, _)| node == name).map(|(at, ..)| *at + TIME_TO_DEALLOCATE)
+    }
+
+    pub(super) fn recently_departed(&self) -> impl DoubleEndedIterator<Item = &(Time, Name, Arc<Pod>)> {
+        let now = self.store.clock().now();
+        self.departed.0.iter().filter(move |(at, ..)| now < *at + TIME_TO_DEALLOCATE)
     }
 }

@@ -121,8 +121,11 @@ impl SchedulingCycle<'_> {
             _ => (self.class_key(id, plan), !is_nominated),
         };
         let awaits_victims = matches!(outcome, PreemptionOutcome::Coming(_) | PreemptionOutcome::Found(_));
-        let recheck_at = (awaits_victims && self.handle.cache().evicts_for_devices(&pod))
-            .then_some(self.handle.now + VICTIM_RECHECK);
+        let recheck_at = (awaits_victims && self.handle.cache().evicts_for_devices(&pod)).then(|| {
+            let cache = self.handle.cache();
+            let for_devices = cache.nominated_slot(&pod.uid).and_then(|slot| cache.end_of_wait_for_devices(slot));
+            for_devices.unwrap_or(self.handle.now + VICTIM_RECHECK)
+        });
         let sample = Sample::new(pod, Rc::clone(plan), self.handle.cache().version());
         let handle = &mut self.handle;
         let prospect = handle.evaluator.decide(handle.pods.info(id), plan, |_, cycle| cycle.prospect())?;

@@ -172,6 +172,7 @@ fn awaited_victims(trial: &mut Trial<'_, '_>) -> Option<Time> {
     }
     slots.sort_unstable();
     slots.dedup();
+    let for_devices = slots.iter().filter_map(|slot| trial.cache().end_of_wait_for_devices(*slot)).max();
     let pods: Vec<_> =
         slots.into_iter().flat_map(|slot| trial.cache().pods_as_they_will_be(slot, trial.pod(0))).collect();
     let now = trial.now();
@@ -179,7 +180,7 @@ fn awaited_victims(trial: &mut Trial<'_, '_>) -> Option<Time> {
         Stage::GangPostFilter(stage) if !pods.is_empty() => stage.wait_for_victims(&pods, now),
         _ => None,
     });
-    until?.duration_since(SystemTime::UNIX_EPOCH).ok()
+    until?.duration_since(SystemTime::UNIX_EPOCH).ok()?.min(for_devices.unwrap_or(Time::MAX)).into()
 }
 
 /// Whether the members of some shape would not all fit even if every pod went that any member might evict.

@@ -367,7 +367,9 @@ impl World {
             let decoded = self.server.decode(pod);
             let mut explanation = fresh.explain(&decoded);
             assert_eq!(explanation.node, None, "{} fits, and is left pending", name(pod));
-            if explanation.preemption.is_some() && self.remembers_evictions {
+            // A fresh engine cannot know that a victim has only just gone, and that its devices may yet come free.
+            if explanation.preemption.is_some() && (self.remembers_evictions || self.plain.stats().departed_victims > 0)
+            {
                 explanation = self.plain.explain(&decoded);
             }
             // A gang's victims need not be on its nominated nodes. If all are leaving already, nothing is left to do.

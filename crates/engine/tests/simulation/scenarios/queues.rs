@@ -228,6 +228,32 @@ fn a_gang_evicts_for_devices_and_a_plain_pod_does_not() {
 }
 
 #[test]
+fn a_device_that_its_victim_never_frees_is_waited_for_for_30_seconds() {
+    for is_gang in [false, true] {
+        let mut story = with_devices(&["a", "b"]);
+        let pod = |name, priority: i32| with(queued("team", name, 10), "priority", json!(priority));
+        story.add([queue("team", json!({})), object("PodGroup", "a", "train", json!({"spec": {"minMember": 1}}))]);
+        story.add([pod("low", 0), pod("middle", 1)].into_iter().flat_map(with_device));
+        story.run();
+        let mut train = pod("train", 9);
+        if is_gang {
+            train["metadata"]["labels"][GROUP] = "train".into();
+        }
+        story.add(with_device(train));
+        assert_eq!(story.victims(), ["low"]);
+
+        // The controller that would deallocate its claim is not run.
+        story.others.clear();
+        story.server.delete("Pod", "low");
+        story.sync();
+        story.wait(29);
+        assert_eq!(story.victims(), [""; 0], "a gang: {is_gang}");
+        story.wait(1);
+        assert_eq!(story.victims(), ["middle"], "a gang: {is_gang}");
+    }
+}
+
+#[test]
 fn a_unit_that_comes_to_outrank_a_pod_claims_the_room_of_another_queues_leaving_one() {
     let mut story = Story::new(&["a", "b"]);
     let on = |node: &str, pod| with(pod, "nodeName", json!(node));
