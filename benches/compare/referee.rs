@@ -18,12 +18,14 @@ use crate::{Size, checks};
 /// Twice kube-scheduler's default limit.
 const BINDINGS_A_SECOND: u32 = 100;
 const BINDINGS_AT_REST: usize = 300;
-/// With the webhook and without, in turns. On a shared host, two like backlogs differ by more than the webhook costs.
-const ROUNDS: usize = 5;
+/// Whether each round has the webhook. In this order, a host that gets steadily slower or faster favours neither.
+const TURNS: [bool; 4] = [false, true, true, false];
+/// On a shared host, two like backlogs differ by more than the webhook costs, so it takes many to tell.
+const REPEATS: usize = 10;
 
 #[derive(Debug)]
 pub struct Figures {
-    pods_a_second: f64,
+    pods_a_second: Mean,
     /// Of the other scheduler's binding requests.
     binding_in_backlog: Percentiles,
     binding_at_rest: Percentiles,
@@ -32,6 +34,21 @@ pub struct Figures {
     peak_mib: f64,
     /// During the backlog, if there was a webhook.
     reviews: Option<Reviews>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Mean {
+    value: f64,
+    standard_error: f64,
+}
+
+impl Mean {
+    fn of(figures: &[f64]) -> Self {
+        let count = figures.len() as f64;
+        let value = figures.iter().sum::<f64>() / count;
+        let variance = figures.iter().map(|figure| (figure - value).powi(2)).sum::<f64>() / (count - 1.0).max(1.0);
+        Self { value, standard_error: (variance / count).sqrt() }
+    }
 }
 
 #[derive(Debug)]
@@ -71,7 +88,7 @@ pub fn run(size: Size) -> [Figures; 2] {
     cluster.back_up_etcd();
 
     let mut rounds = [Vec::new(), Vec::new()];
-    for with_webhook in [false, true].repeat(ROUNDS) {
+    for with_webhook in TURNS.repeat(REPEATS) {
         cluster.restore_etcd();
         // The server is still filling its caches.
         settle(cluster.apiserver_id().expect("a running API server"));
@@ -122,20 +139,16 @@ fn play(cluster: &Cluster, theirs: &Api, pending: &[Value], with_webhook: bool, 
     }
 }
 
-/// Takes the median of each figure, and percentiles over the requests of all rounds.
+/// Takes the mean of each figure, and percentiles over the requests of all rounds.
 fn sum_up(rounds: &[Round]) -> Figures {
-    let median = |figure: fn(&Round) -> f64| {
-        let mut figures = Vec::from_iter(rounds.iter().map(figure));
-        figures.sort_by(f64::total_cmp);
-        figures[figures.len() / 2]
-    };
+    let mean = |figure: fn(&Round) -> f64| Mean::of(&Vec::from_iter(rounds.iter().map(figure)));
     let reviews = reviews_in(&Vec::from_iter(rounds.iter().map(|it| it.metrics.as_str())).concat());
     Figures {
-        pods_a_second: median(|it| it.pods_a_second),
+        pods_a_second: mean(|it| it.pods_a_second),
         binding_in_backlog: Percentiles::of(rounds.iter().flat_map(|it| it.bindings_in_backlog.clone())),
         binding_at_rest: Percentiles::of(rounds.iter().flat_map(|it| it.bindings_at_rest.clone())),
-        server_cpu_ms: median(|it| it.server_cpu_ms),
-        peak_mib: median(|it| it.peak_mib),
+        server_cpu_ms: mean(|it| it.server_cpu_ms).value,
+        peak_mib: mean(|it| it.peak_mib).value,
         reviews: Some(reviews).filter(|reviews| reviews.count > 0.0),
     }
 }
@@ -186,7 +199,8 @@ pub fn table(without: &Figures, with: &Figures) -> Table {
         "the referee",
         [without, with],
         &[
-            ("Our backlog, pods a second", |it| Some(it.pods_a_second)),
+            ("Our backlog, pods a second", |it| Some(it.pods_a_second.value)),
+            ("Its standard error", |it| Some(it.pods_a_second.standard_error)),
             ("Reviews during it", |it| Some(it.reviews.as_ref()?.count)),
             ("Of those, unjudged", |it| Some(it.reviews.as_ref()?.unjudged)),
             ("Within 1 ms, percent", |it| Some(it.reviews.as_ref()?.percent_within_1_ms)),
@@ -205,6 +219,11 @@ pub fn table(without: &Figures, with: &Figures) -> Table {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_standard_error_is_that_of_a_sample() {
+        assert_eq!(Mean::of(&[1.0, 5.0]), Mean { value: 3.0, standard_error: 2.0 });
+    }
 
     #[test]
     fn the_percentile_is_the_first_bucket_that_holds_99_in_100() {

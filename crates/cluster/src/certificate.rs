@@ -1,4 +1,4 @@
-//! Where rustls is stricter about certificates than Go is.
+//! The cryptography that our clients and servers share, where the defaults are slower or stricter than Go's.
 
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -11,6 +11,11 @@ pub(crate) fn crypto_provider() -> CryptoProvider {
     let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
     #[allow(deprecated, reason = "ring has no post-quantum exchange, but it is what kube's client links")]
     CryptoProvider { kx_groups, ..ring::default_provider() }
+}
+
+/// A key for a certificate that we serve. With rcgen's default, P-384, each connection would cost both sides milliseconds.
+pub(crate) fn new_key() -> Result<rcgen::KeyPair, rcgen::Error> {
+    rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 /// Pairs a certificate of our own with its key.

@@ -9,7 +9,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, Extend
 use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::sign::CertifiedKey;
 
-use crate::certificate::{certified_key, crypto_provider};
+use crate::certificate::{certified_key, crypto_provider, new_key};
 use crate::error::ServeError;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -36,7 +36,7 @@ impl ServingCertificate {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.distinguished_name.push(DnType::CommonName, "stowage referee authority");
-        let authority = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
+        let authority = new_key().and_then(|key| CertifiedIssuer::self_signed(params, key));
         let authority = authority.map_err(|error| ServeError::Tls(error.into()))?;
         Ok(Self { host, authority, provider: crypto_provider(), current: Mutex::default() })
     }
@@ -73,7 +73,7 @@ impl ServingCertificate {
         params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
         params.not_before = (now - VALIDITY).into();
         params.not_after = (now + VALIDITY).into();
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.authority)?;
         Ok(certified_key(vec![certificate.into()], key.into(), &self.provider)?)
     }

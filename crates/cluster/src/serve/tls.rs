@@ -10,7 +10,7 @@ use tokio_rustls::rustls::server::{ClientHello, ResolvesServerCert};
 use tokio_rustls::rustls::sign::CertifiedKey;
 use tokio_rustls::rustls::{ALL_VERSIONS, ServerConfig, SupportedCipherSuite, version};
 
-use crate::certificate::{certified_key, crypto_provider};
+use crate::certificate::{certified_key, crypto_provider, new_key};
 use crate::error::ServeError;
 use crate::referee::ServingCertificate;
 
@@ -112,9 +112,11 @@ fn read(pair: &KeyPair) -> Result<Identity, ServeError> {
 }
 
 fn self_signed() -> Result<Identity, ServeError> {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()])
-        .map_err(|error| ServeError::Tls(error.into()))?;
-    Ok((vec![made.cert.into()], made.signing_key.into()))
+    let made = new_key().and_then(|key| {
+        let params = rcgen::CertificateParams::new(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
+        Ok((vec![params.self_signed(&key)?.into()], key.into()))
+    });
+    made.map_err(|error| ServeError::Tls(error.into()))
 }
 
 #[cfg(test)]
