@@ -76,13 +76,10 @@ fn main() {
 }
 
 /// Runs a workload that sets stowage against itself, if this is one.
-fn with_and_without(workload: Workload, size: Size) -> Option<comfy_table::Table> {
+fn with_and_without(workload: Workload, size: Size) -> Option<String> {
     match workload {
-        Workload::Referee => {
-            let [without, with] = referee::run(size);
-            Some(referee::table(&without, &with))
-        }
-        Workload::Crowd => Some(crowd::table(&crowd::run(false, size), &crowd::run(true, size))),
+        Workload::Referee => Some(referee::run(size)),
+        Workload::Crowd => Some(crowd::table(&crowd::run(false, size), &crowd::run(true, size)).to_string()),
         _ => None,
     }
 }

@@ -53,12 +53,17 @@ impl Observer {
         Self { times, task }
     }
 
+    /// How many pods are decided so far.
+    pub fn count(&self) -> usize {
+        assert!(!self.task.is_finished(), "the watch of pods ended");
+        self.times.lock().len()
+    }
+
     /// Waits until `count` pods are decided, and says when each was. `meanwhile` may panic to give up.
     pub fn times(&self, count: usize, mut meanwhile: impl FnMut()) -> HashMap<String, Seen> {
         within(DEADLINE, &format!("{count} decisions"), || {
             meanwhile();
-            assert!(!self.task.is_finished(), "the watch of pods ended");
-            Some(self.times.lock()).filter(|times| times.len() >= count).map(|times| times.clone())
+            (self.count() >= count).then(|| self.times.lock().clone())
         })
     }
 }

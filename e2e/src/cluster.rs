@@ -76,6 +76,11 @@ impl Cluster {
         self.plane.apiserver.as_ref().map(Process::id)
     }
 
+    /// Sends a signal, such as `STOP`, to the control plane and to every program that was started with it.
+    pub fn signal_all(&self, name: &str) {
+        self.plane.sandbox.signal_all(name);
+    }
+
     /// The API server's URL.
     pub fn url(&self) -> String {
         self.plane.url()

@@ -60,6 +60,10 @@ impl Sandbox {
         command.stdin(Stdio::null()).process_group(self.anchor.id() as i32)
     }
 
+    pub(crate) fn signal_all(&self, name: &str) {
+        send_signal(name, -i64::from(self.anchor.id()));
+    }
+
     pub(crate) fn spawn(&self, command: &mut Command) -> Process {
         let program = PathBuf::from(command.get_program());
         let name = program.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -127,8 +131,7 @@ impl Process {
     #[track_caller]
     pub fn signal(&mut self, name: &str) {
         self.assert_alive();
-        let sent = Command::new("sh").args(["-c", r#"kill -s "$1" "$2""#, "sh", name, &self.id().to_string()]).status();
-        assert!(sent.is_ok_and(|status| status.success()), "cannot send {name} to {}", self.name);
+        send_signal(name, self.id().into());
     }
 
     /// Waits for it to exit by itself.
@@ -164,6 +167,13 @@ impl Drop for Process {
             eprintln!("---- the last output of {} ----\n{}", self.name, self.tail());
         }
     }
+}
+
+/// A negative `id` names a process group.
+#[track_caller]
+fn send_signal(name: &str, id: i64) {
+    let sent = Command::new("sh").args(["-c", r#"kill -s "$1" -- "$2""#, "sh", name, &id.to_string()]).status();
+    assert!(sent.is_ok_and(|status| status.success()), "cannot send {name} to {id}");
 }
 
 /// A free port on loopback. It lies below the range for outgoing connections, so none takes it before its server does.
