@@ -63,6 +63,15 @@ impl<'a> Moment<'a> {
             let mut unit = self.unit_of(preemptor);
             unit.candidates.retain(|pod| rest.iter().all(|victim| pod.priority > victim.priority));
             let would_do = self.gang_broken_by(&rest).is_none() && self.layout.without(&rest).has_room_for(&unit);
+            // A lone pod looks for victims on one node. Only a gang that goes whole takes it to others.
+            let mut nodes = self.layout.seats.iter().filter(|seat| rest.iter().any(|it| it.name == seat.pod.name));
+            let first = nodes.next().map(|seat| &seat.node.name);
+            let is_scattered = nodes.any(|seat| Some(&seat.node.name) != first);
+            let takes_no_whole_gang =
+                rest.iter().filter_map(|it| it.gang).all(|gang| !self.layout.without(&rest).members(gang).is_empty());
+            if preemptor.gang.is_none() && is_scattered && takes_no_whole_gang {
+                continue;
+            }
             assert!(!would_do, "{what}, and could spare {:?}", names(&spared));
         }
     }
