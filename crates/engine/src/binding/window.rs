@@ -1,20 +1,23 @@
 //! How many bindings and reservations may be written at once.
 //!
 //! A small window keeps decisions fresh, and lets an urgent pod wait behind few others. But behind a slow admission
-//! webhook it would set the pace. So while even the fastest reply is slow, the window takes the size at which requests
-//! just begin to queue in the server. It is judged once a *round*: a window's worth of replies.
+//! webhook it would set the pace. So while replies are slow, the window takes the size at which requests just begin
+//! to queue in the server. It is judged once a *round*: a window's worth of replies.
 
 use std::time::Duration;
 
 use crate::protocol::Time;
 
-/// At this latency the smallest window keeps a server busy. It serves up to twice this.
+/// At this latency the smallest window keeps a server busy.
 const QUICK: Duration = Duration::from_millis(10);
 
-/// The mean latency that is aimed at, as a multiple of the fastest. Some requests must queue, or the server would idle.
+/// The smallest window serves until the mean reply takes this long, or even the fastest takes half as long.
+const SLOW: Duration = Duration::from_millis(40);
+
+/// The mean latency that is aimed at, as a multiple of the unloaded one. Some requests must queue, or the server idles.
 const QUEUEING: f64 = 1.5;
 
-/// The first growth may be more than a doubling, as far as replies would take this long if no further slot helped.
+/// The first growth is a leap, but only as far as replies would take this long if no further slot helped.
 const RISKED_LATENCY: Duration = Duration::from_secs(1);
 
 /// After this long with nothing open, what was learnt about the server is dropped.
@@ -27,12 +30,14 @@ pub(super) struct Window {
     size: usize,
     open: usize,
     last_reply: Time,
-    /// The fastest reply since the last two rounds at the least size.
-    fastest: Duration,
-    /// The fastest of the round before this one.
-    last_fastest: Duration,
+    /// The lowest mean latency of any round since the last two at the least size.
+    unloaded: Duration,
+    /// The mean latency of the round before this one.
+    last_latency: Duration,
     /// The first round at a new size is not judged: it holds replies from the size before, and opens connections.
     has_grown: bool,
+    /// The window has not grown yet, nor has the server pushed back.
+    may_leap: bool,
     round: Round,
 }
 
@@ -47,7 +52,7 @@ struct Round {
 
 impl Window {
     pub fn new(least: usize, most: usize) -> Self {
-        Self { least, most, size: least, has_grown: true, ..Self::default() }
+        Self { least, most, size: least, has_grown: true, may_leap: true, ..Self::default() }
     }
 
     pub fn free_slots(&self) -> usize {
@@ -69,6 +74,7 @@ impl Window {
 
     /// Learns from the reply to a binding. `is_pushback` says that the server was overloaded, or did not answer.
     pub fn observe(&mut self, latency: Duration, is_pushback: bool) {
+        self.may_leap &= !is_pushback;
         if is_pushback && !std::mem::replace(&mut self.round.was_pushed_back, true) {
             self.size = (self.size / 2).max(self.least);
         }
@@ -82,28 +88,29 @@ impl Window {
 
     fn end_round(&mut self) {
         let Round { replies, latencies, fastest, was_full, was_pushed_back } = std::mem::take(&mut self.round);
-        let fastest = fastest.unwrap_or_default();
+        let (latency, fastest) = (latencies / replies, fastest.unwrap_or_default());
         // A server that has become slower for good drives the window to its least size, and is measured anew there.
-        let before = std::mem::replace(&mut self.last_fastest, fastest);
-        self.fastest = fastest.min(if self.size == self.least { before } else { self.fastest });
+        let before = std::mem::replace(&mut self.last_latency, latency);
+        self.unloaded = latency.min(if self.size == self.least { before } else { self.unloaded });
         if std::mem::take(&mut self.has_grown) {
             return;
         }
-        let is_needed = was_full && !was_pushed_back && self.fastest >= 2 * QUICK;
-        let factor = if is_needed { self.growth(latencies / replies) } else { 0.75 };
-        let size = ((self.size as f64 * factor) as usize).clamp(self.least, self.most);
+        let is_slow = self.unloaded >= SLOW || self.unloaded.min(fastest) >= SLOW / 2;
+        let factor = if was_full && is_slow && !was_pushed_back { self.growth(latency, fastest) } else { 0.75 };
+        let size = ((self.size as f64 * factor).round() as usize).clamp(self.least, self.most);
         self.has_grown = size > self.size;
+        self.may_leap &= !self.has_grown;
         self.size = size;
     }
 
-    /// What to multiply the size by, after a full round with this mean latency.
-    fn growth(&self, latency: Duration) -> f64 {
-        let headroom = QUEUEING * self.fastest.div_duration_f64(latency);
-        if self.size > self.least || headroom < 1.0 {
+    /// What to multiply the size by, after a full round with this mean latency and this fastest reply.
+    fn growth(&self, latency: Duration, fastest: Duration) -> f64 {
+        let headroom = QUEUEING * self.unloaded.div_duration_f64(latency);
+        if !self.may_leap || headroom < 1.0 {
             return headroom.max(0.5);
         }
         // Every round is slow here, so small steps would take most of a backlog to reach a useful size.
-        self.fastest.div_duration_f64(QUICK).min(RISKED_LATENCY.div_duration_f64(latency)).max(2.0)
+        fastest.div_duration_f64(QUICK).min(RISKED_LATENCY.div_duration_f64(latency)).max(2.0)
     }
 }
 
@@ -145,8 +152,21 @@ mod tests {
     #[test]
     fn the_first_growth_is_a_leap_unless_requests_queue_or_it_could_make_them_time_out() {
         assert_eq!(first_sizes(|_, _| 100), [16, 16, 160, 160]);
-        assert_eq!(first_sizes(|number, _| 100 * (number + 1)), [16; 4], "a webhook that serves one at a time");
+        assert_eq!(
+            first_sizes(|number, _| 100 * (number + 1)),
+            [16, 16, 32, 32],
+            "a webhook that serves one at a time"
+        );
         assert_eq!(first_sizes(|_, _| 2000), [16, 16, 32, 32]);
+    }
+
+    #[test]
+    fn it_grows_behind_a_webhook_whose_replies_vary() {
+        let dice = std::cell::RefCell::new(fastrand::Rng::with_seed(1));
+        let varied = |millis: std::ops::Range<u64>| {
+            settle(&mut Window::new(16, 256), |_| dice.borrow_mut().u64(millis.clone()), usize::MAX)
+        };
+        assert_eq!([varied(3..200), varied(25..35), varied(3..50)], [256, 256, 16]);
     }
 
     #[test]

@@ -180,7 +180,8 @@ fn awaited_victims(trial: &mut Trial<'_, '_>) -> Option<Time> {
         Stage::GangPostFilter(stage) if !pods.is_empty() => stage.wait_for_victims(&pods, now),
         _ => None,
     });
-    until?.duration_since(SystemTime::UNIX_EPOCH).ok()?.min(for_devices.unwrap_or(Time::MAX)).into()
+    let until = until?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    Some(for_devices.map_or(until, |end| end.min(until)))
 }
 
 /// Whether the members of some shape would not all fit even if every pod went that any member might evict.
