@@ -470,8 +470,11 @@ impl World {
         self.check_totals();
         let stats = self.cached.stats();
         let mut empty = Stats::default();
-        empty.totals = stats.totals;
+        (empty.totals, empty.departed_victims) = (stats.totals, stats.departed_victims);
         assert_eq!(stats, empty, "something is left behind");
+        self.wait(Duration::from_secs(31));
+        self.drain();
+        assert_eq!(self.cached.stats().departed_victims, 0, "a victim's devices are waited for too long");
     }
 }
 
