@@ -85,6 +85,7 @@ pub(crate) struct Driver {
     role: Role,
     /// The watches must start over, once nothing that the old ones sent is left in the inbox.
     must_list: bool,
+    has_started_watches: bool,
     /// Set when the engine is replaced, until the new watches start. They may not start before this time, by which no
     /// write of the old engine can still land. Meanwhile every event in the inbox is the old engine's, and is dropped.
     old_writes_end_at: Option<Instant>,
@@ -108,6 +109,7 @@ impl Driver {
             clock: Clock::new(),
             role: Role::Starting,
             must_list: false,
+            has_started_watches: false,
             old_writes_end_at: None,
             has_led: false,
             is_mid_round: false,
@@ -318,8 +320,9 @@ impl Driver {
         if !self.must_list || self.old_writes_may_land() {
             return;
         }
-        self.watches =
-            Watches::start(self.engine.kinds(), self.role, &self.dependencies.watch, &self.dependencies.supervisor);
+        let Dependencies { watch, supervisor, .. } = &self.dependencies;
+        let is_first = !std::mem::replace(&mut self.has_started_watches, true);
+        self.watches = Watches::start(self.engine.kinds(), self.role, is_first, watch, supervisor);
         self.must_list = false;
         self.old_writes_end_at = None;
     }

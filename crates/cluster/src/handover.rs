@@ -14,6 +14,9 @@ const ANNOTATION: &str = "stowage.scheduler/handover";
 pub(crate) struct Handover(pub(crate) Version);
 
 impl Handover {
+    /// For the leader that creates the Lease, and so has nobody's writes to wait for.
+    pub(crate) const FIRST_TERM: Self = Self(0);
+
     /// The one that the last holder of `lease` left, if nobody holds it now.
     pub(crate) fn left_on(lease: &Lease) -> Option<Self> {
         let spec = lease.spec.as_ref().filter(|spec| crate::lease::holder(spec).is_none())?;

@@ -79,6 +79,7 @@ pub(crate) struct Candidate {
     seen: Option<Stored>,
     /// When we first saw its present `spec`, by our own clock.
     unchanged_since: Instant,
+    has_seen_lease: bool,
     /// Whether another replica held the Lease when it last existed.
     is_held_by_another: bool,
     /// Whether any write of ours may have been stored.
@@ -103,6 +104,7 @@ impl Candidate {
             deadline: now,
             seen: None,
             unchanged_since: now,
+            has_seen_lease: false,
             is_held_by_another: false,
             has_written: false,
             handover: None,
@@ -191,13 +193,18 @@ impl Candidate {
         self.read().await?;
         // Deleting a Lease does not stop its holder.
         if self.seen.is_some() {
+            self.has_seen_lease = true;
             self.is_held_by_another = !self.is_ours() && !self.holder().is_empty();
         }
         let lasts = self.spec().and_then(duration).unwrap_or(self.election.lease_duration);
         if self.is_held_by_another && self.unchanged_since.elapsed() <= lasts {
             return Ok(false);
         }
-        self.handover = self.seen.as_ref().and_then(Handover::left_on);
+        self.handover = if self.has_seen_lease {
+            self.seen.as_ref().and_then(Handover::left_on)
+        } else {
+            Some(Handover::FIRST_TERM)
+        };
         self.claim().await.map(|()| true)
     }
 
@@ -323,7 +330,7 @@ mod tests {
         let stored = Arc::<Mutex<Value>>::default();
         let server = server(stored.clone(), 0).await;
         let [mut first, mut second] = ["first", "second"].map(|name| candidate(&server, name));
-        assert_eq!(first.acquire(|| {}).await, None);
+        assert_eq!(first.acquire(|| {}).await, Some(Handover::FIRST_TERM));
         first.release(Some(Handover(7))).await.unwrap();
         assert_eq!(second.acquire(|| {}).await, Some(Handover(7)));
         second.release(None).await.unwrap();
@@ -343,6 +350,10 @@ mod tests {
         assert!(first.try_acquire().await.unwrap() && !second.try_acquire().await.unwrap());
         stored.lock().take();
         assert!(!second.try_acquire().await.unwrap() && first.renew().await.unwrap());
+
+        stored.lock().take();
+        second.unchanged_since -= ELECTION[0];
+        assert_eq!(second.acquire(|| {}).await, None, "its holder's writes must still be waited for");
     }
 
     #[tokio::test]

@@ -7,7 +7,6 @@ mod takeover;
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use stowage_engine::Event;
@@ -43,8 +42,6 @@ pub(crate) struct WatchContext {
     pub(crate) discovery: Arc<Discovery>,
     pub(crate) decoder: Arc<ObjectDecoder>,
     pub(crate) inbox: Inbox,
-    /// Whether this process has asked for a list of nodes before.
-    pub(crate) has_listed_nodes: AtomicBool,
 }
 
 /// What the engine was last told of a kind.
@@ -76,10 +73,17 @@ pub(crate) struct Watch {
     listed: usize,
     backoff: Backoff,
     list_timeout: Duration,
+    /// If set, the next list may come from the server's cache, provided that the cache has reached this version.
+    oldest_cached: Option<Version>,
 }
 
 impl Watch {
-    pub(crate) fn new(context: Arc<WatchContext>, kind: WatchedKind, number: usize) -> Self {
+    pub(crate) fn new(
+        context: Arc<WatchContext>,
+        kind: WatchedKind,
+        number: usize,
+        oldest_cached: Option<Version>,
+    ) -> Self {
         Self {
             context,
             kind,
@@ -91,6 +95,7 @@ impl Watch {
             listed: 0,
             backoff: Backoff::default(),
             list_timeout: LIST_TIMEOUT,
+            oldest_cached,
         }
     }
 
@@ -156,12 +161,19 @@ impl Watch {
 
     /// Returns the event that holds all objects.
     async fn list(&mut self, resource: Resource) -> Result<Event, CallError> {
-        let WatchContext { client, decoder, has_listed_nodes, .. } = &*self.context;
-        let kind = self.kind;
-        // A list from the server's cache can cost it a third as much, but might lack the last leader's writes or be older
-        // than what we have seen. Neither matters for the first list of nodes, since a scheduler writes no node.
-        let may_be_cached = matches!(kind, WatchedKind::Nodes) && !has_listed_nodes.swap(true, Relaxed);
-        let path = resource.all() + if may_be_cached { "?resourceVersion=0&" } else { "?" };
+        // Only the first try may use the cache, since a later list must not be older than what we have seen.
+        if let Some(oldest) = self.oldest_cached.take() {
+            let objects = self.list_with(resource, "?resourceVersion=0&").await?;
+            if self.version.parse().is_ok_and(|version: Version| version >= oldest) {
+                return Ok(objects);
+            }
+        }
+        self.list_with(resource, "?").await
+    }
+
+    async fn list_with(&mut self, resource: Resource, query: &str) -> Result<Event, CallError> {
+        let WatchContext { client, decoder, .. } = &*self.context;
+        let (kind, path) = (self.kind, resource.all() + query);
         let mut objects = kind.empty_list();
         self.listed = 0;
         let add = |json: &str| {

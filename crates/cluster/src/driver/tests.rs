@@ -55,6 +55,11 @@ impl Harness {
         self.health.ready().is_ok()
     }
 
+    /// How many lists were asked of the server's cache, and how many were consistent.
+    fn lists(&self, resource: &str) -> [usize; 2] {
+        ["resourceVersion=0&", ""].map(|query| self.cluster.server.count(&format!("/{resource}?{query}limit=1000")))
+    }
+
     /// Whether another scheduler's dry run of a binding to the node is refused.
     async fn refuses_a_binding(&self) -> bool {
         let mut theirs = pod("theirs");
@@ -119,12 +124,31 @@ async fn a_standby_that_lags_decides_nothing_until_it_has_the_last_leaders_bindi
 
         pass(2).await;
         assert!(harness.message("web").contains("Insufficient cpu"), "{}", harness.message("web"));
-        let lists = ["/pods?limit=1000", "/nodes?resourceVersion=0&limit=1000", "/nodes?limit=1000"];
-        let expected = if gets_bookmark { [1, 1, 0] } else { [2, 1, 1] };
-        assert_eq!(lists.map(|list| harness.cluster.server.count(list)), expected);
+        assert_eq!(["pods", "nodes"].map(|it| harness.lists(it)), [[1, usize::from(!gets_bookmark)]; 2]);
         harness.cluster.put("nodes", node("other"));
         pass(1).await;
         assert!(harness.is_bound("web"));
+    }
+}
+
+#[tokio::test(flavor = "local", start_paused = true)]
+async fn a_new_leader_takes_pods_from_the_servers_cache_only_if_that_has_the_last_leaders_bindings() {
+    // The pod `db` is stored at version 3.
+    for (handover, cached_version, lists) in [(Some(3), 3, [1, 0]), (Some(3), 2, [1, 1]), (None, 3, [0, 1])] {
+        let harness = Harness::start(Role::Leader(handover.map(Handover))).await;
+        harness.cluster.put("pods", pod("web"));
+        harness.cluster.put("pods", bound("db"));
+        let cached = ["web", "db"].map(|name| harness.cluster.pod(name));
+        let cached =
+            json!({"metadata": {"resourceVersion": cached_version.to_string()}, "items": cached[..cached_version - 1]});
+        harness.cluster.set_fault(move |line| match line {
+            _ if line.contains("/pods?resourceVersion=0") => Some(Reply::With(200, cached.clone())),
+            _ if line.contains("/pods?watch") => Some(Reply::Stream(Box::pin(futures::stream::pending()))),
+            _ => None,
+        });
+        pass(2).await;
+        assert!(harness.message("web").contains("Insufficient cpu"), "{}", harness.message("web"));
+        assert_eq!(harness.lists("pods"), lists);
     }
 }
 

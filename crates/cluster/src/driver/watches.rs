@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stowage_engine::Event;
-use stowage_model::Kind;
+use stowage_model::{Kind, Version};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
@@ -61,7 +61,13 @@ pub(super) struct Watches {
 
 impl Watches {
     /// Starts a watch of pods, one of nodes, and one of each of `kinds`. Each begins with a list.
-    pub(super) fn start(kinds: &[Kind], role: Role, context: &Arc<WatchContext>, supervisor: &Supervisor) -> Self {
+    pub(super) fn start(
+        kinds: &[Kind],
+        role: Role,
+        is_first: bool,
+        context: &Arc<WatchContext>,
+        supervisor: &Supervisor,
+    ) -> Self {
         let kinds =
             [WatchedKind::Pods, WatchedKind::Nodes].into_iter().chain(kinds.iter().copied().map(WatchedKind::Other));
         let takeover = watch::Sender::new(None);
@@ -71,7 +77,7 @@ impl Watches {
                 let task = supervisor.spawn("poll", poll::run(context.clone(), polled, *polling));
                 return Entry { kind, task, status: WatchStatus::Synced, may_lag: false };
             }
-            let watch = Watch::new(context.clone(), kind, number);
+            let watch = Watch::new(context.clone(), kind, number, oldest_cached(kind, role).filter(|_| is_first));
             let task = match role {
                 Role::Standby => supervisor.spawn("watch", watch.stand_by(takeover.subscribe())),
                 _ => supervisor.spawn("watch", watch.run()),
@@ -145,6 +151,18 @@ impl Watches {
             }
         }
         events
+    }
+}
+
+/// The version that the server's cache must have reached to serve a process's first list, if it may serve it at all.
+///
+/// A list from the cache can cost the server a third as much, but might lack the last leader's writes.
+fn oldest_cached(kind: WatchedKind, role: Role) -> Option<Version> {
+    match (kind, role) {
+        // A scheduler writes no node, and a standby catches up when it takes over.
+        (WatchedKind::Nodes, _) | (WatchedKind::Pods, Role::Standby) => Some(0),
+        (WatchedKind::Pods, Role::Leader(Some(Handover(version)))) => Some(version),
+        _ => None,
     }
 }
 

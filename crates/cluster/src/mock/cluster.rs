@@ -70,13 +70,7 @@ impl FakeCluster {
             groupings: Default::default(),
             metrics: Metrics::new(&["stowage"]),
         });
-        Arc::new(WatchContext {
-            discovery: Discovery::new(client.clone()),
-            client,
-            decoder,
-            inbox,
-            has_listed_nodes: false.into(),
-        })
+        Arc::new(WatchContext { discovery: Discovery::new(client.clone()), client, decoder, inbox })
     }
 
     pub(crate) fn put(&self, resource: &str, object: Value) {

@@ -26,8 +26,9 @@ impl Watch {
     /// Like [`Watch::run`], on a replica that leads once `takeover` changes.
     pub(crate) async fn stand_by(mut self, mut takeover: watch::Receiver<Option<Handover>>) {
         tokio::select! {
-            never = self.keep_current() => match never {},
+            biased;
             _ = takeover.changed() => {}
+            never = self.keep_current() => match never {},
         }
         let handover = *takeover.borrow();
         // One page of a list comes sooner than a bookmark. Pods and nodes change so often that they seldom need one.
@@ -41,6 +42,8 @@ impl Watch {
         } else {
             self.reported = Reported::Nothing;
             self.backoff = Backoff::default();
+            // The cache was good enough only for a standby.
+            self.oldest_cached = None;
             self.send_status(WatchStatus::StartingOver).await;
         }
         self.run().await;

@@ -18,7 +18,7 @@ impl Harness {
         let cluster = FakeCluster::start().await;
         cluster.put("pods", pod("first"));
         let (inbox, inputs) = Inbox::new();
-        tokio::spawn(Watch::new(cluster.watch_context(inbox), kind, 0).run());
+        tokio::spawn(Watch::new(cluster.watch_context(inbox), kind, 0, None).run());
         Self { cluster, inputs }
     }
 
@@ -151,4 +151,15 @@ async fn an_optional_kind_is_empty_until_it_is_served_and_unavailable_while_forb
         Some(if line == "GET /apis" { Reply::With(200, groups) } else { Reply::With(403, json!({"message": "no"})) })
     });
     assert_eq!(harness.sent_within(60).await, ["cannot watch podgroups: 403 Forbidden: no", "Synced"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_standby_that_takes_over_before_its_first_list_does_not_trust_the_servers_cache() {
+    let cluster = FakeCluster::start().await;
+    let ((inbox, inputs), (takeover, is_told)) = (Inbox::new(), tokio::sync::watch::channel(None));
+    takeover.send_replace(None);
+    tokio::spawn(Watch::new(cluster.watch_context(inbox), WatchedKind::Pods, 0, Some(0)).stand_by(is_told));
+    let mut harness = Harness { cluster, inputs };
+    assert_eq!(harness.sent_within(1).await, ["StartingOver", "list of 0", "Synced"]);
+    assert_eq!(harness.cluster.server.count("resourceVersion=0&limit"), 0);
 }
