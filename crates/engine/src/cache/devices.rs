@@ -69,14 +69,17 @@ impl SchedulerCache {
 
     /// The victims whose devices on a node may not be free yet. Whoever waits for them must not evict others.
     pub(super) fn departed_from(&self, slot: Slot) -> impl Iterator<Item = Arc<Pod>> {
-        let name = &self.node(slot).name;
-        self.recently_departed().filter(move |(_, node, _)| node == name).map(|(.., pod)| Arc::clone(pod))
+        self.departures_from(slot).map(|(.., pod)| Arc::clone(pod))
     }
 
     /// When the devices of the last such victim are given up. No event marks that time, so whoever waits needs a timer.
     pub(crate) fn end_of_wait_for_devices(&self, slot: Slot) -> Option<Time> {
+        self.departures_from(slot).next_back().map(|(at, ..)| *at + TIME_TO_DEALLOCATE)
+    }
+
+    fn departures_from(&self, slot: Slot) -> impl DoubleEndedIterator<Item = &(Time, Name, Arc<Pod>)> {
         let name = &self.node(slot).name;
-        self.recently_departed().rfind(|(_, node, _)| node == name).map(|(at, ..)| *at + TIME_TO_DEALLOCATE)
+        self.recently_departed().filter(move |(_, node, _)| node == name)
     }
 
     pub(super) fn recently_departed(&self) -> impl DoubleEndedIterator<Item = &(Time, Name, Arc<Pod>)> {

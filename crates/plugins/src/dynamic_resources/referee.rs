@@ -38,13 +38,13 @@ pub(super) fn objection_to(
         let holders = holders.filter(|claim| claim.meta != proposed.meta);
         let is_ours = |claim: &&ResourceClaim| is_being_written(claim) || user(claim).is_some();
         let slices = current_slices(id, objects);
+        let taken_beside =
+            |counts: &dyn Fn(&&ResourceClaim) -> bool| taken(wanted, &slices, holders.clone().filter(counts));
+        let first_new = |with: Vec<_>, without: Vec<_>| with.into_iter().find(|grant| !without.contains(grant));
         // What is free beside all the holders is free beside some of them.
-        taken(wanted, &slices, holders.clone()).first()?;
-        let taken = [true, false].into_iter().find_map(|counts_theirs| {
-            let counted = holders.clone().filter(|claim| counts_theirs || is_ours(claim));
-            let taken_anyway = taken(wanted, &slices, counted.clone().filter(|claim| !is_ours(claim)));
-            taken(wanted, &slices, counted).into_iter().find(|grant| !taken_anyway.contains(grant))
-        })?;
+        let beside_all = Some(taken_beside(&|_| true)).filter(|taken| !taken.is_empty())?;
+        let taken = first_new(beside_all, taken_beside(&|claim| !is_ours(claim)))
+            .or_else(|| first_new(taken_beside(&is_ours), taken_beside(&|_| false)))?;
         // If none holds the device itself, they have used up the counters that it draws on.
         let holds_it = |claim: &&ResourceClaim| {
             claim.allocation.iter().flat_map(|it| &it.grants).any(|it| it.pool == *id && it.device == taken.device)
