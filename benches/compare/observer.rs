@@ -59,6 +59,11 @@ impl Observer {
         self.times.lock().len()
     }
 
+    /// When the latest of them was.
+    pub fn last_decision(&self) -> Option<Instant> {
+        self.times.lock().values().map(|seen| seen.decided).max()
+    }
+
     /// Waits until `count` pods are decided, and says when each was. `meanwhile` may panic to give up.
     pub fn times(&self, count: usize, mut meanwhile: impl FnMut()) -> HashMap<String, Seen> {
         within(DEADLINE, &format!("{count} decisions"), || {

@@ -10,10 +10,13 @@ use stowage_benches::fixtures;
 use stowage_e2e::{Cluster, Object, Process, program, stowage_binary};
 
 use crate::observer::{Observer, is_bound, is_refused};
+use crate::report::mean;
 use crate::workloads::{ARRIVALS_A_SECOND, Workload};
 use crate::{Size, checks};
 
 const UPDATES_A_SECOND: u32 = 100;
+/// One garbage collection in the API server costs about as much as a start, so a single start says little.
+const STARTS: usize = 4;
 /// A scheduler that uses less of a core than this has no work left over.
 const QUIET: f64 = 0.015;
 /// One that retries for ever is never quiet.
@@ -63,7 +66,7 @@ pub fn run(contestant: Contestant, workload: Workload, size: Size) -> Figures {
     let figures = match workload {
         Workload::Idle => idle(&cluster, contestant, size),
         Workload::Trickle => trickle(&cluster, contestant, pods, &|| {}),
-        Workload::Start => start(&cluster, contestant, size),
+        Workload::Start | Workload::StartUnelected => starts(&cluster, contestant, size, workload == Workload::Start),
         Workload::Unschedulable => backlog(&cluster, contestant, pods, is_refused),
         _ => backlog(&cluster, contestant, pods, is_bound),
     };
@@ -77,10 +80,10 @@ fn backlog(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, decided:
     let count = pods.len();
     cluster.create_many(pods);
     let observer = Observer::start(cluster, decided);
-    let mut meter = Meter::start(cluster, contestant);
+    let mut meter = Meter::start(cluster, contestant, false);
     let started = Instant::now();
-    let last = observer.times(count, || meter.scheduler.assert_alive()).into_values().map(|seen| seen.decided).max();
-    let pods_a_second = last.map(|last| count as f64 / (last - started).as_secs_f64());
+    observer.times(count, || meter.scheduler.assert_alive());
+    let pods_a_second = observer.last_decision().map(|last| count as f64 / (last - started).as_secs_f64());
     Figures { pods_a_second, ..meter.finish(count) }
 }
 
@@ -99,14 +102,25 @@ pub fn trickle(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, mean
     Figures { wait: Some(wait), wait_from_request: Some(from_request), ..meter.finish(count) }
 }
 
-fn start(cluster: &Cluster, contestant: Contestant, size: Size) -> Figures {
-    // The server is still digesting what it was given.
-    settle(cluster.apiserver_id().expect("a running API server"));
-    let mut meter = Meter::start(cluster, contestant);
-    cluster.create(fixtures::pod("first", 100));
-    cluster.bound("first");
-    sleep(Duration::from_secs(size.seconds.into()));
-    meter.finish(1)
+/// The mean of a first start, and of some that each follow a clean stop.
+fn starts(cluster: &Cluster, contestant: Contestant, size: Size, elects_leader: bool) -> Figures {
+    let runs = Vec::from_iter((0..STARTS).map(|number| {
+        // The server is still digesting what it was given.
+        settle(cluster.apiserver_id().expect("a running API server"));
+        let mut meter = Meter::start(cluster, contestant, elects_leader);
+        cluster.bound(cluster.create(fixtures::pod(&format!("first-{number}"), 100)).name());
+        sleep(Duration::from_secs(size.seconds.into()));
+        let figures = meter.finish(1);
+        meter.scheduler.stop();
+        eprintln!("Start {number}, {contestant:?}: the API server's CPU ms {:.0}", figures.server_cpu_ms);
+        figures
+    }));
+    Figures {
+        cpu_ms: mean(&runs, |it| it.cpu_ms),
+        server_cpu_ms: mean(&runs, |it| it.server_cpu_ms),
+        peak_mib: mean(&runs, |it| it.peak_mib),
+        ..Figures::default()
+    }
 }
 
 /// Sends what kubelets do: nodes' heartbeats, and changes in their pods' status.
@@ -146,8 +160,9 @@ struct Meter {
 }
 
 impl Meter {
-    fn start(cluster: &Cluster, contestant: Contestant) -> Self {
-        let mut settings = json!({"profiles": [{"schedulerName": "stowage"}]});
+    fn start(cluster: &Cluster, contestant: Contestant, elects_leader: bool) -> Self {
+        let mut settings =
+            json!({"profiles": [{"schedulerName": "stowage"}], "leaderElection": {"leaderElect": elects_leader}});
         let path = match contestant {
             Contestant::Stowage => stowage_binary(),
             Contestant::KubeScheduler => {
@@ -167,7 +182,7 @@ impl Meter {
 
     /// Leaves the start and the first lists out of the measurement.
     fn start_warm(cluster: &Cluster, contestant: Contestant) -> Self {
-        let meter = Self::start(cluster, contestant);
+        let meter = Self::start(cluster, contestant, false);
         cluster.create(fixtures::pod("first", 100));
         cluster.bound("first");
         let scheduler_before = settle(meter.scheduler.id());

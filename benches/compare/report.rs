@@ -16,7 +16,7 @@ impl Report {
         let name = workload.to_possible_value().expect("a name").get_name().to_owned();
         let unit = match workload {
             Workload::Idle => "an update",
-            Workload::Start => "in all",
+            Workload::Start | Workload::StartUnelected => "a start",
             _ => "a pod",
         };
         let mut row = |measure: &str, more_is_better: bool, read: fn(&Figures) -> Option<f64>| {
@@ -50,6 +50,10 @@ pub fn side_by_side<F>(what: &str, runs: [&F; 2], rows: &[Row<F>]) -> Table {
         table.add_row([(*measure).to_owned(), without, with]);
     }
     table
+}
+
+pub fn mean<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> f64 {
+    runs.iter().map(figure).sum::<f64>() / runs.len() as f64
 }
 
 /// To three significant digits, or whole.

@@ -41,6 +41,8 @@ pub enum Workload {
     Crowd,
     /// The start, and a time with nothing to do, among pods of 8 KB and nodes with 50 images
     Start,
+    /// The same with leader election turned off, as it is for every other workload
+    StartUnelected,
 }
 
 impl Workload {
@@ -67,7 +69,7 @@ impl Workload {
             Self::Preemption => (workloads::preemption, pods.min(nodes).div_ceil(5)),
             Self::Devices => (workloads::devices, pods.div_ceil(5)),
             Self::Unschedulable => (workloads::unschedulable, 2 * pods),
-            Self::Idle | Self::Start => (workloads::basic, 0),
+            Self::Idle | Self::Start | Self::StartUnelected => (workloads::basic, 0),
             Self::Trickle | Self::Crowd => (workloads::basic, seconds * ARRIVALS_A_SECOND),
         };
         let mut objects = Vec::new();
@@ -78,7 +80,7 @@ impl Workload {
                 api.create(json!({"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000}));
                 api.create_many(objects.into_iter().map(crate::crowd::equip));
             }
-            Self::Start => api.create_many(objects.into_iter().map(fixtures::real_sized)),
+            Self::Start | Self::StartUnelected => api.create_many(objects.into_iter().map(fixtures::real_sized)),
             _ => api.create_many(objects),
         }
         if self == Self::LocalDisks {

@@ -10,7 +10,7 @@ use stowage_e2e::Endpoint;
 use super::SharedCluster;
 use crate::observer::{Observer, is_bound};
 use crate::race::{Percentiles, cpu_seconds, paced, peak_mib, settle};
-use crate::report::side_by_side;
+use crate::report::{mean, side_by_side};
 
 /// Twice kube-scheduler's default limit.
 const BINDINGS_A_SECOND: u32 = 100;
@@ -97,13 +97,12 @@ fn play(shared: &SharedCluster, with_webhook: bool) -> Round {
 
 /// Takes the mean of each figure, and percentiles over the requests of all rounds.
 fn sum_up(rounds: &[Round]) -> Figures {
-    let mean = |figure: fn(&Round) -> f64| rounds.iter().map(figure).sum::<f64>() / rounds.len() as f64;
     let reviews = reviews_in(&Vec::from_iter(rounds.iter().map(|it| it.metrics.as_str())).concat());
     Figures {
         binding_in_backlog: Percentiles::of(rounds.iter().flat_map(|it| it.bindings_in_backlog.clone())),
         binding_at_rest: Percentiles::of(rounds.iter().flat_map(|it| it.bindings_at_rest.clone())),
-        server_cpu_ms: mean(|it| it.server_cpu_ms),
-        peak_mib: mean(|it| it.peak_mib),
+        server_cpu_ms: mean(rounds, |it| it.server_cpu_ms),
+        peak_mib: mean(rounds, |it| it.peak_mib),
         reviews: Some(reviews).filter(|reviews| reviews.count > 0.0),
     }
 }

@@ -12,7 +12,7 @@ use stowage_e2e::Process;
 use super::SharedCluster;
 use crate::observer::{Observer, is_bound};
 use crate::race::paced;
-use crate::report::rounded;
+use crate::report::{mean, rounded};
 
 /// The other scheduler is idle, at kube-scheduler's default limit, and at twice that.
 const BINDINGS_A_SECOND: [u32; 3] = [0, 50, 100];
@@ -31,9 +31,9 @@ pub fn run(clusters: &mut [SharedCluster; 2]) -> Table {
     ]);
     for rate in BINDINGS_A_SECOND {
         let rounds = Vec::from_iter((0..ROUNDS).map(|round| play(clusters, round, rate)));
-        let mean = |figure: fn(&[f64; 2]) -> f64| mean_and_error(&Vec::from_iter(rounds.iter().map(figure)));
-        let (left, error) = mean(|[without, with]| 100.0 * with / without);
-        let figures = [mean(|paces| paces[0]).0, mean(|paces| paces[1]).0, left, error];
+        let left = Vec::from_iter(rounds.iter().map(|[without, with]| 100.0 * with / without));
+        let figures =
+            [mean(&rounds, |it| it[0]), mean(&rounds, |it| it[1]), mean(&left, |it| *it), standard_error(&left)];
         table.add_row([rate.to_string()].into_iter().chain(figures.map(rounded)));
     }
     table
@@ -92,8 +92,8 @@ impl<'a> Side<'a> {
         shared.cluster.signal_all("STOP");
 
         self.is_done = self.observer.count() >= shared.size.pods as usize;
-        let last = self.is_done.then(|| self.observer.times(0, || {}).into_values().map(|seen| seen.decided).max());
-        self.time += last.flatten().unwrap_or_else(Instant::now).saturating_duration_since(start);
+        let end = self.observer.last_decision().filter(|_| self.is_done).unwrap_or_else(Instant::now);
+        self.time += end.saturating_duration_since(start);
     }
 
     /// Checks the round, and returns its pods a second.
@@ -106,12 +106,10 @@ impl<'a> Side<'a> {
     }
 }
 
-/// The mean of a sample, and its standard error.
-fn mean_and_error(sample: &[f64]) -> (f64, f64) {
-    let count = sample.len() as f64;
-    let mean = sample.iter().sum::<f64>() / count;
-    let variance = sample.iter().map(|figure| (figure - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    (mean, (variance / count).sqrt())
+/// Of the sample's mean.
+fn standard_error(sample: &[f64]) -> f64 {
+    let centre = mean(sample, |figure| *figure);
+    (mean(sample, |figure| (figure - centre).powi(2)) / (sample.len() - 1) as f64).sqrt()
 }
 
 #[cfg(test)]
@@ -120,6 +118,6 @@ mod tests {
 
     #[test]
     fn the_standard_error_is_that_of_a_sample() {
-        assert_eq!(mean_and_error(&[1.0, 5.0]), (3.0, 2.0));
+        assert_eq!(standard_error(&[1.0, 5.0]), 2.0);
     }
 }
