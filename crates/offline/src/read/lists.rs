@@ -30,7 +30,7 @@ pub trait Sink {
 
 /// Turns documents into objects. A reader gives it each top-level field and each of the `items`, and then calls `end`.
 pub struct Unpacker<'a> {
-    sink: &'a mut dyn Sink,
+    pub sink: &'a mut dyn Sink,
     skips_non_objects: bool,
     /// The top-level fields so far, other than `items`, as the JSON text `,"key":value,"key":value`.
     fields: String,

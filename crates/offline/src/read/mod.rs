@@ -59,12 +59,17 @@ fn too_long(name: &str) -> Error {
 pub fn stream(name: &str, bytes: impl Read, in_folder: bool, sink: &mut dyn Sink) -> Result<(), Error> {
     let mut bytes = bytes.take(limits::FILE_BYTES + 1);
     let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(&mut bytes);
-    let read = documents(&mut Source::new(name, &mut text), &mut Unpacker::new(sink, in_folder));
+    let (budget, cutter) = (yaml::Budget::default(), yaml::Cutter::new(yaml::PIECE_BYTES));
+    let read = documents(&mut Source::new(name, &mut text), &budget, Some(cutter), &mut Unpacker::new(sink, in_folder));
     if bytes.limit() == 0 { Err(too_long(name)) } else { read }
 }
 
-fn documents(source: &mut Source<'_>, unpacker: &mut Unpacker<'_>) -> Result<(), Error> {
-    let budget = yaml::Budget::default();
+fn documents(
+    source: &mut Source<'_>,
+    budget: &yaml::Budget,
+    mut cutter: Option<yaml::Cutter>,
+    unpacker: &mut Unpacker<'_>,
+) -> Result<(), Error> {
     loop {
         // The bytes that are read to tell JSON from YAML are kept in `start`, since their indentation matters to YAML.
         let (line, mut start) = (source.place.line, Vec::new());
@@ -81,7 +86,13 @@ fn documents(source: &mut Source<'_>, unpacker: &mut Unpacker<'_>) -> Result<(),
                 continue;
             }
         }
-        yaml::document(&start, line, source, &budget, unpacker)?;
+        if let Some(cutter) = cutter.as_mut().filter(|_| start.is_empty()) {
+            if cutter.documents(source, budget, unpacker.sink)? {
+                continue;
+            }
+            cutter.items(&mut start, source, budget, unpacker.sink)?;
+        }
+        yaml::document(&start, line, source, budget, unpacker)?;
     }
 }
 

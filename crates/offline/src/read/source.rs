@@ -43,6 +43,7 @@ impl<'a> Source<'a> {
             if self.unread.end == self.window.len() {
                 self.window.copy_within(self.unread.clone(), 0);
                 self.unread = 0..self.unread.len();
+                self.window.resize(self.window.len().max(2 * self.unread.len()), 0);
             }
             let read = self.text.read(&mut self.window[self.unread.end..]);
             let read = read.map_err(|error| Error::at(&self.place.source, error))?;

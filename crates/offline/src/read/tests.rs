@@ -197,6 +197,66 @@ fn writing_events_gives_what_a_deserializer_does() {
     }
 }
 
+/// A List or a stream of documents. Now and then a line makes a cut wrong, or the text bad.
+fn random_dump(random: &mut fastrand::Rng) -> String {
+    const HEADINGS: [&str; 4] = ["apiVersion: v1\n", "---\nkind: AList\napiVersion: v1\n", "", "a: 'b\n"];
+    const ENDINGS: [&str; 5] = ["", "kind: List\n", "kind: BList\n", "kind: List\nkind: List\n", "...\n%YAML 1.1\n"];
+    const FIELDS: [&str; 5] =
+        ["a: 1", "b:\n  - c\n  - {d: e}", "f: |+\n    - g\n    ---\n", "h: 'i\n    j'\n# k", "l: é"];
+    const TRAPS: [&str; 12] = [
+        "m: 'n\n- o'",
+        "m: [n,\n- o]",
+        "m: &p [q]",
+        "m: *p",
+        "m: n: o",
+        "m: n\rkind: List",
+        "m: n\nkind: List",
+        "m: n\n---",
+        "m: n\n- {a: 1}",
+        "m: n\n- null",
+        "m: n\n---\n{\"apiVersion\": \"v1\", \"kind\": \"J\"}",
+        "m: n\n==== START logs for container a ====\n---\nkind: L\napiVersion: v1\n---\n==== END logs for container a ====",
+    ];
+    let mut text = String::new();
+    for _ in 0..random.u8(1..4) {
+        let (is_list, mut has_anchor) = (random.bool(), false);
+        if is_list {
+            text.extend([random.choice(HEADINGS).unwrap(), "items:\n"]);
+        }
+        let indents_items = is_list && random.bool();
+        for _ in 0..random.u8(1..40) {
+            let field = match random.u8(..40) {
+                0 => random.choice(TRAPS).unwrap(),
+                1..4 if is_list && has_anchor => "m: *p",
+                _ => random.choice(FIELDS).unwrap(),
+            };
+            has_anchor |= field.contains("&p");
+            let (start, indent) = if is_list { ("- ", "  ") } else { ("---\n", "") };
+            let object = format!("{start}apiVersion: v1\n{indent}kind: A{}\n{indent}{field}\n", random.u8(..));
+            text.extend(object.split_inclusive('\n').flat_map(|line| [if indents_items { "  " } else { "" }, line]));
+        }
+        text.extend([if is_list { random.choice(ENDINGS).unwrap() } else { "" }, "---\n"]);
+    }
+    if random.u8(..4) == 0 { text.replace('\n', "\r\n") } else { text }
+}
+
+#[test]
+fn reading_in_pieces_gives_what_reading_straight_through_does() {
+    let mut accepted = 0;
+    for seed in 0..500 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let text = random_dump(&mut random);
+        let [plain, in_pieces] = [None, Some(yaml::Cutter::new(random.usize(20..100)))].map(|cutter| {
+            let (mut bytes, mut seen) = (text.as_bytes(), Seen::default());
+            let (mut source, mut unpacker) = (Source::new("in", &mut bytes), Unpacker::new(&mut seen, false));
+            documents(&mut source, &yaml::Budget::default(), cutter, &mut unpacker).map(|()| seen.0)
+        });
+        assert_eq!(in_pieces, plain, "seed {seed}:\n{text}");
+        accepted += usize::from(plain.is_ok());
+    }
+    assert!((150..400).contains(&accepted), "{accepted} texts were good");
+}
+
 #[test]
 fn bad_text_is_refused_with_its_place() {
     let cases = [

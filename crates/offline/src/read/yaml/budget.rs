@@ -11,6 +11,7 @@ pub struct Budget {
     read_for_object: Cell<usize>,
     replayed: Cell<usize>,
     replayed_for_object: Cell<usize>,
+    has_anchors: Cell<bool>,
 }
 
 impl Budget {
@@ -32,5 +33,18 @@ impl Budget {
         self.replayed_for_object.update(|replayed| replayed + bytes);
         self.replayed_for_object.get() <= limits::OBJECT_BYTES
             && self.replayed.get() <= limits::OBJECT_BYTES + limits::ALIAS_GROWTH * self.read.get()
+    }
+
+    /// Counts `bytes` of whole objects, which another budget has allowed.
+    pub(super) fn read_elsewhere(&self, bytes: usize) {
+        self.read.update(|read| read + bytes);
+    }
+
+    pub(super) fn note_anchor(&self) {
+        self.has_anchors.set(true);
+    }
+
+    pub(super) fn has_anchors(&self) -> bool {
+        self.has_anchors.get()
     }
 }

@@ -2,11 +2,13 @@
 
 mod budget;
 mod characters;
+mod pieces;
 mod scalar;
 mod writer;
 
 pub use budget::Budget;
 use characters::Characters;
+pub use pieces::{Cutter, PIECE_BYTES};
 use serde_json::value::RawValue;
 use serde_saphyr::granit_parser::{ErrorKind, Event, Options, ParseResult, Parser};
 use writer::{Failure, Fields, Writer, is_merge_key};
@@ -19,7 +21,8 @@ use crate::{Error, limits};
 
 /// Reads up to the next `---` or log, or through `...`.
 ///
-/// The document begins on `line` with `start`, which is already out of `source`.
+/// The document begins on `line` with `start`, which is already out of `source`. So are any items that a [`Cutter`] has
+/// read after it.
 pub fn document(
     start: &[u8],
     line: u64,
@@ -28,17 +31,18 @@ pub fn document(
     to: &mut Unpacker<'_>,
 ) -> Result<(), Error> {
     budget.next_object();
-    let first = source.place.on_line(line);
+    let in_start = memchr::memchr_iter(b'\n', start).count() as u64;
+    let lines = Lines { first: source.place.on_line(line), in_start, after_start: source.place.line };
     let mut characters = Characters::new(start, source, budget);
     let mut options = Options::default();
     options.set_emit_comments(false);
     let writer = Writer::new(Parser::new_from_fallible_iter_with_options(&mut characters, options), budget);
-    let read = Reader { writer, to, budget, first: &first }.text();
+    let read = Reader { writer, to, budget, lines: &lines }.text();
     let unreadable = characters.failure;
-    read.map_err(|failure| unreadable.unwrap_or_else(|| locate(failure, &first, source)))
+    read.map_err(|failure| unreadable.unwrap_or_else(|| locate(failure, &lines, source)))
 }
 
-fn locate(failure: Failure, first: &Place, source: &Source<'_>) -> Error {
+fn locate(failure: Failure, lines: &Lines, source: &Source<'_>) -> Error {
     let (at, cause) = match failure {
         Failure::Object(error) => return error,
         Failure::Content(at, cause) => (at, cause),
@@ -47,14 +51,26 @@ fn locate(failure: Failure, first: &Place, source: &Source<'_>) -> Error {
             _ => (*error.marker(), format!("not valid YAML: {:.300}", error.info())),
         },
     };
-    let place = on_line(first, at.line());
+    let place = lines.place(at.line());
     let near = excerpt(&source.text_of(place.line).unwrap_or_default(), at.col());
     Error::at(format_args!("{place}:{}", at.col() + 1), cause + &near)
 }
 
-/// The parser counts lines from the start of the document, and not of the file.
-fn on_line(first: &Place, line: usize) -> Place {
-    first.on_line(first.line + line.saturating_sub(1) as u64)
+/// Where in the file a document's lines are, since the parser counts only those that it is given.
+struct Lines {
+    first: Place,
+    /// How many were already out of the source.
+    in_start: u64,
+    /// The file's number for the next one.
+    after_start: u64,
+}
+
+impl Lines {
+    fn place(&self, parsers_line: usize) -> Place {
+        let before = parsers_line.saturating_sub(1) as u64;
+        self.first
+            .on_line(before.checked_sub(self.in_start).map_or(self.first.line + before, |it| self.after_start + it))
+    }
 }
 
 /// Walks the outer levels of a document, and leaves the rest to the [`Writer`].
@@ -62,8 +78,7 @@ struct Reader<'a, 'b, Events> {
     writer: Writer<'a, Events>,
     to: &'a mut Unpacker<'b>,
     budget: &'a Budget,
-    /// Where the document's text begins.
-    first: &'a Place,
+    lines: &'a Lines,
 }
 
 impl<Events: Iterator<Item = ParseResult<'static>>> Reader<'_, '_, Events> {
@@ -133,6 +148,6 @@ impl<Events: Iterator<Item = ParseResult<'static>>> Reader<'_, '_, Events> {
     }
 
     fn place(&self) -> Place {
-        on_line(self.first, self.writer.at.line())
+        self.lines.place(self.writer.at.line())
     }
 }

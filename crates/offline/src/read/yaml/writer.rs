@@ -172,6 +172,7 @@ impl<'a, Events: Iterator<Item = ParseResult<'static>>> Writer<'a, Events> {
     }
 
     fn keep(&mut self, anchor: usize, start: usize, levels: usize) -> Result<(), Failure> {
+        self.budget.note_anchor();
         self.anchored_bytes += ANCHOR_BYTES + self.json.len() - start;
         if self.anchored_bytes > limits::OBJECT_BYTES {
             let limit = limits::OBJECT_BYTES >> 20;

@@ -1,0 +1,181 @@
+//! Reads a long YAML file on several threads, since its parser takes five times as long as all the rest.
+//!
+//! The text is cut between documents, or between the items of a List, and each piece is read as if it were a file. A cut
+//! in the wrong place, such as inside quotes, makes its piece fail. That piece and all after it are then left to the
+//! plain reader, which alone reports errors.
+
+use std::io::Read;
+use std::thread::{Builder, scope};
+
+use super::budget::Budget;
+use crate::Error;
+use crate::error::Place;
+use crate::read::lists::{Found, Sink, Unpacker};
+use crate::read::source::Source;
+
+/// A piece takes a few milliseconds, which is long beside the start of its thread.
+pub const PIECE_BYTES: usize = 128 << 10;
+/// How many pieces are in memory, and being read, at once.
+const PIECES: usize = 8;
+
+pub struct Cutter {
+    piece_bytes: usize,
+    /// Trying again at every document would go over the same text many times.
+    has_failed_on_documents: bool,
+}
+
+impl Cutter {
+    pub fn new(piece_bytes: usize) -> Self {
+        Self { piece_bytes, has_failed_on_documents: false }
+    }
+
+    /// Reads whole documents, and returns whether there were any.
+    pub fn documents(&mut self, source: &mut Source<'_>, budget: &Budget, to: &mut dyn Sink) -> Result<bool, Error> {
+        let line = source.place.line;
+        if !self.has_failed_on_documents && list_heading(source.at_least(self.piece_bytes)?).is_none() {
+            self.has_failed_on_documents = !self.read(b"", document_starts, source, budget, to)?;
+        }
+        Ok(source.place.line > line)
+    }
+
+    /// If a List comes next, moves its lines through `items:` to `heading`, and reads as many items as it can.
+    pub fn items(
+        &self,
+        heading: &mut Vec<u8>,
+        source: &mut Source<'_>,
+        budget: &Budget,
+        to: &mut dyn Sink,
+    ) -> Result<(), Error> {
+        if let Some(length) = list_heading(source.at_least(self.piece_bytes)?) {
+            source.take(length, heading);
+            self.read(heading, item_starts, source, budget, to)?;
+        }
+        Ok(())
+    }
+
+    /// Reads pieces, each after `heading`, for as long as `starts` finds where to cut. Returns false if one fails, or if
+    /// there was much text and no place to cut it.
+    fn read(
+        &self,
+        heading: &[u8],
+        starts: fn(&[u8]) -> Vec<usize>,
+        source: &mut Source<'_>,
+        budget: &Budget,
+        to: &mut dyn Sink,
+    ) -> Result<bool, Error> {
+        let (window, first_line) = (PIECES * self.piece_bytes, source.place.line);
+        let mut ready = Vec::new();
+        let has_failed = loop {
+            let place = source.place.clone();
+            // The end of a file, and so all of a short one, is not worth threads.
+            let Some(text) = source.at_least(window)?.get(..window) else { break false };
+            let pieces = cut(text, &starts(text), self.piece_bytes);
+            let lengths = Vec::from_iter(pieces.iter().map(|piece| piece.len()));
+            let found = read_at_once(heading, &pieces, || hand_on(&mut ready, &place, to))?;
+            let has_all = found.len() == lengths.len();
+            for (objects, length) in found.into_iter().zip(&lengths) {
+                ready.extend(objects.into_iter().map(|it| Kept { line: source.place.line + it.line, ..it }));
+                source.skip(*length);
+                budget.read_elsewhere(*length);
+            }
+            if !has_all || lengths.is_empty() {
+                break !has_all || source.place.line == first_line;
+            }
+        };
+        hand_on(&mut ready, &source.place, to)?;
+        Ok(!has_failed)
+    }
+}
+
+/// The length of the lines before a List's first item, if they give nothing but its type.
+fn list_heading(text: &[u8]) -> Option<usize> {
+    let is_word = |word: &[u8]| word.iter().all(|byte| byte.is_ascii_alphanumeric() || b"./".contains(byte));
+    let mut length = 0;
+    for (number, line) in text.split_inclusive(|byte| *byte == b'\n').enumerate() {
+        length += line.len();
+        match line.trim_ascii_end() {
+            b"items:" => return item_marker(&text[length..]).map(|_| length),
+            b"---" if number == 0 => {}
+            line if line.strip_prefix(b"apiVersion: ").or(line.strip_prefix(b"kind: ")).is_some_and(is_word) => {}
+            _ => break,
+        }
+    }
+    None
+}
+
+fn document_starts(text: &[u8]) -> Vec<usize> {
+    let markers = memchr::memmem::find_iter(text, b"\n---").map(|at| at + 1);
+    markers.filter(|at| text.get(at + 3).is_some_and(u8::is_ascii_whitespace)).collect()
+}
+
+/// The indentation and the dash, if `text` begins with an item.
+fn item_marker(text: &[u8]) -> Option<&[u8]> {
+    let indentation = text.iter().take_while(|byte| **byte == b' ').count();
+    text.get(..indentation + 2).filter(|marker| marker.ends_with(b"- "))
+}
+
+/// `text` begins with an item. This stops at the first line that is no part of one.
+fn item_starts(text: &[u8]) -> Vec<usize> {
+    let Some(marker) = item_marker(text) else { return Vec::new() };
+    let lines = memchr::memchr2_iter(b'\n', b'\r', text).map(|at| at + 1);
+    let is_item = |at: &usize| text[*at..].starts_with(marker);
+    let is_inside = |at: &usize| matches!(text.get(*at), Some(b' ' | b'\n' | b'\r' | b'#')) || is_item(at);
+    lines.take_while(is_inside).filter(|at| text[at - 1] == b'\n' && is_item(at)).collect()
+}
+
+/// Cuts `text` at some of `starts`, into pieces of about `bytes`. What follows the last start may be incomplete, and is
+/// left out.
+fn cut<'a>(text: &'a [u8], starts: &[usize], bytes: usize) -> Vec<&'a [u8]> {
+    let ends = starts.chunk_by(|a, b| a / bytes == b / bytes).filter_map(<[usize]>::last);
+    ends.scan(0, |start, &end| Some(&text[std::mem::replace(start, end)..end])).collect()
+}
+
+/// The objects of each piece, up to the first that fails. This thread does `meanwhile`.
+fn read_at_once(
+    heading: &[u8],
+    pieces: &[&[u8]],
+    meanwhile: impl FnOnce() -> Result<(), Error>,
+) -> Result<Vec<Vec<Kept>>, Error> {
+    scope(|scope| {
+        let spawn = |piece| Builder::new().spawn_scoped(scope, move || objects_in(heading, piece));
+        let threads = Vec::from_iter(pieces.iter().copied().map(spawn));
+        meanwhile()?;
+        Ok(threads.into_iter().map_while(|thread| thread.ok()?.join().ok()?).collect())
+    })
+}
+
+/// Their lines are counted from 0, at the start of the piece.
+fn objects_in(heading: &[u8], piece: &[u8]) -> Option<Vec<Kept>> {
+    let (mut text, mut objects, budget) = (heading.chain(piece), Vec::new(), Budget::default());
+    let (mut source, mut unpacker) = (Source::new("", &mut text), Unpacker::new(&mut objects, false));
+    crate::read::documents(&mut source, &budget, None, &mut unpacker).ok()?;
+    let first_line = 1 + memchr::memchr_iter(b'\n', heading).count() as u64;
+    objects.iter_mut().for_each(|object| object.line -= first_line);
+    // A later item may refer to an anchor, and aliases draw on the whole file's budget.
+    (!budget.has_anchors()).then_some(objects)
+}
+
+fn hand_on(objects: &mut Vec<Kept>, file: &Place, to: &mut dyn Sink) -> Result<(), Error> {
+    objects.drain(..).try_for_each(|Kept { api_version, kind, json, line }| {
+        to.object(Found { api_version: &api_version, kind: &kind, json: &json, place: &file.on_line(line) })
+    })
+}
+
+/// A [`Found`] that waits for its turn.
+struct Kept {
+    api_version: String,
+    kind: String,
+    json: String,
+    line: u64,
+}
+
+impl Sink for Vec<Kept> {
+    fn object(&mut self, Found { api_version, kind, json, place }: Found<'_>) -> Result<(), Error> {
+        self.push(Kept { api_version: api_version.into(), kind: kind.into(), json: json.into(), line: place.line });
+        Ok(())
+    }
+
+    fn non_object(&mut self, _: &Place) {
+        unreachable!("a piece is not read as part of a folder");
+    }
+}
