@@ -246,7 +246,7 @@ fn reading_in_pieces_gives_what_reading_straight_through_does() {
     for seed in 0..500 {
         let mut random = fastrand::Rng::with_seed(seed);
         let text = random_dump(&mut random);
-        let [plain, in_pieces] = [None, Some(yaml::Cutter::new(random.usize(20..100)))].map(|cutter| {
+        let [plain, in_pieces] = [None, Some(yaml::Cutter::new(random.usize(5..60)))].map(|cutter| {
             let (mut bytes, mut seen) = (text.as_bytes(), Seen::default());
             let (mut source, mut unpacker) = (Source::new("in", &mut bytes), Unpacker::new(&mut seen, false));
             documents(&mut source, &yaml::Budget::default(), cutter, &mut unpacker).map(|()| seen.0)

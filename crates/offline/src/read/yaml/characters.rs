@@ -1,7 +1,5 @@
 //! Feeds the parser one document of a file: up to the next `---` or log, or through `...`.
 
-use serde_saphyr::granit_parser::{ErrorKind, InputIoError};
-
 use super::budget::Budget;
 use crate::read::logs;
 use crate::read::messages::NOT_UTF_8;
@@ -25,7 +23,7 @@ pub struct Characters<'a, 'b> {
     /// More than comments and directives has been read, so a `---` now begins the next document and not this one.
     has_content: bool,
     ended: bool,
-    /// Why a read failed, which the parser's own error would not say.
+    /// Why a read failed. To the parser the text has simply ended, so whatever it made of that does not count.
     pub failure: Option<Error>,
 }
 
@@ -48,7 +46,6 @@ impl<'a, 'b> Characters<'a, 'b> {
     }
 
     /// Replaces `text` with the next lines. It is left empty at the end.
-    #[cold]
     fn refill(&mut self) -> Result<(), Error> {
         while !self.ended && self.bytes.len() < BATCH {
             self.advance()?;
@@ -71,6 +68,13 @@ impl<'a, 'b> Characters<'a, 'b> {
         self.bytes.drain(..self.text.len());
         self.passed = 0;
         Ok(())
+    }
+
+    #[cold]
+    fn refill_unless_failed(&mut self) {
+        if self.failure.is_none() {
+            self.failure = self.refill().err();
+        }
     }
 
     /// Takes the rest of a line, or as much as is buffered.
@@ -96,18 +100,15 @@ impl<'a, 'b> Characters<'a, 'b> {
 }
 
 impl Iterator for Characters<'_, '_> {
-    type Item = Result<char, ErrorKind>;
+    type Item = char;
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.passed == self.text.len()
-            && let Err(failure) = self.refill()
-        {
-            self.failure = Some(failure);
-            return Some(Err(ErrorKind::InputIo { error: InputIoError::from_message("") }));
+        if self.passed == self.text.len() {
+            self.refill_unless_failed();
         }
         let character = self.text[self.passed..].chars().next()?;
         self.passed += character.len_utf8();
-        Some(Ok(character))
+        Some(character)
     }
 }

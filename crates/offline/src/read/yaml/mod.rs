@@ -36,10 +36,10 @@ pub fn document(
     let mut characters = Characters::new(start, source, budget);
     let mut options = Options::default();
     options.set_emit_comments(false);
-    let writer = Writer::new(Parser::new_from_fallible_iter_with_options(&mut characters, options), budget);
+    let writer = Writer::new(Parser::new_from_iter_with_options(&mut characters, options), budget);
     let read = Reader { writer, to, budget, lines: &lines }.text();
-    let unreadable = characters.failure;
-    read.map_err(|failure| unreadable.unwrap_or_else(|| locate(failure, &lines, source)))
+    characters.failure.map_or(Ok(()), Err)?;
+    read.map_err(|failure| locate(failure, &lines, source))
 }
 
 fn locate(failure: Failure, lines: &Lines, source: &Source<'_>) -> Error {

@@ -1,11 +1,14 @@
-//! Reads a long YAML file on several threads, since its parser takes five times as long as all the rest.
+//! Reads a long YAML file on several threads, since parsing it takes several times as long as all the rest.
 //!
 //! The text is cut between documents, or between the items of a List, and each piece is read as if it were a file. A cut
 //! in the wrong place, such as inside quotes, makes its piece fail. That piece and all after it are then left to the
 //! plain reader, which alone reports errors.
 
 use std::io::Read;
-use std::thread::{Builder, scope};
+use std::iter::repeat_with;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{Builder, available_parallelism, scope};
 
 use super::budget::Budget;
 use crate::Error;
@@ -13,10 +16,12 @@ use crate::error::Place;
 use crate::read::lists::{Found, Sink, Unpacker};
 use crate::read::source::Source;
 
-/// A piece takes a few milliseconds, which is long beside the start of its thread.
-pub const PIECE_BYTES: usize = 128 << 10;
-/// How many pieces are in memory, and being read, at once.
-const PIECES: usize = 8;
+/// A piece takes a few milliseconds, so the threads do not wait long for the last one.
+pub const PIECE_BYTES: usize = 64 << 10;
+/// How many pieces are cut at a time.
+const PIECES: usize = 32;
+/// More would only wait for the one that decodes the objects.
+const MOST_THREADS: usize = 8;
 
 pub struct Cutter {
     piece_bytes: usize,
@@ -130,18 +135,25 @@ fn cut<'a>(text: &'a [u8], starts: &[usize], bytes: usize) -> Vec<&'a [u8]> {
     ends.scan(0, |start, &end| Some(&text[std::mem::replace(start, end)..end])).collect()
 }
 
-/// The objects of each piece, up to the first that fails. This thread does `meanwhile`.
+/// The objects of each piece, up to the first that fails. This thread does `meanwhile` before it joins in.
 fn read_at_once(
     heading: &[u8],
     pieces: &[&[u8]],
     meanwhile: impl FnOnce() -> Result<(), Error>,
 ) -> Result<Vec<Vec<Kept>>, Error> {
+    let threads = available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let (next, found) = (AtomicUsize::new(0), Vec::from_iter(pieces.iter().map(|_| OnceLock::new())));
+    let work = || {
+        for number in repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|number| *number < pieces.len()) {
+            found[number].get_or_init(|| objects_in(heading, pieces[number]));
+        }
+    };
     scope(|scope| {
-        let spawn = |piece| Builder::new().spawn_scoped(scope, move || objects_in(heading, piece));
-        let threads = Vec::from_iter(pieces.iter().copied().map(spawn));
-        meanwhile()?;
-        Ok(threads.into_iter().map_while(|thread| thread.ok()?.join().ok()?).collect())
-    })
+        // This thread does the share of one that cannot be started.
+        (1..threads.min(pieces.len())).for_each(|_| drop(Builder::new().spawn_scoped(scope, work)));
+        meanwhile().map(|()| work())
+    })?;
+    Ok(found.into_iter().map_while(|objects| objects.into_inner()?).collect())
 }
 
 /// Their lines are counted from 0, at the start of the piece.
