@@ -124,14 +124,15 @@ fn after_a_clean_stop_the_standby_lists_pods_only_if_it_lacks_a_binding() {
         cluster.pending("second", "Insufficient cpu");
         assert!(leader.stop().success());
 
-        let lists = || far.count("/pods?limit=1000");
+        let consistent_lists = || far.count("/pods?limit=1000");
         if lags {
-            until("the standby to list again", || lists() >= 2);
+            until("the standby to list again", || consistent_lists() > 0);
             far.unmute_pods();
         }
         cluster.create(pod("surplus", "1"));
         cluster.pending("surplus", "Insufficient cpu");
-        assert_eq!((lists() > 1, far.count("/binding")), (lags, 0));
+        assert_eq!((consistent_lists() > 0, far.count("/binding")), (lags, 0));
+        assert_eq!(far.count("/pods?resourceVersion=0&"), 1, "only its first list is from the server's cache");
     }
 }
 
