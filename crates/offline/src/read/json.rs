@@ -6,7 +6,7 @@ use stowage_model::decode::JsonScanner;
 
 use super::lists::Unpacker;
 use super::messages::{NOT_UTF_8, excerpt, json_cause};
-use super::source::Source;
+use super::source::{Source, line_breaks};
 use crate::error::Place;
 use crate::{Error, limits};
 
@@ -110,8 +110,8 @@ impl Walker<'_, '_> {
         match str::from_utf8(&self.value) {
             Ok(text) => Ok((place, text)),
             Err(error) => {
-                let lines = memchr::memchr_iter(b'\n', &self.value[..error.valid_up_to()]).count();
-                Err(Error::at(place.on_line(place.line + lines as u64), NOT_UTF_8))
+                let lines = line_breaks(&self.value[..error.valid_up_to()]);
+                Err(Error::at(place.on_line(place.line + lines), NOT_UTF_8))
             }
         }
     }

@@ -15,6 +15,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use lists::Unpacker;
 pub use lists::{Found, Sink};
 use source::Source;
+pub use source::line_breaks;
 use walkdir::WalkDir;
 
 use crate::{Error, limits};
@@ -86,11 +87,10 @@ fn documents(
                 continue;
             }
         }
-        if let Some(cutter) = cutter.as_mut().filter(|_| start.is_empty()) {
-            if cutter.documents(source, budget, unpacker.sink)? {
-                continue;
-            }
-            cutter.items(&mut start, source, budget, unpacker.sink)?;
+        if let Some(cutter) = cutter.as_mut().filter(|_| start.is_empty())
+            && cutter.read_ahead(&mut start, source, budget, unpacker.sink)?
+        {
+            continue;
         }
         yaml::document(&start, line, source, budget, unpacker)?;
     }

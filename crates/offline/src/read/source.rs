@@ -10,6 +10,11 @@ use crate::{Error, limits};
 /// Enough bytes to see whether a document's `---` or a log's heading comes next.
 pub const LOOKAHEAD: usize = 32;
 
+/// How many lines end in `text`.
+pub fn line_breaks(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
+
 pub struct Source<'a> {
     text: &'a mut dyn Read,
     window: Vec<u8>,
@@ -68,7 +73,7 @@ impl<'a> Source<'a> {
     /// Drops `count` buffered bytes.
     pub fn skip(&mut self, count: usize) {
         let bytes = &self.window[self.unread.start..][..count];
-        self.place.line += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        self.place.line += line_breaks(bytes);
         self.unread.start += count;
     }
 

@@ -3,11 +3,16 @@
 use super::budget::Budget;
 use crate::read::logs;
 use crate::read::messages::NOT_UTF_8;
-use crate::read::source::Source;
+use crate::read::source::{Source, line_breaks};
 use crate::{Error, limits};
 
 /// How many bytes are read ahead of the parser.
 const BATCH: usize = 4096;
+
+/// Whether the line with which `text` begins is a `---`.
+pub fn starts_document(text: &[u8]) -> bool {
+    text.starts_with(b"---") && text.get(3).is_none_or(u8::is_ascii_whitespace)
+}
 
 /// The text of one document.
 pub struct Characters<'a, 'b> {
@@ -57,11 +62,8 @@ impl<'a, 'b> Characters<'a, 'b> {
                 self.bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
             }
             Err(error) => {
-                let lines_since = memchr::memchr_iter(b'\n', &self.bytes[error.valid_up_to()..]).count();
-                return Err(Error::at(
-                    self.source.place.on_line(self.source.place.line - lines_since as u64),
-                    NOT_UTF_8,
-                ));
+                let lines_since = line_breaks(&self.bytes[error.valid_up_to()..]);
+                return Err(Error::at(self.source.place.on_line(self.source.place.line - lines_since), NOT_UTF_8));
             }
         };
         whole.clone_into(&mut self.text);
@@ -81,8 +83,7 @@ impl<'a, 'b> Characters<'a, 'b> {
     fn advance(&mut self) -> Result<(), Error> {
         let next = self.source.buffer()?;
         if self.at_start {
-            let is_marker = next.starts_with(b"---") && next.get(3).is_none_or(u8::is_ascii_whitespace);
-            if (is_marker && self.has_content) || next.starts_with(logs::START) {
+            if (starts_document(next) && self.has_content) || next.starts_with(logs::START) {
                 self.ended = true;
                 return Ok(());
             }

@@ -15,7 +15,7 @@ use writer::{Failure, Fields, Writer, is_merge_key};
 
 use super::lists::Unpacker;
 use super::messages::excerpt;
-use super::source::Source;
+use super::source::{Source, line_breaks};
 use crate::error::Place;
 use crate::{Error, limits};
 
@@ -31,7 +31,7 @@ pub fn document(
     to: &mut Unpacker<'_>,
 ) -> Result<(), Error> {
     budget.next_object();
-    let in_start = memchr::memchr_iter(b'\n', start).count() as u64;
+    let in_start = line_breaks(start);
     let lines = Lines { first: source.place.on_line(line), in_start, after_start: source.place.line };
     let mut characters = Characters::new(start, source, budget);
     let mut options = Options::default();

@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{Builder, available_parallelism, scope};
 
 use super::budget::Budget;
+use super::characters::starts_document;
 use crate::Error;
 use crate::error::Place;
 use crate::read::lists::{Found, Sink, Unpacker};
-use crate::read::source::Source;
+use crate::read::source::{Source, line_breaks};
 
 /// A piece takes a few milliseconds, so the threads do not wait long for the last one.
 pub const PIECE_BYTES: usize = 64 << 10;
@@ -29,52 +30,64 @@ pub struct Cutter {
     has_failed_on_documents: bool,
 }
 
+/// Why no more pieces were read.
+#[derive(PartialEq)]
+enum Stop {
+    /// The end of a file, and so all of a short one, is not worth threads.
+    NearTheEnd,
+    NowhereToCut,
+    PieceFailed,
+}
+
 impl Cutter {
     pub fn new(piece_bytes: usize) -> Self {
         Self { piece_bytes, has_failed_on_documents: false }
     }
 
-    /// Reads whole documents, and returns whether there were any.
-    pub fn documents(&mut self, source: &mut Source<'_>, budget: &Budget, to: &mut dyn Sink) -> Result<bool, Error> {
-        let line = source.place.line;
-        if !self.has_failed_on_documents && list_heading(source.at_least(self.piece_bytes)?).is_none() {
-            self.has_failed_on_documents = !self.read(b"", document_starts, source, budget, to)?;
-        }
-        Ok(source.place.line > line)
-    }
-
-    /// If a List comes next, moves its lines through `items:` to `heading`, and reads as many items as it can.
-    pub fn items(
-        &self,
+    /// Reads as much as can be cut into pieces, and returns whether that was one or more whole documents.
+    ///
+    /// If a List comes next, it reads items instead. The List's lines through `items:` are then moved to `heading`, with
+    /// which the plain reader is to begin the rest.
+    pub fn read_ahead(
+        &mut self,
         heading: &mut Vec<u8>,
         source: &mut Source<'_>,
         budget: &Budget,
         to: &mut dyn Sink,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         if let Some(length) = list_heading(source.at_least(self.piece_bytes)?) {
             source.take(length, heading);
-            self.read(heading, item_starts, source, budget, to)?;
+            self.read_pieces(heading, item_starts, source, budget, to)?;
+            return Ok(false);
         }
-        Ok(())
+        if self.has_failed_on_documents {
+            return Ok(false);
+        }
+        let line = source.place.line;
+        let stop = self.read_pieces(b"", document_starts, source, budget, to)?;
+        let has_read = source.place.line > line;
+        self.has_failed_on_documents = stop == Stop::PieceFailed || (stop == Stop::NowhereToCut && !has_read);
+        Ok(has_read)
     }
 
-    /// Reads pieces, each after `heading`, for as long as `starts` finds where to cut. Returns false if one fails, or if
-    /// there was much text and no place to cut it.
-    fn read(
+    /// Reads pieces, each after `heading`, for as long as `starts` finds where to cut.
+    fn read_pieces(
         &self,
         heading: &[u8],
         starts: fn(&[u8]) -> Vec<usize>,
         source: &mut Source<'_>,
         budget: &Budget,
         to: &mut dyn Sink,
-    ) -> Result<bool, Error> {
-        let (window, first_line) = (PIECES * self.piece_bytes, source.place.line);
+    ) -> Result<Stop, Error> {
+        let window = PIECES * self.piece_bytes;
         let mut ready = Vec::new();
-        let has_failed = loop {
+        let stop = loop {
             let place = source.place.clone();
-            // The end of a file, and so all of a short one, is not worth threads.
-            let Some(text) = source.at_least(window)?.get(..window) else { break false };
+            let Some(text) = source.at_least(window)?.get(..window) else { break Stop::NearTheEnd };
             let pieces = cut(text, &starts(text), self.piece_bytes);
+            if pieces.is_empty() {
+                break Stop::NowhereToCut;
+            }
             let lengths = Vec::from_iter(pieces.iter().map(|piece| piece.len()));
             let found = read_at_once(heading, &pieces, || hand_on(&mut ready, &place, to))?;
             let has_all = found.len() == lengths.len();
@@ -83,12 +96,12 @@ impl Cutter {
                 source.skip(*length);
                 budget.read_elsewhere(*length);
             }
-            if !has_all || lengths.is_empty() {
-                break !has_all || source.place.line == first_line;
+            if !has_all {
+                break Stop::PieceFailed;
             }
         };
         hand_on(&mut ready, &source.place, to)?;
-        Ok(!has_failed)
+        Ok(stop)
     }
 }
 
@@ -110,7 +123,8 @@ fn list_heading(text: &[u8]) -> Option<usize> {
 
 fn document_starts(text: &[u8]) -> Vec<usize> {
     let markers = memchr::memmem::find_iter(text, b"\n---").map(|at| at + 1);
-    markers.filter(|at| text.get(at + 3).is_some_and(u8::is_ascii_whitespace)).collect()
+    // What follows `text` is unknown, so dashes at its very end may not be a marker.
+    markers.filter(|at| at + 3 < text.len() && starts_document(&text[*at..])).collect()
 }
 
 /// The indentation and the dash, if `text` begins with an item.
@@ -161,7 +175,7 @@ fn objects_in(heading: &[u8], piece: &[u8]) -> Option<Vec<Kept>> {
     let (mut text, mut objects, budget) = (heading.chain(piece), Vec::new(), Budget::default());
     let (mut source, mut unpacker) = (Source::new("", &mut text), Unpacker::new(&mut objects, false));
     crate::read::documents(&mut source, &budget, None, &mut unpacker).ok()?;
-    let first_line = 1 + memchr::memchr_iter(b'\n', heading).count() as u64;
+    let first_line = 1 + line_breaks(heading);
     objects.iter_mut().for_each(|object| object.line -= first_line);
     // A later item may refer to an anchor, and aliases draw on the whole file's budget.
     (!budget.has_anchors()).then_some(objects)

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::read::line_breaks;
 use csv::{ReaderBuilder, StringRecord, Trim};
 use stowage_model::{Name, Quantity, Resource};
 
@@ -149,7 +150,7 @@ impl Lines<'_> {
         let bytes = self.text.as_bytes();
         let after_last = record.position().map_or(self.offset, |position| position.byte() as usize);
         let start = after_last + bytes[after_last..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-        self.line += memchr::memchr_iter(b'\n', &bytes[self.offset..start]).count() as u64;
+        self.line += line_breaks(&bytes[self.offset..start]);
         self.offset = start;
         self.line
     }
