@@ -7,6 +7,8 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use stowage_model::Version;
 
+use crate::decode::WatchedKind;
+
 const ANNOTATION: &str = "stowage.scheduler/handover";
 
 /// A watch of pods that has reached this version has shown all the room that the last leader gave away.
@@ -16,6 +18,16 @@ pub(crate) struct Handover(pub(crate) Version);
 impl Handover {
     /// For the leader that creates the Lease, and so has nobody's writes to wait for.
     pub(crate) const FIRST_TERM: Self = Self(0);
+
+    /// The version that a watch of `kind` must reach to have shown the last leader's writes, if this tells it.
+    pub(crate) fn goal_of(self, kind: WatchedKind) -> Option<Version> {
+        match kind {
+            WatchedKind::Pods => Some(self.0),
+            // A scheduler writes no node.
+            WatchedKind::Nodes => Some(0),
+            WatchedKind::Other(_) => None,
+        }
+    }
 
     /// The one that the last holder of `lease` left, if nobody holds it now.
     pub(crate) fn left_on(lease: &Lease) -> Option<Self> {

@@ -161,7 +161,7 @@ fn oldest_cached(kind: WatchedKind, role: Role) -> Option<Version> {
     match (kind, role) {
         // A scheduler writes no node, and a standby catches up when it takes over.
         (WatchedKind::Nodes, _) | (WatchedKind::Pods, Role::Standby) => Some(0),
-        (WatchedKind::Pods, Role::Leader(Some(Handover(version)))) => Some(version),
+        (_, Role::Leader(Some(handover))) => handover.goal_of(kind),
         _ => None,
     }
 }

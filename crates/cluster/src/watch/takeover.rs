@@ -55,12 +55,7 @@ impl Watch {
         let current = list::current_version(&self.context.client, resource, PATIENCE).await?;
         self.stop_if_ahead_of(&current).await;
         let number = |version: &str| version.parse::<Version>().map_err(CallError::malformed);
-        let goal = match (handover, self.kind) {
-            (Some(Handover(version)), WatchedKind::Pods) => version,
-            // A scheduler writes no node.
-            (Some(_), WatchedKind::Nodes) => 0,
-            _ => number(&current)?,
-        };
+        let goal = handover.and_then(|handover| handover.goal_of(self.kind)).map_or_else(|| number(&current), Ok)?;
         if number(&self.version)? >= goal {
             return Ok(());
         }
