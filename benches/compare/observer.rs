@@ -64,12 +64,17 @@ impl Observer {
         self.times.lock().values().map(|seen| seen.decided).max()
     }
 
-    /// Waits until `count` pods are decided, and says when each was. `meanwhile` may panic to give up.
-    pub fn times(&self, count: usize, mut meanwhile: impl FnMut()) -> HashMap<String, Seen> {
+    /// When each of them was, by name.
+    pub fn times(&self) -> HashMap<String, Seen> {
+        self.times.lock().clone()
+    }
+
+    /// Waits until `count` pods are decided. `meanwhile` may panic to give up.
+    pub fn wait_for(&self, count: usize, mut meanwhile: impl FnMut()) {
         within(DEADLINE, &format!("{count} decisions"), || {
             meanwhile();
-            (self.count() >= count).then(|| self.times.lock().clone())
-        })
+            (self.count() >= count).then_some(())
+        });
     }
 }
 

@@ -82,7 +82,7 @@ fn backlog(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, decided:
     let observer = Observer::start(cluster, decided);
     let mut meter = Meter::start(cluster, contestant, false);
     let started = Instant::now();
-    observer.times(count, || meter.scheduler.assert_alive());
+    observer.wait_for(count, || meter.scheduler.assert_alive());
     let pods_a_second = observer.last_decision().map(|last| count as f64 / (last - started).as_secs_f64());
     Figures { pods_a_second, ..meter.finish(count) }
 }
@@ -96,7 +96,8 @@ pub fn trickle(cluster: &Cluster, contestant: Contestant, pods: Vec<Value>, mean
         scope.spawn(meanwhile);
         Vec::from_iter(paced(ARRIVALS_A_SECOND, pods).map(|pod| (Instant::now(), cluster.create(pod))))
     });
-    let bound = observer.times(count, || meter.scheduler.assert_alive());
+    observer.wait_for(count, || meter.scheduler.assert_alive());
+    let bound = observer.times();
     let wait = Percentiles::of(bound.values().map(|seen| seen.decided - seen.created.expect("a new pod")));
     let from_request = Percentiles::of(created.iter().map(|(sent, pod)| bound[pod.name()].decided - *sent));
     Figures { wait: Some(wait), wait_from_request: Some(from_request), ..meter.finish(count) }

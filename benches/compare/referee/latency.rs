@@ -69,7 +69,7 @@ fn play(shared: &SharedCluster, with_webhook: bool) -> Round {
     let (for_rest, for_backlog) = their_pods.split_at(BINDINGS_AT_REST);
     let observer = Observer::start(cluster, is_bound);
     let (mut stowage, url) = shared.start_stowage(with_webhook);
-    observer.times(1, || stowage.assert_alive());
+    observer.wait_for(1, || stowage.assert_alive());
     if with_webhook {
         stowage.logs(super::IS_REFEREEING);
     }
@@ -77,7 +77,7 @@ fn play(shared: &SharedCluster, with_webhook: bool) -> Round {
     let is_over = AtomicBool::new(false);
     let bindings_in_backlog = std::thread::scope(|scope| {
         let other = scope.spawn(|| bind_each(shared, for_backlog, &is_over));
-        observer.times(size.pods as usize, || stowage.assert_alive());
+        observer.wait_for(size.pods as usize, || stowage.assert_alive());
         is_over.store(true, Relaxed);
         other.join().expect("the other scheduler's bindings")
     });

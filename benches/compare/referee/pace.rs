@@ -92,7 +92,7 @@ impl<'a> Side<'a> {
         shared.cluster.signal_all("STOP");
 
         self.is_done = self.observer.count() >= shared.size.pods as usize;
-        let end = self.observer.last_decision().filter(|_| self.is_done).unwrap_or_else(Instant::now);
+        let end = self.is_done.then(|| self.observer.last_decision()).flatten().unwrap_or_else(Instant::now);
         self.time += end.saturating_duration_since(start);
     }
 
