@@ -14,6 +14,7 @@ mod driver;
 mod error;
 mod extender;
 mod handover;
+mod in_place;
 mod inbox;
 mod kube_scheduler;
 mod latency;

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HeaderValue};
+use http::header::{CONTENT_TYPE, HeaderValue, USER_AGENT};
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -37,6 +37,8 @@ use self::tls::Tls;
 pub use self::tls::{KeyPair, TlsOptions};
 use crate::client::Client;
 use crate::error::{Error, ServeError};
+use crate::in_place::allow_resuming_in_place;
+use crate::latency::WakeMark;
 use crate::metrics::Metrics;
 use crate::referee::Webhook;
 
@@ -50,6 +52,10 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const WEBHOOK_IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 /// The largest request head.
 const LARGEST_HEAD: usize = 64 * 1024;
+/// The API server's client for webhooks. It sends nothing but reviews.
+const API_SERVER_AGENT: &str = "kube-apiserver-admission";
+/// In bytes, and longer than the head of the request that carries one.
+const SHORTER_THAN_ANY_REVIEW: u16 = 512;
 
 /// Where and how to serve.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +84,12 @@ struct Connection {
     task: AbortHandle,
     /// It has shown the webhook's secret, so other connections are closed before it.
     is_trusted: Arc<AtomicBool>,
+}
+
+/// What a request needs of its connection.
+struct Peer {
+    is_trusted: Arc<AtomicBool>,
+    wake_mark: WakeMark,
 }
 
 /// A bound listener.
@@ -135,7 +147,11 @@ impl Server {
             }
             let is_trusted = Arc::<AtomicBool>::default();
             let tls = self.tls.as_mut().map(Tls::config);
-            let task = connections.spawn(self.routes.clone().connection(stream, tls, is_trusted.clone()));
+            let task = connections.spawn(allow_resuming_in_place(self.routes.clone().connection(
+                stream,
+                tls,
+                is_trusted.clone(),
+            )));
             oldest_first.push_back(Connection { task, is_trusted });
         }
     }
@@ -164,21 +180,17 @@ impl Routes {
         tls: Option<Arc<ServerConfig>>,
         is_trusted: Arc<AtomicBool>,
     ) {
+        let peer = Peer { is_trusted, wake_mark: WakeMark::of(&stream) };
         let served = match tls {
-            Some(tls) => self.speak_tls(stream, tls, &is_trusted).await,
-            None => self.speak_http(stream, TIMEOUT, &is_trusted).await,
+            Some(tls) => self.speak_tls(stream, tls, &peer).await,
+            None => self.speak_http(stream, TIMEOUT, &peer).await,
         };
         if let Err(error) = served {
             tracing::debug!(%error, "a connection ended");
         }
     }
 
-    async fn speak_tls(
-        &self,
-        mut stream: TcpStream,
-        tls: Arc<ServerConfig>,
-        is_trusted: &AtomicBool,
-    ) -> io::Result<()> {
+    async fn speak_tls(&self, mut stream: TcpStream, tls: Arc<ServerConfig>, peer: &Peer) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let hello = timeout(TIMEOUT, Hello::read(&mut stream)).await??;
         let server_name = hello.accepted.client_hello().server_name().map(str::to_owned);
@@ -191,28 +203,36 @@ impl Routes {
             return copy_bidirectional(&mut stream, &mut onward).await.map(drop);
         }
         let stream = timeout(TIMEOUT, StartHandshake::from_parts(hello.accepted, stream).into_stream(tls)).await??;
-        self.speak_http(stream, if webhook.is_some() { WEBHOOK_IDLE_TIMEOUT } else { TIMEOUT }, is_trusted).await
+        self.speak_http(stream, if webhook.is_some() { WEBHOOK_IDLE_TIMEOUT } else { TIMEOUT }, peer).await
     }
 
     async fn speak_http(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin,
         idle_timeout: Duration,
-        is_trusted: &AtomicBool,
+        peer: &Peer,
     ) -> io::Result<()> {
-        let service = service_fn(|request| async move { Ok::<_, Infallible>(self.respond(request, is_trusted).await) });
+        let service = service_fn(|request| async move { Ok::<_, Infallible>(self.respond(request, peer).await) });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(idle_timeout).max_buf_size(LARGEST_HEAD);
         http.serve_connection(TokioIo::new(stream), service).await.map_err(io::Error::other)
     }
 
-    async fn respond(&self, request: Request<Incoming>, is_trusted: &AtomicBool) -> Response<Full<Bytes>> {
+    async fn respond(&self, request: Request<Incoming>, peer: &Peer) -> Response<Full<Bytes>> {
         let (head, body) = request.into_parts();
         let Some(webhook) = self.webhook.as_ref().filter(|_| head.method == Method::POST) else {
             return response(self.answer(&head).await, prometheus_text::CONTENT_TYPE);
         };
-        is_trusted.fetch_or(webhook.is_at(head.uri.path()), Relaxed);
-        match webhook.answer(head.uri.path(), body).await {
+        peer.is_trusted.fetch_or(webhook.is_at(head.uri.path()), Relaxed);
+        // The last part of a body may be short.
+        peer.wake_mark.set(1);
+        let answer = webhook.answer(head.uri.path(), body).await;
+        // The API server writes a review's head and its body apart. If we woke for the head, we would often take its CPU in
+        // between, and the body would come milliseconds later.
+        if answer.is_ok() && head.headers.get(USER_AGENT).is_some_and(|agent| agent == API_SERVER_AGENT) {
+            peer.wake_mark.set(SHORTER_THAN_ANY_REVIEW);
+        }
+        match answer {
             Ok(json) => response((StatusCode::OK, json), "application/json"),
             Err(status) => response(refusal(status), "text/plain"),
         }

@@ -10,6 +10,8 @@ use stowage_engine::{Engine, Event, Review, Ruling, Settings, Time};
 use stowage_model::{Pod, Uid};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::in_place::resume_in_place;
+
 /// The most reviews that wait for the engine.
 pub(super) const MOST_WAITING: usize = 1024;
 /// The most pods in the table. The webhook reads any other from the API server.
@@ -43,8 +45,10 @@ impl DeskClient {
     /// The engine's ruling, unless it cannot judge now. If this is cancelled, the request counts as let through.
     pub(crate) async fn ask(&self, review: Review, is_dry_run: bool) -> Option<Ruling> {
         let (ruling, answer) = oneshot::channel();
-        self.requests.try_send(Request { review, is_dry_run, ruling }).ok()?;
-        answer.await.ok()
+        let requests = self.requests.clone();
+        // The engine's thread may take this one's CPU as it wakes. It can send the answer only if this task is waiting by then.
+        tokio::spawn(async move { drop(requests.try_send(Request { review, is_dry_run, ruling })) });
+        resume_in_place(answer).await.ok()
     }
 }
 
