@@ -11,6 +11,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::task::coop::unconstrained;
 
 tokio::task_local! {
     static IN_PLACE: Waker;
@@ -38,7 +39,11 @@ impl SharedTask {
 
 impl Wake for SharedTask {
     fn wake(self: Arc<Self>) {
-        if self.future.try_lock().is_none_or(|mut future| self.poll(&mut future).is_ready()) {
+        let is_pending = self.future.try_lock().is_some_and(|mut future| {
+            // Otherwise it would draw on the budget of the waking task, and be put off once that is spent.
+            unconstrained(poll_fn(|_| self.poll(&mut future))).now_or_never().is_none()
+        });
+        if !is_pending {
             self.at_home.wake_by_ref();
         }
     }
@@ -77,6 +82,7 @@ mod tests {
     use std::time::Duration;
 
     use tokio::sync::oneshot;
+    use tokio::task::coop::{consume_budget, has_budget_remaining};
     use tokio::task::yield_now;
 
     use super::*;
@@ -99,6 +105,18 @@ mod tests {
             let own = waits_again.then(|| thread::current().id());
             assert_eq!((threads.recv().ok(), threads.recv().ok()), (Some(waking), own));
         }
+    }
+
+    #[tokio::test]
+    async fn a_waking_task_that_has_spent_its_budget_still_runs_it() {
+        let ((send, event), (report, reports)) = (oneshot::channel(), std::sync::mpsc::channel());
+        tokio::spawn(allow_resuming_in_place(resume_in_place(event).map(move |it| report.send(it).unwrap())));
+        yield_now().await;
+        while has_budget_remaining() {
+            consume_budget().await;
+        }
+        send.send(7).unwrap();
+        assert_eq!(reports.try_recv(), Ok(Ok(7)));
     }
 
     #[tokio::test]

@@ -147,11 +147,8 @@ impl Server {
             }
             let is_trusted = Arc::<AtomicBool>::default();
             let tls = self.tls.as_mut().map(Tls::config);
-            let task = connections.spawn(allow_resuming_in_place(self.routes.clone().connection(
-                stream,
-                tls,
-                is_trusted.clone(),
-            )));
+            let connection = self.routes.clone().connection(stream, tls, is_trusted.clone());
+            let task = connections.spawn(allow_resuming_in_place(connection));
             oldest_first.push_back(Connection { task, is_trusted });
         }
     }

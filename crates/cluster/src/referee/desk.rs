@@ -46,7 +46,8 @@ impl DeskClient {
     pub(crate) async fn ask(&self, review: Review, is_dry_run: bool) -> Option<Ruling> {
         let (ruling, answer) = oneshot::channel();
         let requests = self.requests.clone();
-        // The engine's thread may take this one's CPU as it wakes. It can send the answer only if this task is waiting by then.
+        // The engine's thread may take our CPU as it wakes, and can resume this task only once it waits. So another task
+        // wakes it.
         tokio::spawn(async move { drop(requests.try_send(Request { review, is_dry_run, ruling })) });
         resume_in_place(answer).await.ok()
     }
