@@ -1,6 +1,10 @@
 //! Asks the kernel to wake our threads at the right moment, since most of a review's time goes to waiting for a CPU.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use tokio::io::AsyncRead;
+use tokio_util::io::InspectReader;
 
 /// Shortens the time slice of this thread, and of those that it starts. It needs no privilege, and may have no effect.
 ///
@@ -26,16 +30,33 @@ pub(crate) fn shorten_time_slice() {
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn shorten_time_slice() {}
 
-/// How many bytes must have come on a socket before its reader is woken. It must not outlive the socket.
-pub(crate) struct WakeMark(RawFd);
+/// A socket's `SO_RCVLOWAT`: how many bytes must have come before its reader is woken. It must not outlive the socket.
+pub(crate) struct WakeMark {
+    socket: RawFd,
+    is_raised: AtomicBool,
+}
 
 impl WakeMark {
     pub(crate) fn of(socket: &impl AsRawFd) -> Self {
-        Self(socket.as_raw_fd())
+        Self { socket: socket.as_raw_fd(), is_raised: AtomicBool::new(false) }
+    }
+
+    /// Wraps the socket so that any read lowers the mark. What remains of a message after that read may be very short.
+    pub(crate) fn lowered_by_reading<S: AsyncRead>(&self, socket: S) -> InspectReader<S, impl FnMut(&[u8])> {
+        InspectReader::new(socket, |_| {
+            if self.is_raised.swap(false, Relaxed) {
+                self.set(1);
+            }
+        })
+    }
+
+    pub(crate) fn raise_until_next_read(&self, bytes: u16) {
+        self.is_raised.store(true, Relaxed);
+        self.set(bytes);
     }
 
     #[expect(unsafe_code, reason = "socket2 does not wrap SO_RCVLOWAT")]
-    pub(crate) fn set(&self, bytes: u16) {
+    fn set(&self, bytes: u16) {
         // Other kernels may not wake the reader for what came before the mark was lowered.
         if !cfg!(target_os = "linux") {
             return;
@@ -43,32 +64,8 @@ impl WakeMark {
         let bytes = libc::c_int::from(bytes);
         let length = size_of_val(&bytes) as libc::socklen_t;
         // SAFETY: the call only reads a number, through a valid pointer and its length.
-        unsafe { libc::setsockopt(self.0, libc::SOL_SOCKET, libc::SO_RCVLOWAT, (&raw const bytes).cast(), length) };
-    }
-}
-
-#[cfg(all(test, target_os = "linux"))]
-mod tests {
-    use std::time::Duration;
-
-    use tokio::io::AsyncWriteExt;
-    use tokio::net::{TcpListener, TcpStream};
-    use tokio::time::timeout;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_reader_sleeps_below_the_mark_and_wakes_when_it_is_lowered() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut writer = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let (reader, _) = listener.accept().await.unwrap();
-        // A new socket counts as readable until a read has failed.
-        reader.try_read(&mut [0]).unwrap_err();
-        let mark = WakeMark::of(&reader);
-        mark.set(5);
-        writer.write_all(b"head").await.unwrap();
-        assert!(timeout(Duration::from_millis(50), reader.readable()).await.is_err());
-        mark.set(1);
-        timeout(Duration::from_secs(60), reader.readable()).await.unwrap().unwrap();
+        unsafe {
+            libc::setsockopt(self.socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, (&raw const bytes).cast(), length)
+        };
     }
 }

@@ -23,4 +23,4 @@ pub use self::options::{RefereeOptions, WebhookAddress, WebhookAddressError};
 pub(crate) use self::webhook::Webhook;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -54,7 +54,7 @@ const WEBHOOK_IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 const LARGEST_HEAD: usize = 64 * 1024;
 /// The API server's client for webhooks. It sends nothing but reviews.
 const API_SERVER_AGENT: &str = "kube-apiserver-admission";
-/// In bytes, and longer than the head of the request that carries one.
+/// More bytes than the head of a review's request, and fewer than its head and body together.
 const SHORTER_THAN_ANY_REVIEW: u16 = 512;
 
 /// Where and how to serve.
@@ -180,7 +180,7 @@ impl Routes {
         let peer = Peer { is_trusted, wake_mark: WakeMark::of(&stream) };
         let served = match tls {
             Some(tls) => self.speak_tls(stream, tls, &peer).await,
-            None => self.speak_http(stream, TIMEOUT, &peer).await,
+            None => self.speak_http(peer.wake_mark.lowered_by_reading(stream), TIMEOUT, &peer).await,
         };
         if let Err(error) = served {
             tracing::debug!(%error, "a connection ended");
@@ -199,6 +199,7 @@ impl Routes {
             let mut onward = hello.repeat_to(leader).await.inspect_err(|_| webhook.miss_leader())?;
             return copy_bidirectional(&mut stream, &mut onward).await.map(drop);
         }
+        let stream = peer.wake_mark.lowered_by_reading(stream);
         let stream = timeout(TIMEOUT, StartHandshake::from_parts(hello.accepted, stream).into_stream(tls)).await??;
         self.speak_http(stream, if webhook.is_some() { WEBHOOK_IDLE_TIMEOUT } else { TIMEOUT }, peer).await
     }
@@ -221,13 +222,11 @@ impl Routes {
             return response(self.answer(&head).await, prometheus_text::CONTENT_TYPE);
         };
         peer.is_trusted.fetch_or(webhook.is_at(head.uri.path()), Relaxed);
-        // The last part of a body may be short.
-        peer.wake_mark.set(1);
         let answer = webhook.answer(head.uri.path(), body).await;
         // The API server writes a review's head and its body apart. If we woke for the head, we would often take its CPU in
         // between, and the body would come milliseconds later.
         if answer.is_ok() && head.headers.get(USER_AGENT).is_some_and(|agent| agent == API_SERVER_AGENT) {
-            peer.wake_mark.set(SHORTER_THAN_ANY_REVIEW);
+            peer.wake_mark.raise_until_next_read(SHORTER_THAN_ANY_REVIEW);
         }
         match answer {
             Ok(json) => response((StatusCode::OK, json), "application/json"),
@@ -277,10 +276,10 @@ mod tests {
 
     use super::*;
 
-    async fn start(health: Arc<Health>) -> SocketAddr {
+    async fn start(health: Arc<Health>, webhook: Option<Arc<Webhook>>) -> SocketAddr {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
-        let routes = Arc::new(Routes { metrics: Metrics::new(&["stowage"]), health, auth: None, webhook: None });
+        let routes = Arc::new(Routes { metrics: Metrics::new(&["stowage"]), health, auth: None, webhook });
         tokio::spawn(Server { listener, tls: None, routes }.run());
         address
     }
@@ -296,7 +295,7 @@ mod tests {
     #[tokio::test]
     async fn each_path_has_its_answer() {
         let health = Health::new();
-        let address = start(health.clone()).await;
+        let address = start(health.clone(), None).await;
         for (request, expected) in [
             ("GET /healthz", "200"),
             ("GET /livez?verbose", "200"),
@@ -314,7 +313,7 @@ mod tests {
 
     #[tokio::test]
     async fn idle_clients_cannot_lock_a_probe_out() {
-        let address = start(Health::new()).await;
+        let address = start(Health::new(), None).await;
         let mut idle = Vec::new();
         for _ in 0..MOST_CONNECTIONS {
             idle.push(TcpStream::connect(address).await.unwrap());
@@ -322,6 +321,29 @@ mod tests {
         assert_eq!(status(address, "GET /livez").await, "200");
         let closed = timeout(TIMEOUT / 2, idle[0].read(&mut [0])).await;
         assert_eq!(closed.expect("the oldest connection stayed open").unwrap(), 0);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn a_review_is_read_once_enough_of_it_has_come_and_however_short_the_rest_is() {
+        const PAUSE: Duration = Duration::from_millis(50);
+        let (webhook, path, body) = crate::referee::tests::webhook_and_probe().await;
+        let mut stream = TcpStream::connect(start(Health::new(), Some(webhook)).await).await.unwrap();
+        stream.set_nodelay(true).unwrap();
+        let mut is_answered = async |bytes: &str, patience| {
+            stream.write_all(bytes.as_bytes()).await.unwrap();
+            let mut reply = [0; 4096];
+            timeout(patience, stream.read(&mut reply)).await.is_ok() && reply.starts_with(b"HTTP/1.1 200")
+        };
+        let padding = "x".repeat(SHORTER_THAN_ANY_REVIEW.into());
+        let start = format!("POST {path} HTTP/1.1\r\nUser-Agent: {API_SERVER_AGENT}\r\nPadding: {padding}");
+        let rest = format!("\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        assert!(rest.len() < padding.len());
+        for _ in 0..2 {
+            assert!(!is_answered(&start, PAUSE).await);
+            assert!(is_answered(&rest, TIMEOUT / 2).await);
+        }
+        assert!(!is_answered("GET /livez HTTP/1.1\r\n\r\n", PAUSE).await, "it woke for a head alone");
     }
 
     #[test]

@@ -41,6 +41,13 @@ fn binding_review(pod: &Value, is_dry_run: bool) -> String {
     json!({"request": request}).to_string()
 }
 
+/// A webhook, its path, and a review that it answers without an engine.
+pub(crate) async fn webhook_and_probe() -> (Arc<Webhook>, String, String) {
+    let Harness { webhook, .. } = Harness::start().await;
+    let (path, probe) = (webhook.path.clone(), binding_review(&pod(&webhook.term), true));
+    (webhook, path, probe)
+}
+
 fn theirs(name: &str) -> Value {
     let mut pod = pod(name);
     pod["spec"]["schedulerName"] = "other".into();
