@@ -1,7 +1,7 @@
 //! Lets the thread that ends a task's wait carry that task on, in place of waking the task's own thread.
 //!
-//! On a busy machine a thread that has just run may wait milliseconds for its next turn. A review would wait so for the
-//! webhook's thread, only to have a ruling written out.
+//! On a busy machine a thread that has just run may wait milliseconds for its next turn. If the engine's thread handed a
+//! ruling back to the webhook's thread to be sent, the review would suffer that wait.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ tokio::task_local! {
 struct SharedTask {
     /// It is gone once it has ended or was cancelled.
     future: Mutex<Option<BoxFuture<'static, ()>>>,
-    /// Has the task's own thread poll it. Every wait but those in [`resume_in_place`] is given this one.
+    /// The ordinary waker, which schedules the task on its own runtime. Every wait outside [`resume_in_place`] uses it.
     at_home: Waker,
     runtime: Handle,
 }
@@ -40,7 +40,7 @@ impl SharedTask {
 impl Wake for SharedTask {
     fn wake(self: Arc<Self>) {
         let is_pending = self.future.try_lock().is_some_and(|mut future| {
-            // Otherwise it would draw on the budget of the waking task, and be put off once that is spent.
+            // Otherwise it would draw on the waking task's cooperative budget, and tokio would put it off once that is spent.
             unconstrained(poll_fn(|_| self.poll(&mut future))).now_or_never().is_none()
         });
         if !is_pending {
@@ -58,7 +58,9 @@ impl Drop for CancelOnDrop {
     }
 }
 
-/// Runs `future`, within which [`resume_in_place`] takes effect. This must be the whole of a task.
+/// Runs `future`, within which [`resume_in_place`] takes effect.
+///
+/// Spawn this directly: it takes the task's waker once, so it must not be polled with another later.
 pub(crate) async fn allow_resuming_in_place(future: impl Future<Output = ()> + Send + 'static) {
     let at_home = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let task = Arc::new(SharedTask { future: Mutex::default(), at_home, runtime: Handle::current() });
@@ -68,7 +70,9 @@ pub(crate) async fn allow_resuming_in_place(future: impl Future<Output = ()> + S
 }
 
 /// Waits for `event`. Whoever causes it then runs this task as far as its next wait, so that stretch must be short.
-pub(crate) async fn resume_in_place<F: Future + Unpin>(mut event: F) -> F::Output {
+pub(crate) async fn resume_in_place<F: Future + Unpin>(event: F) -> F::Output {
+    // A task that has spent its budget has its waker called by the runtime itself, which must not be re-entered there.
+    let mut event = unconstrained(event);
     poll_fn(|cx| {
         let waker = IN_PLACE.try_get().unwrap_or_else(|_| cx.waker().clone());
         event.poll_unpin(&mut Context::from_waker(&waker))
