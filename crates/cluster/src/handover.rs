@@ -19,7 +19,9 @@ impl Handover {
     /// For the leader that creates the Lease, and so has nobody's writes to wait for.
     pub(crate) const FIRST_TERM: Self = Self(0);
 
-    /// The version that a watch of `kind` must reach to have shown the last leader's writes, if this tells it.
+    /// The version that a watch of `kind` must reach to have shown the last leader's writes.
+    ///
+    /// It is `None` for a kind that the handover says nothing about.
     pub(crate) fn goal_of(self, kind: WatchedKind) -> Option<Version> {
         match kind {
             WatchedKind::Pods => Some(self.0),

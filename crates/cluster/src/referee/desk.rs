@@ -46,8 +46,8 @@ impl DeskClient {
     pub(crate) async fn ask(&self, review: Review, is_dry_run: bool) -> Option<Ruling> {
         let (ruling, answer) = oneshot::channel();
         let requests = self.requests.clone();
-        // The engine's thread may take our CPU as it wakes, and can resume this task only once it waits. So another task
-        // wakes it.
+        // The engine's thread can resume this task only while it is waiting, and may take our CPU as soon as it wakes. So
+        // the request is sent by a separate task, which runs after this one has begun to wait.
         tokio::spawn(async move { drop(requests.try_send(Request { review, is_dry_run, ruling })) });
         resume_in_place(answer).await.ok()
     }

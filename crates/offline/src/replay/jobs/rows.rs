@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::read::line_breaks;
 use csv::{ReaderBuilder, StringRecord, Trim};
 use stowage_model::{Name, Quantity, Resource};
 
 use super::cells::{self, ArrivalTime};
 use crate::Error;
 use crate::error::Place;
+use crate::read::line_breaks;
 use crate::text::count;
 
 /// A report's title may stand above the header, in at most this many lines.
