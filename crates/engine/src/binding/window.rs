@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::protocol::Time;
 
-/// At this latency the smallest window keeps a server busy.
-const QUICK: Duration = Duration::from_millis(10);
+/// At this latency the smallest window keeps even a fast server busy.
+const QUICK: Duration = Duration::from_millis(5);
 
 /// The smallest window serves until the mean reply takes this long, or even the fastest takes half as long.
 const SLOW: Duration = Duration::from_millis(40);
@@ -18,7 +18,7 @@ const SLOW: Duration = Duration::from_millis(40);
 const QUEUEING: f64 = 1.5;
 
 /// The first growth is a leap, but only as far as replies would take this long if no further slot helped.
-const RISKED_LATENCY: Duration = Duration::from_secs(1);
+const RISKED_LATENCY: Duration = Duration::from_secs(2);
 
 /// After this long with nothing open, what was learnt about the server is dropped.
 const IDLE: Duration = Duration::from_secs(1);
@@ -151,10 +151,12 @@ mod tests {
 
     #[test]
     fn the_first_growth_is_a_leap_unless_requests_queue_or_it_could_make_them_time_out() {
-        assert_eq!(first_sizes(|_, _| 100), [16, 16, 160, 160]);
+        assert_eq!(first_sizes(|_, _| 50), [16, 16, 160, 160]);
+        assert_eq!(first_sizes(|_, _| 100), [16, 16, 256, 256]);
+        assert_eq!(first_sizes(|_, _| 500), [16, 16, 64, 64]);
         assert_eq!(
             first_sizes(|number, _| 100 * (number + 1)),
-            [16, 16, 32, 32],
+            [16, 16, 38, 38],
             "a webhook that serves one at a time"
         );
         assert_eq!(first_sizes(|_, _| 2000), [16, 16, 32, 32]);
