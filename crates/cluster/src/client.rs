@@ -34,6 +34,7 @@ use self::pool::Pool;
 pub(crate) use self::pool::Response;
 pub use self::url::redact_url;
 pub(crate) use self::url::{origin, parse_url, resolve_location};
+use crate::batching::OpenWrites;
 use crate::lease_deadline::LeaseDeadline;
 use crate::metrics::Metrics;
 
@@ -56,6 +57,7 @@ pub(crate) struct Client {
     metrics: Option<Arc<Metrics>>,
     limiter: Option<Arc<Limiter>>,
     lease_deadline: Option<Arc<LeaseDeadline>>,
+    open_writes: Option<Arc<OpenWrites>>,
     /// It asks for lists in gzip, which saves time on a slow link and costs both sides CPU.
     pub(crate) compresses_lists: bool,
 }
@@ -74,6 +76,7 @@ impl Client {
             metrics: None,
             limiter: None,
             lease_deadline: None,
+            open_writes: None,
             compresses_lists: false,
         })
     }
@@ -96,6 +99,11 @@ impl Client {
     /// Makes the client send nothing once `lease_deadline` has passed.
     pub(crate) fn with_lease_deadline(self, lease_deadline: &Arc<LeaseDeadline>) -> Self {
         Self { lease_deadline: Some(lease_deadline.clone()), ..self }
+    }
+
+    /// Counts each call in `open_writes`, until the head of its reply has come.
+    pub(crate) fn counted_in(self, open_writes: &Arc<OpenWrites>) -> Self {
+        Self { open_writes: Some(open_writes.clone()), ..self }
     }
 
     #[cfg(test)]
@@ -139,6 +147,7 @@ impl Client {
         if let Some(header) = &identity.authorization.header {
             call.request.headers_mut().insert(AUTHORIZATION, header.clone());
         }
+        let _open = self.open_writes.as_deref().map(OpenWrites::open);
         let result = self.pool.send(call, identity.clone(), self.lease_deadline.as_deref()).await;
         let status = result.as_ref().ok().map(Response::status);
         if status == Some(StatusCode::UNAUTHORIZED) {

@@ -4,6 +4,7 @@
 //! its commands, and their results come back as events. [`run`] puts these together; [`snapshot`] only lists.
 
 mod backoff;
+mod batching;
 mod certificate;
 mod client;
 mod connect;

@@ -10,6 +10,7 @@ use stowage_model::{Decoder, Kind};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{oneshot, watch};
 
+use crate::batching::OpenWrites;
 use crate::client::RateLimit;
 use crate::connect::scheduler_client;
 use crate::control::Control;
@@ -54,9 +55,13 @@ pub struct Options {
 /// Schedules until SIGTERM or SIGINT, and fails if the lease is lost. It blocks the calling thread.
 pub fn run(options: Options) -> Result<(), Error> {
     let Options { settings, decoder, extenders, kubeconfig, server, rate_limit, election, serving, referee } = options;
+    let open_writes = Arc::<OpenWrites>::default();
     // A task that the other thread wakes, as it does for a review, must not wait behind a burst of writers.
-    let runtime =
-        Builder::new_current_thread().enable_all().global_queue_interval(1).build_local(LocalOptions::default())?;
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .global_queue_interval(1)
+        .on_thread_park(open_writes.clone().pause_if_many())
+        .build_local(LocalOptions::default())?;
     let profiles: Vec<String> = settings.profiles.iter().map(|profile| profile.name().to_string()).collect();
     let metrics = Metrics::new(&profiles);
     let client = scheduler_client(kubeconfig.as_deref(), server.as_deref())?.with_metrics(&metrics);
@@ -91,7 +96,8 @@ pub fn run(options: Options) -> Result<(), Error> {
             (None, None)
         }
     };
-    let write_client = || client.clone().with_rate_limit(rate_limit).with_lease_deadline(&lease_deadline);
+    let write_client =
+        || client.clone().with_rate_limit(rate_limit).with_lease_deadline(&lease_deadline).counted_in(&open_writes);
     let dependencies = Dependencies {
         write: Arc::new(WriteContext {
             client: write_client(),

@@ -6,6 +6,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
+use crate::batching::MANY_WRITES;
 use crate::mock::{Mock, Reply};
 
 async fn server() -> Arc<Mock> {
@@ -43,6 +44,23 @@ async fn only_a_404_that_names_the_object_proves_it_absent() {
     assert!(
         !CallError::from_reply(http::StatusCode::NOT_FOUND, &Default::default(), "no route").proves_absence_of("web")
     );
+}
+
+#[tokio::test]
+async fn a_write_counts_as_open_until_it_is_answered_or_cancelled() {
+    let open_writes = Arc::<OpenWrites>::default();
+    let client = server().await.client().counted_in(&open_writes);
+    client.perform(post("200")).await.unwrap();
+    let mut waiting = Vec::new();
+    for _ in 0..MANY_WRITES {
+        assert!(!open_writes.are_many());
+        let mut write = Box::pin(client.perform(post("silent")));
+        assert!(write.as_mut().now_or_never().is_none());
+        waiting.push(write);
+    }
+    assert!(open_writes.are_many());
+    waiting.pop();
+    assert!(!open_writes.are_many());
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::thread::{self, Thread};
 
 use ahash::RandomState;
 use dashmap::DashMap;
@@ -34,6 +35,8 @@ struct Request {
 /// The webhook's end.
 pub(crate) struct DeskClient {
     requests: mpsc::Sender<Request>,
+    /// It may be [pausing](crate::batching), which a review must not wait for.
+    engine_thread: Thread,
     pods: Arc<PendingPods>,
 }
 
@@ -45,10 +48,13 @@ impl DeskClient {
     /// The engine's ruling, unless it cannot judge now. If this is cancelled, the request counts as let through.
     pub(crate) async fn ask(&self, review: Review, is_dry_run: bool) -> Option<Ruling> {
         let (ruling, answer) = oneshot::channel();
-        let requests = self.requests.clone();
+        let (requests, engine_thread) = (self.requests.clone(), self.engine_thread.clone());
         // The engine's thread can resume this task only while it is waiting, and may take our CPU as soon as it wakes. So
         // the request is sent by a separate task, which runs after this one has begun to wait.
-        tokio::spawn(async move { drop(requests.try_send(Request { review, is_dry_run, ruling })) });
+        tokio::spawn(async move {
+            requests.try_send(Request { review, is_dry_run, ruling }).ok();
+            engine_thread.unpark();
+        });
         resume_in_place(answer).await.ok()
     }
 }
@@ -62,10 +68,12 @@ pub(crate) struct Desk {
 }
 
 impl Desk {
+    /// Call it on the engine's thread.
     pub(crate) fn new() -> (Self, DeskClient) {
         let (sender, requests) = mpsc::channel(MOST_WAITING);
         let pods = Arc::new(PendingPods::with_hasher_and_shard_amount(RandomState::new(), SHARDS));
-        (Self { requests, first: None, pods: pods.clone() }, DeskClient { requests: sender, pods })
+        let client = DeskClient { requests: sender, engine_thread: thread::current(), pods: pods.clone() };
+        (Self { requests, first: None, pods }, client)
     }
 
     /// It is ready when there is a review to answer.

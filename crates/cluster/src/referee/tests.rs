@@ -7,7 +7,7 @@ use http::StatusCode;
 use http_body_util::Full;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use stowage_engine::{Engine, Event, Settings, Time};
+use stowage_engine::{Engine, Event, Review, Settings, Time};
 use tokio::time::{Instant, sleep};
 
 use super::desk::MOST_PODS;
@@ -168,6 +168,23 @@ async fn what_is_not_judged_in_time_goes_through_and_holds_its_room() {
 
     assert_eq!(harness.send(&path, binding_review(&theirs("unsynced"), false), false).await, Ok(true));
     assert!(harness.approvals() == 2 && harness.counts("unjudged", 2));
+}
+
+#[tokio::test]
+async fn a_review_ends_a_pause_of_the_engines_thread() {
+    let (give, client) = tokio::sync::oneshot::channel();
+    let engine_thread = std::thread::spawn(|| {
+        let (desk, client) = Desk::new();
+        give.send(client).ok();
+        while !desk.has_work() {
+            std::thread::park();
+        }
+    });
+    let review = Review::Binding { pod: decoder().pod(&theirs("a").to_string()).unwrap(), node: "n".into() };
+    let client = client.await.unwrap();
+    // The desk is dropped as soon as the thread has seen the review.
+    assert_eq!(tokio::time::timeout(Duration::from_secs(60), client.ask(review, false)).await, Ok(None));
+    engine_thread.join().unwrap();
 }
 
 #[tokio::test]
