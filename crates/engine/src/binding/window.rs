@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use crate::protocol::Time;
 
-/// At this latency the smallest window keeps even a fast server busy.
-const QUICK: Duration = Duration::from_millis(5);
+/// At this latency the smallest window keeps a server busy.
+const QUICK: Duration = Duration::from_millis(10);
 
 /// The smallest window serves until the mean reply takes this long, or even the fastest takes half as long.
 const SLOW: Duration = Duration::from_millis(40);
@@ -17,8 +17,11 @@ const SLOW: Duration = Duration::from_millis(40);
 /// The mean latency that is aimed at, as a multiple of the unloaded one. Some requests must queue, or the server idles.
 const QUEUEING: f64 = 1.5;
 
+/// While the mean latency is below this multiple of the unloaded one, hardly any request queues, and the window doubles.
+const HARDLY_QUEUEING: f64 = 1.25;
+
 /// The first growth is a leap, but only as far as replies would take this long if no further slot helped.
-const RISKED_LATENCY: Duration = Duration::from_secs(2);
+const RISKED_LATENCY: Duration = Duration::from_secs(1);
 
 /// After this long with nothing open, what was learnt about the server is dropped.
 const IDLE: Duration = Duration::from_secs(1);
@@ -106,11 +109,14 @@ impl Window {
     /// What to multiply the size by, after a full round with this mean latency and this fastest reply.
     fn growth(&self, latency: Duration, fastest: Duration) -> f64 {
         let headroom = QUEUEING * self.unloaded.div_duration_f64(latency);
-        if !self.may_leap || headroom < 1.0 {
-            return headroom.max(0.5);
+        if self.may_leap && headroom >= 1.0 {
+            // Every round is slow here, so small steps would take most of a backlog to reach a useful size.
+            fastest.div_duration_f64(QUICK).min(RISKED_LATENCY.div_duration_f64(latency)).max(2.0)
+        } else if latency < self.unloaded.mul_f64(HARDLY_QUEUEING) {
+            2.0
+        } else {
+            headroom.max(0.5)
         }
-        // Every round is slow here, so small steps would take most of a backlog to reach a useful size.
-        fastest.div_duration_f64(QUICK).min(RISKED_LATENCY.div_duration_f64(latency)).max(2.0)
     }
 }
 
@@ -135,7 +141,7 @@ mod tests {
         (0..40).map(|_| round(window, |_, open| latency(open), most_open)).skip(20).max().unwrap()
     }
 
-    fn first_sizes(latency: fn(u64, u64) -> u64) -> [usize; 4] {
+    fn first_sizes<const N: usize>(latency: fn(u64, u64) -> u64) -> [usize; N] {
         let mut window = Window::new(16, 256);
         std::array::from_fn(|_| round(&mut window, latency, usize::MAX))
     }
@@ -150,16 +156,20 @@ mod tests {
     }
 
     #[test]
-    fn the_first_growth_is_a_leap_unless_requests_queue_or_it_could_make_them_time_out() {
-        assert_eq!(first_sizes(|_, _| 50), [16, 16, 160, 160]);
-        assert_eq!(first_sizes(|_, _| 100), [16, 16, 256, 256]);
-        assert_eq!(first_sizes(|_, _| 500), [16, 16, 64, 64]);
+    fn the_first_growth_is_a_leap_that_risks_a_second_of_latency_at_most() {
+        assert_eq!(first_sizes(|_, _| 100), [16, 16, 160, 160]);
         assert_eq!(
             first_sizes(|number, _| 100 * (number + 1)),
-            [16, 16, 38, 38],
+            [16, 16, 32, 32],
             "a webhook that serves one at a time"
         );
         assert_eq!(first_sizes(|_, _| 2000), [16, 16, 32, 32]);
+        assert_eq!(first_sizes(|_, open| 20 * open), [16, 16, 50, 50, 25], "a queue that never empties");
+    }
+
+    #[test]
+    fn after_the_leap_it_doubles_until_requests_queue() {
+        assert_eq!(first_sizes(|_, open| 40.max(open / 3)), [16, 16, 64, 64, 128, 128, 256, 256, 181]);
     }
 
     #[test]
