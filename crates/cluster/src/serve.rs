@@ -54,7 +54,7 @@ const WEBHOOK_IDLE_TIMEOUT: Duration = Duration::from_secs(100);
 const LARGEST_HEAD: usize = 64 * 1024;
 /// The API server's client for webhooks. It sends nothing but reviews.
 const API_SERVER_AGENT: &str = "kube-apiserver-admission";
-/// More bytes than the head of a review's request, and fewer than its head and body together.
+/// In bytes. The head of a review's request is shorter still, so this much means that its body has begun.
 const SHORTER_THAN_ANY_REVIEW: u16 = 512;
 
 /// Where and how to serve.
@@ -178,17 +178,23 @@ impl Routes {
         is_trusted: Arc<AtomicBool>,
     ) {
         let peer = Peer { is_trusted, wake_mark: WakeMark::of(&stream) };
+        stream.set_nodelay(true).ok();
+        let stream = peer.wake_mark.lowered_by_reading(stream);
         let served = match tls {
             Some(tls) => self.speak_tls(stream, tls, &peer).await,
-            None => self.speak_http(peer.wake_mark.lowered_by_reading(stream), TIMEOUT, &peer).await,
+            None => self.speak_http(stream, TIMEOUT, &peer).await,
         };
         if let Err(error) = served {
             tracing::debug!(%error, "a connection ended");
         }
     }
 
-    async fn speak_tls(&self, mut stream: TcpStream, tls: Arc<ServerConfig>, peer: &Peer) -> io::Result<()> {
-        stream.set_nodelay(true)?;
+    async fn speak_tls(
+        &self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        tls: Arc<ServerConfig>,
+        peer: &Peer,
+    ) -> io::Result<()> {
         let hello = timeout(TIMEOUT, Hello::read(&mut stream)).await??;
         let server_name = hello.accepted.client_hello().server_name().map(str::to_owned);
         let webhook = self.webhook.as_ref().filter(|webhook| webhook.certificate.is_for(server_name.as_deref()));
@@ -199,7 +205,6 @@ impl Routes {
             let mut onward = hello.repeat_to(leader).await.inspect_err(|_| webhook.miss_leader())?;
             return copy_bidirectional(&mut stream, &mut onward).await.map(drop);
         }
-        let stream = peer.wake_mark.lowered_by_reading(stream);
         let stream = timeout(TIMEOUT, StartHandshake::from_parts(hello.accepted, stream).into_stream(tls)).await??;
         self.speak_http(stream, if webhook.is_some() { WEBHOOK_IDLE_TIMEOUT } else { TIMEOUT }, peer).await
     }

@@ -7,7 +7,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::rustls::server::{Accepted, Acceptor};
@@ -23,7 +23,7 @@ pub(super) struct Hello {
 }
 
 impl Hello {
-    pub(super) async fn read(stream: &mut TcpStream) -> io::Result<Self> {
+    pub(super) async fn read(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
         let mut acceptor = Acceptor::default();
         let mut bytes = Vec::with_capacity(2048);
         while bytes.len() < LARGEST_HELLO {
