@@ -1,7 +1,7 @@
 //! Lets replies gather while many writes are open, so that the engine's thread wakes once for several of them.
 //!
-//! Each wake-up costs a context switch, and finds the CPU's caches filled by some other process. In a backlog, waking for
-//! every reply would take a fifth of all our CPU time.
+//! Each wake-up costs a context switch, and finds the CPU's caches filled by some other process. Without the pause, a
+//! backlog takes about a quarter more CPU time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,9 +11,9 @@ use std::time::Duration;
 /// With fewer open writes there is little to gather, and a pause would only delay them.
 pub(crate) const MANY_WRITES: usize = 8;
 /// Longer pauses save little more, and leave the API server idle.
-const PAUSE: Duration = Duration::from_millis(1);
+pub(crate) const PAUSE: Duration = Duration::from_millis(1);
 
-/// Counts the writes that wait for their reply.
+/// Counts the writers' requests that are under way, including the reads that some writes need.
 #[derive(Default)]
 pub(crate) struct OpenWrites(AtomicUsize);
 
@@ -31,10 +31,10 @@ impl OpenWrites {
     }
 
     /// What the runtime is to call when it has nothing to do. [`thread::Thread::unpark`] ends the pause early.
-    pub(crate) fn pause_if_many(self: Arc<Self>) -> impl Fn() {
+    pub(crate) fn pause_if_many(self: Arc<Self>, pause: Duration) -> impl Fn() {
         move || {
             if self.are_many() {
-                thread::park_timeout(PAUSE);
+                thread::park_timeout(pause);
             }
         }
     }

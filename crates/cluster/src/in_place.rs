@@ -71,7 +71,7 @@ pub(crate) async fn allow_resuming_in_place(future: impl Future<Output = ()> + S
 
 /// Waits for `event`. Whoever causes it then runs this task as far as its next wait, so that stretch must be short.
 pub(crate) async fn resume_in_place<F: Future + Unpin>(event: F) -> F::Output {
-    // A task that has spent its budget has its waker called by the runtime itself, which must not be re-entered there.
+    // Once a task's budget is spent, tokio calls its waker from inside the scheduler, where polling the task could panic.
     let mut event = unconstrained(event);
     poll_fn(|cx| {
         let waker = IN_PLACE.try_get().unwrap_or_else(|_| cx.waker().clone());

@@ -10,7 +10,7 @@ use stowage_model::{Decoder, Kind};
 use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{oneshot, watch};
 
-use crate::batching::OpenWrites;
+use crate::batching::{OpenWrites, PAUSE};
 use crate::client::RateLimit;
 use crate::connect::scheduler_client;
 use crate::control::Control;
@@ -60,7 +60,7 @@ pub fn run(options: Options) -> Result<(), Error> {
     let runtime = Builder::new_current_thread()
         .enable_all()
         .global_queue_interval(1)
-        .on_thread_park(open_writes.clone().pause_if_many())
+        .on_thread_park(open_writes.clone().pause_if_many(PAUSE))
         .build_local(LocalOptions::default())?;
     let profiles: Vec<String> = settings.profiles.iter().map(|profile| profile.name().to_string()).collect();
     let metrics = Metrics::new(&profiles);

@@ -35,7 +35,7 @@ struct Request {
 /// The webhook's end.
 pub(crate) struct DeskClient {
     requests: mpsc::Sender<Request>,
-    /// It may be [pausing](crate::batching), which a review must not wait for.
+    /// It is unparked for each review, to end a [pause](crate::batching).
     engine_thread: Thread,
     pods: Arc<PendingPods>,
 }

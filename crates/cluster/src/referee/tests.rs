@@ -14,6 +14,7 @@ use super::desk::MOST_PODS;
 use super::keeper::PATIENCE;
 use super::webhook::{DEADLINE, LARGEST_REVIEW};
 use super::*;
+use crate::batching::{MANY_WRITES, OpenWrites};
 use crate::client::Client;
 use crate::decode::{ObjectDecoder, WatchedKind};
 use crate::lease_deadline::LeaseDeadline;
@@ -176,8 +177,12 @@ async fn a_review_ends_a_pause_of_the_engines_thread() {
     let engine_thread = std::thread::spawn(|| {
         let (desk, client) = Desk::new();
         give.send(client).ok();
+        let open_writes = Arc::<OpenWrites>::default();
+        let _open = [(); MANY_WRITES].map(|()| open_writes.open());
+        let pause = open_writes.clone().pause_if_many(Duration::from_secs(3600));
+        pause();
         while !desk.has_work() {
-            std::thread::park();
+            pause();
         }
     });
     let review = Review::Binding { pod: decoder().pod(&theirs("a").to_string()).unwrap(), node: "n".into() };
