@@ -20,7 +20,7 @@ pub(crate) struct DomainCount {
     /// None until it is first used, and again after nodes were regrouped.
     pub(super) figures: RefCell<Option<Figures>>,
     pub(super) last_used: Cell<u64>,
-    /// Many cohorts may have been in it when it was made.
+    /// Many cohorts may have been in it when it was made, or have joined it since.
     pub(super) is_wide: Cell<bool>,
     /// Grows with every change to the figures.
     pub(super) revision: Cell<u64>,

@@ -36,19 +36,22 @@ struct Cohort {
 }
 
 impl Cohort {
-    fn weight(&self, count: &DomainCount) -> i32 {
-        count.declared.pods.weight(&self.template, self.terminating) as i32
-    }
-
     /// Starts to count in `count`, if that counts such pods. It must not have joined before.
     fn join(&mut self, count: &Rc<DomainCount>) {
-        let weight = self.weight(count);
+        let weight = count.declared.pods.weight(&self.template, self.terminating) as i32;
         if weight > 0 {
             if self.counts.len() == self.counts.capacity() {
                 self.counts.retain(|(known, _)| known.strong_count() > 0);
             }
             self.counts.push((Rc::downgrade(count), weight));
+            // Nearly all its weak references are those of its cohorts.
+            count.is_wide.update(|is_wide| is_wide || Rc::weak_count(count) > WIDE_COHORTS);
         }
+    }
+
+    /// Its weight in `count`, if it has joined that. The newest count is the likeliest to be asked for.
+    fn joined_weight(&self, count: &Rc<DomainCount>) -> Option<i32> {
+        self.counts.iter().rfind(|(known, _)| known.as_ptr() == Rc::as_ptr(count)).map(|(_, weight)| *weight)
     }
 }
 
@@ -261,7 +264,7 @@ impl CountIndex {
     fn count_from_cohorts(&mut self, count: &Rc<DomainCount>, nodes: &Nodes) {
         let layout = self.layout(count, nodes);
         let cohorts = self.cohorts.distinct_candidates(count).into_iter().map(|id| &self.cohorts.all[id]);
-        let counting = cohorts.map(|cohort| (cohort, cohort.weight(count))).filter(|(_, weight)| *weight > 0);
+        let counting = cohorts.filter_map(|cohort| Some((cohort, cohort.joined_weight(count)?)));
         let pods = counting.flat_map(|(cohort, weight)| cohort.slots.iter().map(move |slot| (*slot as Slot, weight)));
         count.figures.replace(Some(Figures::new(layout, pods.collect())));
         self.counted.push(Rc::downgrade(count));
