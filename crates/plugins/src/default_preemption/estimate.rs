@@ -29,6 +29,8 @@ pub(super) struct Outlines {
     resources: Vec<OneResource>,
     /// With the eviction rules that each was worked out for.
     reprieves: Vec<Option<(u64, Reprieve)>>,
+    /// For the node that was asked about last: a resource's place in `resources`, and how much more of it must be free.
+    lacks: Vec<(usize, i64)>,
     /// The last answer.
     cost: Cost,
 }
@@ -74,9 +76,6 @@ impl Step {
 /// whether evicting it breaks a budget. There is none if one of them is in a gang.
 type Reprieve = Option<Box<[(u32, bool)]>>;
 
-/// A resource's place in [`Outlines::resources`], and how much more of it must be free.
-type Lacks = SmallVec<[(usize, i64); 4]>;
-
 impl Estimator for Outlines {
     fn forget(&mut self, slot: Slot) {
         forget(&mut self.residents, slot);
@@ -88,8 +87,8 @@ impl Estimator for Outlines {
     }
 
     fn least_cost(&mut self, node: &Crowded<'_>) -> Option<&[i64]> {
-        let Some(lacks) = self.lacks(node) else { return Some(&[]) };
-        self.cost = self.least_toll(node, &lacks)?.cost(0, 0);
+        let Some(()) = self.find_lacks(node) else { return Some(&[]) };
+        self.cost = self.least_toll(node)?.cost(0, 0);
         Some(self.answer(node))
     }
 
@@ -99,26 +98,26 @@ impl Estimator for Outlines {
         rules: u64,
         may_evict: &dyn Fn(&Pod) -> bool,
     ) -> Option<&[i64]> {
-        let Some(lacks) = self.lacks(node) else { return Some(&[]) };
+        let Some(()) = self.find_lacks(node) else { return Some(&[]) };
         let residents = entry(&mut self.residents, node.slot).get_or_insert_with(|| residents_of(node.node.pods()));
         let reprieve = entry(&mut self.reprieves, node.slot);
         if reprieve.as_ref().is_none_or(|(known, _)| *known != rules) {
             *reprieve = Some((rules, order_reprieve(residents, node, may_evict)));
         }
         let Some((_, Some(order))) = &self.reprieves[node.slot] else { return self.least_cost(node) };
-        self.cost = self.cost_of_reprieve(node.slot, order, lacks)?;
+        self.cost = self.cost_of_reprieve(node.slot, order)?;
         Some(self.answer(node))
     }
 }
 
 impl Outlines {
-    /// Outlines the node as far as its lacks call for. Gives nothing if an amount is too large for 64 bits.
+    /// Fills `lacks`, and outlines the node as far as they call for. Gives nothing if an amount is too large for 64 bits.
     #[inline]
-    fn lacks(&mut self, &Crowded { slot, node, needs, .. }: &Crowded<'_>) -> Option<Lacks> {
+    fn find_lacks(&mut self, &Crowded { slot, node, needs, .. }: &Crowded<'_>) -> Option<()> {
         if self.resources.len() > MOST_OTHER_RESOURCES + needs.len() {
             self.resources.clear();
         }
-        let mut lacks = Lacks::new();
+        self.lacks.clear();
         for (resource, needed) in needs {
             let at = self.resources.iter().position(|known| known.resource == *resource).unwrap_or_else(|| {
                 self.resources.push(OneResource { resource: resource.clone(), free: Vec::new(), sizes: Vec::new() });
@@ -133,13 +132,12 @@ impl Outlines {
             if lacking > 0 {
                 let sizes = entry(sizes, slot);
                 if sizes.is_none() {
-                    let residents = entry(&mut self.residents, slot).get_or_insert_with(|| residents_of(node.pods()));
-                    *sizes = Some(Sizes::of(resource, residents, node.pods())?);
+                    *sizes = Some(Sizes::of(resource, entry(&mut self.residents, slot), node.pods())?);
                 }
-                lacks.push((at, lacking));
+                self.lacks.push((at, lacking));
             }
         }
-        Some(lacks)
+        Some(())
     }
 
     #[inline]
@@ -157,8 +155,9 @@ impl Outlines {
 
     /// A toll that no set of the node's pods can beat, if it is to free all that is lacking.
     #[inline]
-    fn least_toll(&self, node: &Crowded<'_>, lacks: &Lacks) -> Option<Toll> {
-        let mut tolls = lacks
+    fn least_toll(&self, node: &Crowded<'_>) -> Option<Toll> {
+        let mut tolls = self
+            .lacks
             .iter()
             .map(|&(resource, lacking)| self.resources[resource].sizes[node.slot].as_ref()?.least_toll(lacking));
         let toll = match tolls.next() {
@@ -172,22 +171,25 @@ impl Outlines {
     }
 
     /// Takes all pods of `order` off the node, and puts back those that then fit.
-    fn cost_of_reprieve(&self, slot: Slot, order: &[(u32, bool)], mut lacks: Lacks) -> Option<Cost> {
+    fn cost_of_reprieve(&self, slot: Slot, order: &[(u32, bool)]) -> Option<Cost> {
         let pods = self.residents[slot].as_ref()?;
-        let requested = |resource: usize, pod: u32| {
-            let (steps, pod) = (self.steps(resource, slot), pod as usize);
+        let mut lacks = SmallVec::<[_; 4]>::new();
+        lacks.extend(self.lacks.iter().map(|&(resource, lacking)| (self.steps(resource, slot), lacking)));
+        let lacks = &mut lacks[..];
+        let requested = |steps: &[Step], pod: u32| {
+            let pod = pod as usize;
             steps[pod].freed - pod.checked_sub(1).map_or(0, |before| steps[before].freed)
         };
-        for (resource, lacking) in &mut lacks {
-            *lacking -= order.iter().map(|(pod, _)| requested(*resource, *pod)).sum::<i64>();
+        for (steps, lacking) in &mut *lacks {
+            *lacking -= order.iter().map(|(pod, _)| requested(steps, *pod)).sum::<i64>();
             if *lacking > 0 {
                 return None;
             }
         }
         let (mut victims, mut sum_of_priorities, mut broken_budgets, mut dearest) = (0, 0, 0, None);
         for &(pod, breaks_budget) in order {
-            if lacks.iter().all(|(resource, lacking)| lacking + requested(*resource, pod) <= 0) {
-                lacks.iter_mut().for_each(|(resource, lacking)| *lacking += requested(*resource, pod));
+            if lacks.iter().all(|(steps, lacking)| lacking + requested(steps, pod) <= 0) {
+                lacks.iter_mut().for_each(|(steps, lacking)| *lacking += requested(steps, pod));
             } else {
                 victims += 1;
                 sum_of_priorities += i64::from(pods[pod as usize].priority);
@@ -201,7 +203,9 @@ impl Outlines {
 }
 
 impl Sizes {
-    fn of(resource: &Resource, residents: &[Resident], pods: &[Arc<Pod>]) -> Option<Self> {
+    #[cold]
+    fn of(resource: &Resource, residents: &mut Option<Box<[Resident]>>, pods: &[Arc<Pod>]) -> Option<Self> {
+        let residents = residents.get_or_insert_with(|| residents_of(pods));
         let mut steps = Vec::with_capacity(residents.len());
         let (mut freed, mut largest) = (0_i64, 0);
         for peers in residents.chunk_by(|a, b| a.priority == b.priority) {
@@ -267,7 +271,8 @@ fn forget<T>(by_slot: &mut [Option<T>], slot: Slot) {
 
 fn order_reprieve(residents: &[Resident], node: &Crowded<'_>, may_evict: &dyn Fn(&Pod) -> bool) -> Reprieve {
     let all = node.node.pods();
-    let mut pods: Vec<_> = all.iter().filter(|pod| may_evict(pod)).collect();
+    let mut pods = Vec::with_capacity(all.len());
+    pods.extend(all.iter().filter(|pod| may_evict(pod)));
     if pods.iter().any(|pod| node.objects.is_in_gang(pod)) {
         return None;
     }
