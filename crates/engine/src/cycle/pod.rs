@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use stowage_framework::Refusal;
 use stowage_model::{Condition, Reason};
@@ -15,7 +16,7 @@ use crate::extenders::Verb;
 use crate::failure::Failure;
 use crate::pending::Notice;
 use crate::protocol::{Command, Question};
-use crate::queue::{Key, PodId, Sample, Unit, WakeOn};
+use crate::queue::{ClassId, Key, PodId, Sample, Unit, WakeOn};
 use crate::stats::AttemptResult;
 
 /// The most candidates for preemption that extenders are shown.
@@ -120,12 +121,6 @@ impl SchedulingCycle<'_> {
             PreemptionOutcome::Found(_) => (Key::Alone(pod.uid.clone()), false),
             _ => (self.class_key(id, plan), !is_nominated),
         };
-        let awaits_victims = matches!(outcome, PreemptionOutcome::Coming(_) | PreemptionOutcome::Found(_));
-        let recheck_at = (awaits_victims && self.handle.cache().evicts_for_devices(&pod)).then(|| {
-            let cache = self.handle.cache();
-            let for_devices = cache.nominated_slot(&pod.uid).and_then(|slot| cache.end_of_wait_for_devices(slot));
-            for_devices.unwrap_or(self.handle.now + VICTIM_RECHECK)
-        });
         let sample = Sample::new(pod, Rc::clone(plan), self.handle.cache().version());
         let handle = &mut self.handle;
         let prospect = handle.evaluator.decide(handle.pods.info(id), plan, |_, cycle| cycle.prospect())?;
@@ -134,6 +129,7 @@ impl SchedulingCycle<'_> {
         let needs_timer = plan.has_uncached_filter || !handle.pods.info(id).answers.is_empty();
         if nomination_stays && !needs_timer && !handle.pods.needs_message(id, class, handle.now) {
             handle.park(Unit::Pod(id), class, plan.reads(), None);
+            self.limit_wait_for_victims(id, class);
             return Ok(Some(AttemptResult::Unschedulable));
         }
 
@@ -160,13 +156,29 @@ impl SchedulingCycle<'_> {
         }
         handle.pods.forget_message(id);
         handle.park(Unit::Pod(id), class, plan.reads(), Some(Notice::warning(condition)));
-        if let Some(time) = recheck_at {
-            handle.pods.wake_by(class, time);
-        }
+        self.limit_wait_for_victims(id, class);
         if let Some(Candidate { slot, victims }) = chosen {
+            let handle = &mut self.handle;
             self.evictions.evict_for(&[(Arc::clone(handle.pods.pod(id)), slot)], has_new_nomination, &victims, handle);
         }
         Ok(Some(AttemptResult::Unschedulable))
+    }
+
+    /// Has a nominated pod tried again when it should stop waiting for a victim or its devices. No event marks that time.
+    fn limit_wait_for_victims(&mut self, id: PodId, class: ClassId) {
+        let (cache, pod, now) = (self.handle.cache(), self.handle.pods.pod(id), self.handle.now);
+        let Some(slot) = cache.nominated_slot(&pod.uid) else { return };
+        let for_devices =
+            cache.evicts_for_devices(pod).then(|| cache.end_of_wait_for_devices(slot).unwrap_or(now + VICTIM_RECHECK));
+        let is_queued = cache.queue_of(&pod.uid).is_some();
+        let victims = cache.state(slot).pods().iter().filter(|it| is_queued && it.terminating);
+        let overdue_times = victims.filter_map(|victim| {
+            let time = cache.ask_accounts(|accounts| accounts.overdue_at(victim, cache.store().objects()))??;
+            time.duration_since(SystemTime::UNIX_EPOCH).ok().filter(|time| *time > now)
+        });
+        if let Some(time) = overdue_times.chain(for_devices).min() {
+            self.handle.pods.wake_by(class, time);
+        }
     }
 
     /// Whether the pod has extenders that filter, and no answer from them.

@@ -129,14 +129,17 @@ impl<'a> CycleContext<'a> {
     /// Why nobody should be evicted for the pod now.
     pub fn hold_off(self) -> Option<String> {
         let hopeful = self.nominated.filter(|slot| Judge::new(self).outcome(*slot) != Outcome::Hopeless);
-        let pods = hopeful.map(|slot| self.cache.pods_as_they_will_be(slot, self.pod).collect::<Vec<_>>());
+        // Stages tell a pod's victims by their priority, which says nothing between queues.
+        let is_not_awaited = |it: &Arc<Pod>| {
+            it.terminating
+                && self.is_queued()
+                && self.cache.placed(&it.uid).is_some()
+                && !self.may_evict(it, self.cache.store().objects())
+        };
+        let pods_on = |slot| self.cache.pods_as_they_will_be(slot, self.pod).filter(|it| !is_not_awaited(it));
+        let pods = hopeful.map(|slot| Vec::from_iter(pods_on(slot)));
         self.post_filters().find_map(|post_filter| post_filter.hold_off(self.pod, pods.as_deref())).or_else(|| {
-            // Stages tell a pod's victims by their priority, which says nothing between queues.
-            let is_victim = |it: &Arc<Pod>| {
-                it.terminating
-                    && it.preempted
-                    && (self.cache.placed(&it.uid).is_none() || self.may_evict(it, self.cache.store().objects()))
-            };
+            let is_victim = |it: &Arc<Pod>| it.terminating && it.preempted;
             (self.is_queued() && pods?.iter().any(is_victim)).then(|| VICTIMS_LEAVING.to_owned())
         })
     }

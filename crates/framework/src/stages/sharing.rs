@@ -1,6 +1,7 @@
 //! The stage that shares a cluster between queues.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use stowage_model::{Name, Pod, Uid};
 
@@ -94,6 +95,10 @@ pub trait Accounts {
 
     /// What it says of `pod` evicting `victim`. It counts as an [`EvictionRule`](crate::EvictionRule).
     fn consent(&self, pod: &Pod, victim: &Pod, objects: Objects<'_>) -> Consent;
+
+    /// When [`Accounts::consent`] stops allowing `victim`, which is terminating, because it has stayed too long. A pod
+    /// that waits for it is tried again then.
+    fn overdue_at(&self, victim: &Pod, objects: Objects<'_>) -> Option<SystemTime>;
 
     /// False only if [`Accounts::consent`] allows `pod` to evict nobody who is not leaving already. It should be quick.
     /// If time alone can change that consent, this must say when, with [`Objects::has_passed`].

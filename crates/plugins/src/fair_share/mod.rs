@@ -16,6 +16,7 @@ mod tree;
 mod turns;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use stowage_framework::{
     Accounts, Cluster, Consent, Entitlement, Head, Objects, Plugin, QueueId, QueueReport, Refusal, Sharing, Standing,
@@ -103,6 +104,10 @@ impl Accounts for Queues {
 
     fn consent(&self, pod: &Pod, victim: &Pod, objects: Objects<'_>) -> Consent {
         self.reclaim.consent(pod, victim, &self.books, objects.now())
+    }
+
+    fn overdue_at(&self, victim: &Pod, objects: Objects<'_>) -> Option<SystemTime> {
+        Some(crate::default_preemption::overdue_at(victim, objects.now()))
     }
 
     fn may_reclaim(&self, pod: &Pod, objects: Objects<'_>) -> bool {

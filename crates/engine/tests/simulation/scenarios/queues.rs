@@ -1,6 +1,9 @@
 //! Stories of queues.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
+use stowage_apiserver::Lifetime;
 use stowage_engine::Command;
 use stowage_model::Queue;
 
@@ -72,6 +75,26 @@ fn a_guarantee_is_taken_back_from_a_higher_priority_and_the_victim_is_told_why()
     });
     assert_eq!(cause, Some("queue owner takes back guaranteed room that queue guest had borrowed"));
     assert_eq!((story.run(), story.bound()), (vec!["visit".into()], vec!["train"]));
+}
+
+#[test]
+fn a_claimant_looks_elsewhere_a_minute_after_its_victims_grace_period() {
+    for priority in [-10, 0, 100] {
+        let mut story = Story::new(&["a", "b"]);
+        story.add([queue("guest", json!({})), queue("owner", json!({"guarantee": {"cpu": 1}}))]);
+        for node in ["a", "b"] {
+            story.add([with(running("guest", node, 1000, node, 0), "priority", priority.into())]);
+            story.server.set_lifetime(node, Lifetime { runs_for: None, grace_period: Duration::from_secs(30) });
+        }
+        story.add([queued("owner", "train", 1000)]);
+        // The server's clock stands still, so no victim ever ends.
+        let [first, meanwhile, second] = [0, 89, 1].map(|seconds| {
+            story.wait(seconds);
+            story.run()
+        });
+        assert_eq!((first.len(), meanwhile.len()), (1, 0));
+        assert!(second.len() == 1 && second != first, "{second:?} after {first:?}, at the priority {priority}");
+    }
 }
 
 /// A pod of `queue` that has run on `node` since this minute.
