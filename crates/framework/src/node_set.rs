@@ -140,7 +140,9 @@ impl NodeSet {
     }
 }
 
-pub(crate) fn ones(word: u64) -> impl Iterator<Item = usize> {
+/// The places of the bits that are set in `word`, lowest first.
+#[inline]
+pub fn ones(word: u64) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)))
         .take_while(|rest| *rest != 0)
         .map(|rest| rest.trailing_zeros() as usize)

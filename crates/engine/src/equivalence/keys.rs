@@ -60,6 +60,11 @@ impl Keys {
         self.levels = Levels::of_keys(live, &self.by_slot, MOST_LEVELS);
     }
 
+    /// The greatest key of any node, if it has levels.
+    pub fn greatest_level(&self) -> Option<i32> {
+        Some(self.levels.as_ref()?.as_slice().last()?.value)
+    }
+
     /// The greatest key of a node in all of `sets`, unless it is below `floor`. Only for sums.
     pub fn best(&self, sets: &[&NodeSet], floor: i64) -> Option<i32> {
         let reaches = |value: i32| i64::from(value) >= floor;

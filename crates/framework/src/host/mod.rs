@@ -20,6 +20,7 @@ pub use store::Store;
 
 pub use multiversion;
 
+pub use crate::node_set::ones;
 pub use crate::survey::{AnySurvey, Findings};
 
 /// Compiles a function for several sets of vector instructions, and picks one when it first runs.
