@@ -3,13 +3,14 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
 use stowage_model::{
     AffinityRole, Api, DecodeError, Interner, Labels, Meta, Name, Object, Pod, PodAffinityRule, Shared, Spec, Tag,
     Template, Uid,
 };
 
 use crate::host::{Enabled, Nodes, Read};
-use crate::{Gang, GangKey, Objects, Point, Slot};
+use crate::{Gang, GangKey, Objects, Outsider, Point, Slot};
 
 /// A plugin's input for a pod; `None` if it has nothing to say; or why the pod cannot be placed at all.
 pub type Prepared<T> = Result<Option<T>, Refusal>;
@@ -139,26 +140,40 @@ impl<'a> Context<'a> {
     /// Each distinct affinity rule of the placed pods that may be about this pod. Its selector matches the pod's
     /// labels, but the caller must check that it covers the pod's namespace.
     pub fn placed_rules(&self) -> impl Iterator<Item = &'a Shared<PodAffinityRule>> + use<'a> {
-        self.placed_rules_with(|_| true)
+        let labels = &self.pod().labels;
+        self.rules_filed_for_pod(|_| true)
+            .filter(|(key, placed)| placed.selects(key, labels))
+            .map(|(_, placed)| &placed.rule)
     }
 
-    /// The same, of only those whose role `is_wanted`.
+    /// The same, of only those whose role `is_wanted`. Of [exclusive](Outsider::is_exclusive) rules that differ only in
+    /// the values that they select by, it gives one, since those are counted together.
     pub fn placed_rules_with<F: Fn(AffinityRole) -> bool>(
         &self,
         is_wanted: F,
     ) -> impl Iterator<Item = &'a Shared<PodAffinityRule>> + use<'a, F> {
+        let (labels, mut given) = (&self.pod().labels, SmallVec::<[&Name; 2]>::new());
+        self.rules_filed_for_pod(is_wanted)
+            .filter(move |(key, placed)| {
+                let shape = placed.exclusive_shape.as_ref();
+                let is_new = shape.is_none_or(|shape| !given.contains(&shape)) && placed.selects(key, labels);
+                given.extend(shape.filter(|_| is_new));
+                is_new
+            })
+            .map(|(_, placed)| &placed.rule)
+    }
+
+    /// The rules that are filed under a value of the pod's labels, each with that label's key.
+    fn rules_filed_for_pod<F: Fn(AffinityRole) -> bool>(
+        &self,
+        is_wanted: F,
+    ) -> impl Iterator<Item = (&'a Name, &'a PlacedRule)> + use<'a, F> {
         let (Template { labels, namespace, .. }, objects) = (self.pod(), self.objects);
         let filed_under = move |(key, value): (&'a Name, &'a Name)| {
             let filed = [namespace, &ANY].map(|namespace| objects.tagged(PlacedRule::INDEX, namespace, value));
             filed.into_iter().flatten().map(move |placed: &PlacedRule| (key, placed))
         };
-        labels
-            .iter()
-            .chain([(&ANY, &ANY)])
-            .flat_map(filed_under)
-            .filter(move |(key, placed)| is_wanted(placed.rule.role) && placed.anchor().0 == *key)
-            .map(|(_, placed)| &placed.rule)
-            .filter(|rule| rule.term.selector.matches(labels))
+        labels.iter().chain([(&ANY, &ANY)]).flat_map(filed_under).filter(move |(_, placed)| is_wanted(placed.role))
     }
 }
 
@@ -168,6 +183,10 @@ impl<'a> Context<'a> {
 pub struct PlacedRule {
     meta: Meta,
     rule: Shared<PodAffinityRule>,
+    /// The rule's, again. With the next field, it lets thousands of rules be passed over without a look at any.
+    role: AffinityRole,
+    /// If the rule is exclusive, all of its term but what its selector asks of each label.
+    exclusive_shape: Option<Name>,
 }
 
 /// Stands for any namespace or label in the index of placed rules.
@@ -179,7 +198,18 @@ impl PlacedRule {
 
     /// It is named by its content, so that the order of rules, and with it a class, does not depend on their history.
     pub fn new(rule: Shared<PodAffinityRule>) -> Arc<Self> {
-        Arc::new(Self { meta: Meta { name: format!("{rule:?}").into(), ..Meta::default() }, rule })
+        let meta = Meta { name: format!("{rule:?}").into(), ..Meta::default() };
+        let exclusive_shape = Outsider::is_exclusive(&rule).then(|| {
+            let term = &rule.term;
+            let keys = Vec::from_iter(term.selector.requirements().iter().map(|it| &it.key));
+            format!("{:?}", (&term.topology_key, &term.namespaces, term.namespace_selector.is_some(), keys)).into()
+        });
+        Arc::new(Self { meta, role: rule.role, rule, exclusive_shape })
+    }
+
+    /// Whether it matches `labels`, and is filed under `key`. Several labels may have the value that it is filed under.
+    fn selects(&self, key: &Name, labels: &Labels) -> bool {
+        self.anchor().0 == key && self.rule.term.selector.matches(labels)
     }
 
     /// The label that it is filed under: a key, and the values that a pod may have there.

@@ -11,6 +11,9 @@ use super::tags::Tag;
 use super::tally::Tally;
 use crate::levels::Levels;
 
+/// With more levels than this, sorting the nodes into them a word at a time gains nothing.
+const MOST_LEVELS_AT_ONCE: usize = 64;
+
 /// A [`Count`] and its figures.
 #[derive(Debug)]
 pub(crate) struct DomainCount {
@@ -93,13 +96,17 @@ impl Figures {
         for (slot, pods) in pods {
             partition.domain(slot).into_iter().for_each(|domain| _ = by_domain.add(domain, pods));
         }
-        let mut levels = Levels::at_zero(partition.present.clone(), partition.domains);
-        let (mut pods, mut occupied) = (0, 0);
-        by_domain.each(|domain, here| {
-            shift(&mut levels, partition, domain, 0, here);
-            pods += here;
-            occupied += 1;
-        });
+        let by_slot = by_domain.as_slice().filter(|_| partition.has_a_domain_for_each_node());
+        let levels = by_slot
+            .and_then(|pods| Levels::of_keys(&partition.present, pods, MOST_LEVELS_AT_ONCE))
+            .unwrap_or_else(|| {
+                let mut levels = Levels::at_zero(partition.present.clone(), partition.domains);
+                by_domain.each(|domain, here| shift(&mut levels, partition, domain, 0, here));
+                levels
+            });
+        let occupied_levels = || levels.as_slice().iter().filter(|level| level.value > 0);
+        let occupied = occupied_levels().map(|level| level.size).sum();
+        let pods = occupied_levels().map(|level| level.size * level.value as u32).sum();
         Self { layout, by_domain, occupied, levels, pods }
     }
 

@@ -71,6 +71,11 @@ impl Partition {
         self.present.contains(slot).then(|| self.groups.as_ref().map_or(slot as Domain, |(of, _)| of[slot]))
     }
 
+    /// If so, a domain's number is its node's slot.
+    pub fn has_a_domain_for_each_node(&self) -> bool {
+        self.groups.is_none()
+    }
+
     /// Every domain's number is below this.
     pub fn numbers(&self) -> usize {
         self.groups.as_ref().map_or(self.present.capacity(), |(_, members)| members.len())

@@ -10,6 +10,6 @@ mod regrouping;
 mod tags;
 mod tally;
 
-pub(crate) use domain_count::DomainCount;
+pub(crate) use domain_count::{DomainCount, Figures};
 pub(crate) use index::CountIndex;
 pub(crate) use regrouping::Regrouping;

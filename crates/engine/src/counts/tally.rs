@@ -12,8 +12,8 @@ const DENSE_SHARE: usize = 8;
 #[derive(Debug)]
 pub(super) enum Tally {
     /// Without zeros.
-    Sparse(HashMap<Domain, u32>),
-    Dense(Vec<u32>),
+    Sparse(HashMap<Domain, i32>),
+    Dense(Vec<i32>),
 }
 
 impl Tally {
@@ -29,9 +29,14 @@ impl Tally {
     #[inline]
     pub fn get(&self, domain: Domain) -> u32 {
         match self {
-            Self::Sparse(pods) => pods.get(&domain).copied().unwrap_or(0),
-            Self::Dense(pods) => pods[domain as usize],
+            Self::Sparse(pods) => pods.get(&domain).map_or(0, |pods| *pods as u32),
+            Self::Dense(pods) => pods[domain as usize] as u32,
         }
+    }
+
+    /// Each domain's number, if they are kept as an array.
+    pub fn as_slice(&self) -> Option<&[i32]> {
+        if let Self::Dense(pods) = self { Some(pods) } else { None }
     }
 
     /// Returns the old number and the new one.
@@ -41,19 +46,21 @@ impl Tally {
             Self::Sparse(pods) => pods.entry(domain).or_default(),
             Self::Dense(pods) => &mut pods[domain as usize],
         };
-        let (old, new) = (*pods, pods.saturating_add_signed(change));
+        let (old, new) = (*pods, pods.saturating_add(change).max(0));
         *pods = new;
         if let (Self::Sparse(pods), 0) = (self, new) {
             pods.remove(&domain);
         }
-        (old, new)
+        (old as u32, new as u32)
     }
 
     /// Calls `visit` for each domain that holds pods, in no fixed order.
     pub fn each(&self, mut visit: impl FnMut(Domain, u32)) {
         match self {
-            Self::Sparse(pods) => pods.iter().for_each(|(domain, pods)| visit(*domain, *pods)),
-            Self::Dense(pods) => (0..).zip(pods).filter(|it| *it.1 > 0).for_each(|(domain, pods)| visit(domain, *pods)),
+            Self::Sparse(pods) => pods.iter().for_each(|(domain, pods)| visit(*domain, *pods as u32)),
+            Self::Dense(pods) => {
+                (0..).zip(pods).filter(|it| *it.1 > 0).for_each(|(domain, pods)| visit(domain, *pods as u32))
+            }
         }
     }
 }
