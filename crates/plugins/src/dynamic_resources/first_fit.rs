@@ -8,7 +8,7 @@ use stowage_model::devices::{Attribute, ResourceClaim};
 
 use super::demand::Demand;
 use super::search::Failure;
-use super::vacancies::Run;
+use super::vacancies::{Run, Runs};
 use super::wanted::Wish;
 
 /// One request, which has no alternatives.
@@ -21,18 +21,16 @@ struct Request<'a> {
 }
 
 /// Whether the search would succeed, if that can be told without it. There must be at most 64 runs.
-pub(super) fn settle(demand: &Demand, runs: &[Run]) -> Option<Result<(), Failure>> {
-    if runs.iter().any(|run| run.description.shareable) {
+pub(super) fn settle(demand: &Demand, runs: &Runs) -> Option<Result<(), Failure>> {
+    if runs.list.iter().any(|run| run.description.shareable) {
         return None;
     }
     let requests = requests(demand, runs)?;
-    if let Some(request) = first_in_short_supply(&requests, runs) {
-        return Some(Err(Failure::Unmet(request.wish.choice.name.clone())));
-    }
-    take_in_order(&requests, runs).map(Ok)
+    let unmet = |request: &Request<'_>| Err(Failure::Unmet(request.wish.choice.name.clone()));
+    take_in_order(&requests, &runs.list).map(Ok).or_else(|| first_in_short_supply(&requests, &runs.list).map(unmet))
 }
 
-fn requests<'a>(demand: &'a Demand, runs: &[Run]) -> Option<SmallVec<[Request<'a>; 16]>> {
+fn requests<'a>(demand: &'a Demand, runs: &Runs) -> Option<SmallVec<[Request<'a>; 16]>> {
     let mut requests = SmallVec::<[Request<'a>; 16]>::new();
     for (claim, wanted) in demand.open.iter().enumerate() {
         let mut devices = 0_usize;
@@ -40,22 +38,10 @@ fn requests<'a>(demand: &'a Demand, runs: &[Run]) -> Option<SmallVec<[Request<'a
             let [wish] = &wishes[..] else { return None };
             let count = wish.choice.count.filter(|_| !wish.choice.admin && wish.rank.is_none())?;
             devices = Some(devices.saturating_add(count)).filter(|all| *all <= ResourceClaim::MAX_DEVICES)?;
-            let runs = match requests.iter().find(|earlier| earlier.wish.suits_the_same(wish)) {
-                Some(earlier) => earlier.runs,
-                None => suitable(wish, runs)?,
-            };
-            requests.push(Request { claim, wish, count, runs });
+            requests.push(Request { claim, wish, count, runs: runs.suiting(wish)? });
         }
     }
     Some(requests)
-}
-
-fn suitable(wish: &Wish, runs: &[Run]) -> Option<u64> {
-    let mut bits = 0;
-    for (at, run) in runs.iter().enumerate() {
-        bits |= u64::from(wish.suits(&run.description).ok()?) << at;
-    }
-    Some(bits)
 }
 
 /// The first request that, with the earlier ones that can take nothing else, asks for more devices than suit it.

@@ -3,6 +3,7 @@
 //! There the search comes down to counting the devices that have room. What each has left is worked out once for all pods.
 //! In any other case, and on any error, the search answers.
 
+use std::cell::RefCell;
 use std::sync::{Arc, LazyLock};
 
 use smallvec::SmallVec;
@@ -14,9 +15,13 @@ use super::demand::{Demand, Reads, site};
 use super::first_fit;
 use super::inventory::{Inventory, Offer};
 use super::search::{Failure, share};
+use super::wanted::{Criteria, Wish};
 
 /// With more devices than this, the search might run out of steps where counting would not.
 const MOST_DEVICES: usize = 64;
+
+/// A node remembers which of its runs suit this many kinds of request.
+const MOST_CRITERIA: usize = 4;
 
 /// All profiles share it, so that a node keeps one digest for them.
 static VACANCIES: LazyLock<Arc<Vacancies>> = LazyLock::new(|| Arc::new(Vacancies));
@@ -31,10 +36,35 @@ pub(super) struct Run {
     left: Vec<Quantity>,
 }
 
+/// One node's runs.
+pub(super) struct Runs {
+    /// In the order of the search.
+    pub list: SmallVec<[Run; 1]>,
+    /// The latest answers of [`Runs::suiting`].
+    suiting: RefCell<Vec<(Shared<Criteria>, u64)>>,
+}
+
+impl Runs {
+    /// A bit for each run that suits `wish`. Nothing if a selector fails.
+    pub fn suiting(&self, wish: &Wish) -> Option<u64> {
+        let mut known = self.suiting.borrow_mut();
+        if let Some((_, bits)) = known.iter().find(|(criteria, _)| *criteria == wish.criteria) {
+            return Some(*bits);
+        }
+        let mut bits = 0;
+        for (at, run) in self.list.iter().enumerate() {
+            bits |= u64::from(wish.suits(&run.description).ok()?) << at;
+        }
+        known.truncate(MOST_CRITERIA - 1);
+        known.insert(0, (wish.criteria.clone(), bits));
+        Some(bits)
+    }
+}
+
 impl Digest for Vacancies {
     type Reads = Reads;
-    /// In the order of the search. Nothing if the node needs the search.
-    type Output = Option<SmallVec<[Run; 1]>>;
+    /// Nothing if the node needs the search.
+    type Output = Option<Runs>;
 
     fn digest(&self, node: View<'_, Reads>) -> Self::Output {
         let mut inventory = Inventory::default();
@@ -60,7 +90,7 @@ impl Digest for Vacancies {
                 run.left.extend(description.capacities.iter().map(|it| it.value - pool.granted(device, it)));
             }
         }
-        Some(runs)
+        Some(Runs { list: runs, suiting: RefCell::default() })
     }
 }
 
@@ -69,7 +99,7 @@ pub(super) fn settle(demand: &Demand, node: &Digested<'_, Vacancies>) -> Option<
     if demand.open.is_empty() || !demand.is_plain() {
         return None;
     }
-    count(demand, node).or_else(|| first_fit::settle(demand, (*node.by(&VACANCIES)).as_deref()?))
+    count(demand, node).or_else(|| first_fit::settle(demand, (*node.by(&VACANCIES)).as_ref()?))
 }
 
 /// What the search would find, if counting can tell.
@@ -81,7 +111,7 @@ pub(super) fn count(demand: &Demand, node: &Digested<'_, Vacancies>) -> Option<R
         return None;
     }
     let runs = node.by(&VACANCIES);
-    for Run { description, devices, left } in (*runs).as_ref()? {
+    for Run { description, devices, left } in &(*runs).as_ref()?.list {
         if !wish.suits(description).ok()? {
             continue;
         }

@@ -7,14 +7,21 @@ use std::sync::Arc;
 use ahash::HashMap;
 use parking_lot::Mutex;
 use stowage_framework::{Objects, Refusal};
-use stowage_model::devices::{Choice, ClaimSpec, ClassSpec, Constraint, Description, DeviceClass};
-use stowage_model::{Name, Quantity, Shared};
+use stowage_model::devices::{Choice, ClaimSpec, ClassSpec, Constraint, Description, DeviceClass, QualifiedName};
+use stowage_model::{Interner, Name, Quantity, Shared};
 
 use super::selector::Selector;
 use crate::cel::CompileError;
 
 /// The catalog is emptied when it has this many claims or selectors. Inputs keep theirs alive.
 const MAX_ENTRIES: usize = 256;
+
+/// All that decides which devices suit a [`Wish`].
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Criteria {
+    selectors: Box<[Name]>,
+    capacities: Box<[(QualifiedName, Quantity)]>,
+}
 
 /// A [`Choice`], ready to be tried.
 pub(super) struct Wish {
@@ -24,6 +31,7 @@ pub(super) struct Wish {
     pub class: Shared<ClassSpec>,
     /// Those that cover it, each with its place in the claim.
     pub constraints: Box<[(usize, Constraint)]>,
+    pub criteria: Shared<Criteria>,
     /// The class's, then its own.
     selectors: Box<[Arc<Selector>]>,
 }
@@ -42,12 +50,6 @@ impl Wish {
     pub(super) fn suits(&self, device: &Shared<Description>) -> Result<bool, String> {
         let grant = |(name, amount): &(_, Quantity)| device.capacity(name).and_then(|it| it.share(Some(*amount)));
         Ok(self.selects(device)? && self.choice.capacities.iter().all(|it| grant(it).is_some()))
-    }
-
-    /// True only if [`Wish::suits`] gives both the same answers.
-    pub(super) fn suits_the_same(&self, other: &Self) -> bool {
-        self.selectors.iter().map(Arc::as_ptr).eq(other.selectors.iter().map(Arc::as_ptr))
-            && self.choice.capacities == other.choice.capacities
     }
 
     /// Whether it might select some device of the same driver as `device`.
@@ -109,6 +111,7 @@ pub(crate) struct Catalog(Mutex<Entries>);
 struct Entries {
     claims: HashMap<Shared<ClaimSpec>, Arc<Wanted>>,
     selectors: HashMap<Name, Result<Arc<Selector>, CompileError>>,
+    criteria: Interner,
 }
 
 impl Catalog {
@@ -147,7 +150,9 @@ impl Entries {
             let refuse = |error| Refusal::Error(blame(choice, class, at, format_args!("CEL compile error: {error}")));
             known.clone().map_err(refuse)
         };
-        let selectors = class.selectors.iter().chain(&choice.selectors).enumerate().map(compile);
+        let sources = class.selectors.iter().chain(&choice.selectors);
+        let criteria =
+            Criteria { selectors: sources.clone().cloned().collect(), capacities: choice.capacities.clone() };
         let covers =
             |constraint: &Constraint| Choice::is_among(&choice.name, constraint.requests.iter().map(|it| &**it));
         Ok(Wish {
@@ -155,7 +160,8 @@ impl Entries {
             rank,
             class: class.clone(),
             constraints: spec.constraints.iter().cloned().enumerate().filter(|(_, it)| covers(it)).collect(),
-            selectors: selectors.collect::<Result<_, _>>()?,
+            criteria: self.criteria.share(criteria),
+            selectors: sources.enumerate().map(compile).collect::<Result<_, _>>()?,
         })
     }
 }
