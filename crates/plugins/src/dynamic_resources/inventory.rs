@@ -139,15 +139,23 @@ pub(super) fn current_slices<'a>(id: &PoolId, objects: Objects<'a>) -> Slices<'a
 }
 
 fn repeats_a_device(slices: &Slices<'_>) -> bool {
-    match &slices[..] {
-        [only] => only.repeats_a_name,
-        _ => {
-            let count = slices.iter().map(|slice| slice.name_hashes.len()).sum();
-            let (mut hashes, mut names) = (HashSet::with_capacity(count), HashSet::default());
-            !slices.iter().flat_map(|slice| &slice.name_hashes).all(|hash| hashes.insert(*hash))
-                && !slices.iter().flat_map(|slice| &*slice.devices).all(|device| names.insert(&device.name))
-        }
+    const BUCKETS_A_DEVICE: usize = 32;
+    if let [only] = &slices[..] {
+        return only.repeats_a_name;
     }
+    // Only the few names whose hashes share a bucket need to be compared.
+    let devices: usize = slices.iter().map(|slice| slice.name_hashes.len()).sum();
+    let mut buckets = vec![0_u8; (devices * BUCKETS_A_DEVICE).next_power_of_two()];
+    let last = buckets.len() - 1;
+    slices.iter().flat_map(|slice| &slice.name_hashes).for_each(|hash| {
+        let bucket = &mut buckets[*hash as usize & last];
+        *bucket = bucket.saturating_add(1);
+    });
+    let mut names = HashSet::with_capacity(2 * devices / BUCKETS_A_DEVICE);
+    slices.iter().any(|slice| {
+        let mut hashed = slice.name_hashes.iter().zip(&*slice.devices);
+        hashed.any(|(hash, device)| buckets[*hash as usize & last] > 1 && !names.insert(&device.name))
+    })
 }
 
 impl<'a> Pool<'a> {

@@ -89,6 +89,24 @@ fn only_complete_and_valid_pools_of_the_newest_generation_give_devices() {
 }
 
 #[test]
+fn a_large_pool_is_invalid_only_if_it_repeats_a_name() {
+    let rng = &mut fastrand::Rng::with_seed(0);
+    for repeats in [false, true].repeat(10) {
+        let mut names = Vec::from_iter(0..rng.usize(129..512));
+        let (earlier, later) = (rng.usize(..128), rng.usize(128..names.len()));
+        if repeats {
+            names[later] = earlier;
+        }
+        let pool = json!({"name": "p", "generation": 1, "resourceSliceCount": names.len().div_ceil(128)});
+        let mut world = World::new(names.chunks(128).enumerate().map(|(part, names)| {
+            let devices = names.iter().map(|name| json!({"name": format!("g{name}")})).collect();
+            slice(&format!("part-{part}"), devices, json!({"nodeName": "n", "pool": pool}))
+        }));
+        assert_eq!(world.judge(NONE, "n"), if repeats { "invalid resource pools were encountered" } else { "fits" });
+    }
+}
+
+#[test]
 fn a_partition_counts_against_its_counters_on_every_node() {
     let half = |name: &str, node: &str, set: &str| {
         let consumes = json!([{"counterSet": set, "counters": {"memory": {"value": "20Gi"}}}]);
