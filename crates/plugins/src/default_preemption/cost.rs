@@ -1,6 +1,7 @@
 //! What evicting some pods costs, and which disruption budgets it breaks.
 
 use std::cmp::Reverse;
+use std::hint::black_box;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -72,12 +73,30 @@ pub(super) fn put_age_first(cost: &mut [i64]) {
 
 /// The budgets that evicting `pod` takes from.
 pub(super) fn budgets_of<'a>(pod: &Pod, objects: Objects<'a>) -> impl Iterator<Item = &'a DisruptionBudget> {
+    filed_for(pod, objects).filter(|filed| filed.is_under_its_anchor() && filed.budget.charges(pod)).map(|it| it.budget)
+}
+
+/// A budget that an index gives for some pod.
+struct Filed<'a, 'p> {
+    budget: &'a DisruptionBudget,
+    /// The pod's label by whose value it was found.
+    key: Option<&'p Name>,
+}
+
+impl Filed<'_, '_> {
+    /// Several of a pod's labels may have the value that the budget is filed under. This holds for one of them.
+    fn is_under_its_anchor(&self) -> bool {
+        self.budget.anchor().map(|(key, _)| key) == self.key
+    }
+}
+
+fn filed_for<'a, 'p>(pod: &'p Pod, objects: Objects<'a>) -> impl Iterator<Item = Filed<'a, 'p>> {
     let anchored = pod.template.labels.iter().flat_map(move |(key, value)| {
-        let filed = objects.tagged::<DisruptionBudget>(DisruptionBudget::BY_LABEL, pod.namespace(), value);
-        filed.filter(move |budget| budget.anchor().is_some_and(|(own, _)| own == key))
+        let budgets = objects.tagged(DisruptionBudget::BY_LABEL, pod.namespace(), value);
+        budgets.map(move |budget| Filed { budget, key: Some(key) })
     });
     let others = objects.tagged(DisruptionBudget::UNANCHORED, pod.namespace(), &Name::default());
-    anchored.chain(others).filter(|budget| budget.charges(pod))
+    anchored.chain(others.map(|budget| Filed { budget, key: None }))
 }
 
 pub(super) fn budgets_in<'a>(
@@ -99,9 +118,27 @@ pub(super) fn sort_and_charge(
     drawn: impl Fn(&Allowance) -> u32,
 ) -> Vec<bool> {
     pods.sort_by_cached_key(|pod| strict_importance(pod));
-    let has_budgets = pods.iter().any(|pod| budgets_in(pod.namespace(), objects).next().is_some());
+    let mut breaks_budget = vec![false; pods.len()];
+    if pods.iter().all(|pod| budgets_in(pod.namespace(), objects).next().is_none()) {
+        return breaks_budget;
+    }
+    // Labels and budgets are seldom in the processor's cache. Taking each step for all pods lets the misses overlap.
+    pods.iter().flat_map(|pod| pod.template.labels.iter()).for_each(|(_, value)| prefetch(value));
+    let mut found = SmallVec::<[_; 32]>::new();
+    pods.iter().enumerate().for_each(|(at, pod)| filed_for(pod, objects).for_each(|filed| found.push((at, filed))));
+    found.iter().filter_map(|(_, filed)| filed.budget.anchor()?.1.first()).for_each(prefetch);
     let mut budgets = Budgets::default();
-    pods.iter().map(|pod| has_budgets && budgets.charge(pod, objects, &drawn)).collect()
+    for (at, filed) in found {
+        if filed.is_under_its_anchor() && filed.budget.charges(pods[at]) {
+            breaks_budget[at] |= budgets.draw(filed.budget, &drawn);
+        }
+    }
+    breaks_budget
+}
+
+/// Reads `name` only so that it is in the processor's cache when it is needed.
+fn prefetch(name: &Name) {
+    black_box(name.is_heap_allocated());
 }
 
 /// What is left of the budgets that some victims have taken from.
@@ -112,15 +149,15 @@ impl<'a> Budgets<'a> {
     /// Takes `pod` from every budget that selects it, and returns whether that overdraws one. `drawn` says how much
     /// earlier evictions have taken.
     pub fn charge(&mut self, pod: &Pod, objects: Objects<'a>, drawn: impl Fn(&Allowance) -> u32) -> bool {
-        let mut overdraws = false;
-        for budget in budgets_of(pod, objects) {
-            let at = self.0.iter().position(|(known, _)| std::ptr::eq(*known, budget)).unwrap_or_else(|| {
-                self.0.push((budget, i64::from(budget.allowed) - i64::from(drawn(&allowance(budget)))));
-                self.0.len() - 1
-            });
-            self.0[at].1 -= 1;
-            overdraws |= self.0[at].1 < 0;
-        }
-        overdraws
+        budgets_of(pod, objects).filter(|budget| self.draw(budget, &drawn)).count() > 0
+    }
+
+    fn draw(&mut self, budget: &'a DisruptionBudget, drawn: impl Fn(&Allowance) -> u32) -> bool {
+        let at = self.0.iter().position(|(known, _)| std::ptr::eq(*known, budget)).unwrap_or_else(|| {
+            self.0.push((budget, i64::from(budget.allowed) - i64::from(drawn(&allowance(budget)))));
+            self.0.len() - 1
+        });
+        self.0[at].1 -= 1;
+        self.0[at].1 < 0
     }
 }
