@@ -151,6 +151,12 @@ impl Appraiser<'_, '_> {
         }
     }
 
+    /// See [`Estimator::cannot_beat`].
+    pub fn cannot_beat(&self, bar: &[i64], first: Slot, nodes: u64) -> u64 {
+        let estimator = self.estimator.as_ref().filter(|_| self.without_leavers.is_none());
+        estimator.map_or(0, |estimator| estimator.cannot_beat(bar, &self.needs, first, nodes))
+    }
+
     /// Whether [`Appraiser::close_cost`] is about as quick for this node.
     #[inline]
     pub fn has_refined(&self, slot: Slot) -> bool {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use ahash::{HashMap, HashSet};
 use stowage_framework::facet::{self, Mask};
+use stowage_framework::host::ones;
 use stowage_framework::{Facets, NodeSet, Proposal, Slot};
 use stowage_model::Pod;
 
@@ -177,26 +178,37 @@ impl Ranking {
     }
 }
 
-/// The `most` of `nodes` that could cost least. It takes those on which there can be no proposal out of `nodes`.
+/// The `most` of `nodes` that could cost least. It takes out of `nodes` those on which it finds that there can be no
+/// proposal.
 fn cheapest(nodes: &mut NodeSet, most: usize, appraiser: &mut Appraiser<'_, '_>) -> BinaryHeap<Place> {
+    /// The cost that a node must beat. Slots come in ascending order, so a tie loses.
+    fn bar(cheapest: &BinaryHeap<Place>, most: usize) -> Option<&[i64]> {
+        cheapest.peek().filter(|_| cheapest.len() == most).map(|(cost, _)| &**cost)
+    }
     let mut cheapest = BinaryHeap::<Place>::new();
-    nodes.retain(|slot| {
-        let dearest = cheapest.peek().filter(|_| cheapest.len() == most);
-        // Slots come in ascending order, so a tie loses.
-        let loses = |cost: &[i64]| dearest.is_some_and(|(dearest, _)| *cost >= **dearest);
-        let has_refined = appraiser.has_refined(slot);
-        let cost = match appraiser.least_cost(slot) {
-            Some(cost) if has_refined && !loses(cost) => appraiser.close_cost(slot),
-            cost => cost,
-        };
-        if let Some(cost) = cost.filter(|cost| !loses(cost)) {
-            if dearest.is_some() {
-                cheapest.pop();
+    for word in 0..nodes.words().len() {
+        let (first, members) = (word * u64::BITS as Slot, nodes.words()[word]);
+        let losers = bar(&cheapest, most).map_or(0, |bar| appraiser.cannot_beat(bar, first, members));
+        for slot in ones(members & !losers).map(|bit| first + bit) {
+            let bar = bar(&cheapest, most);
+            let wins = |cost: &[i64]| bar.is_none_or(|bar| cost < bar);
+            let has_refined = appraiser.has_refined(slot);
+            let cost = match appraiser.least_cost(slot) {
+                Some(cost) if has_refined && wins(cost) => appraiser.close_cost(slot),
+                cost => cost,
+            };
+            match cost {
+                None => nodes.set(slot, false),
+                Some(cost) if wins(cost) => {
+                    if bar.is_some() {
+                        cheapest.pop();
+                    }
+                    cheapest.push((cost.into(), slot));
+                }
+                Some(_) => {}
             }
-            cheapest.push((cost.into(), slot));
         }
-        cost.is_some()
-    });
+    }
     cheapest
 }
 

@@ -87,6 +87,12 @@ pub trait Estimator {
     /// A bound that is quick enough to ask for on every node.
     fn least_cost(&mut self, node: &Crowded<'_>) -> Option<&[i64]>;
 
+    /// Those of `nodes` for which [`Estimator::least_cost`] is known to give no less than `bar`, for a pod that is in no
+    /// queue. Bit `n` stands for the slot `first + n`. It may leave any out.
+    fn cannot_beat(&self, _bar: &[i64], _needs: &[(Resource, Amount)], _first: Slot, _nodes: u64) -> u64 {
+        0
+    }
+
     /// A closer bound, for a node on which [`Crowded::needs`] is all that evictions change. `may_evict` gives the same
     /// answers whenever `rules` is the same.
     fn least_cost_of_room(

@@ -9,7 +9,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use stowage_framework::{Crowded, Estimator, Slot};
+use stowage_framework::host::ones;
+use stowage_framework::{Crowded, Estimator, NodeState, Slot};
 use stowage_model::{Amount, Pod, Resource};
 
 use super::cost::{Cost, Toll, importance, put_age_first, sort_and_charge};
@@ -29,8 +30,6 @@ pub(super) struct Outlines {
     resources: Vec<OneResource>,
     /// With the eviction rules that each was worked out for.
     reprieves: Vec<Option<(u64, Reprieve)>>,
-    /// For the node that was asked about last: a resource's place in `resources`, and how much more of it must be free.
-    lacks: Vec<(usize, i64)>,
     /// The last answer.
     cost: Cost,
 }
@@ -87,9 +86,33 @@ impl Estimator for Outlines {
     }
 
     fn least_cost(&mut self, node: &Crowded<'_>) -> Option<&[i64]> {
-        let Some(()) = self.find_lacks(node) else { return Some(&[]) };
-        self.cost = self.least_toll(node)?.cost(0, 0);
+        let (mut toll, mut is_hopeless) = (None, false);
+        let join = |_, sizes: &Sizes, lacking| match sizes.least_toll(lacking) {
+            Some(next) => toll = Some(toll.map_or(next, |so_far| both(so_far, next))),
+            None => is_hopeless = true,
+        };
+        let Some(()) = self.visit_lacks(node, join) else { return Some(&[]) };
+        let toll = toll.or_else(|| toll_of_least_important(node.node.pods()))?;
+        if is_hopeless || toll.highest_priority >= node.priority_ceiling {
+            return None;
+        }
+        self.cost = toll.cost(0, 0);
         Some(self.answer(node))
+    }
+
+    /// The bound for one resource alone is never above that for all.
+    fn cannot_beat(&self, bar: &[i64], needs: &[(Resource, Amount)], first: Slot, nodes: u64) -> u64 {
+        let Ok(bar) = Cost::try_from(bar) else { return 0 };
+        let mut losers = 0;
+        for (resource, needed) in needs {
+            let known = self.resources.iter().find(|known| known.resource == *resource);
+            let (Some(known), Ok(needed)) = (known, i64::try_from(*needed)) else { return 0 };
+            for bit in ones(nodes & !losers) {
+                let toll = known.least_toll(first + bit, needed);
+                losers |= u64::from(toll.is_some_and(|toll| toll.cost(0, 0) >= bar)) << bit;
+            }
+        }
+        losers
     }
 
     fn least_cost_of_room(
@@ -98,46 +121,54 @@ impl Estimator for Outlines {
         rules: u64,
         may_evict: &dyn Fn(&Pod) -> bool,
     ) -> Option<&[i64]> {
-        let Some(()) = self.find_lacks(node) else { return Some(&[]) };
+        let mut lacks = SmallVec::<[_; 4]>::new();
+        let Some(()) = self.visit_lacks(node, |at, _, lacking| lacks.push((at, lacking))) else { return Some(&[]) };
         let residents = entry(&mut self.residents, node.slot).get_or_insert_with(|| residents_of(node.node.pods()));
         let reprieve = entry(&mut self.reprieves, node.slot);
         if reprieve.as_ref().is_none_or(|(known, _)| *known != rules) {
             *reprieve = Some((rules, order_reprieve(residents, node, may_evict)));
         }
         let Some((_, Some(order))) = &self.reprieves[node.slot] else { return self.least_cost(node) };
-        self.cost = self.cost_of_reprieve(node.slot, order)?;
+        self.cost = self.cost_of_reprieve(node.slot, &lacks, order)?;
         Some(self.answer(node))
     }
 }
 
 impl Outlines {
-    /// Fills `lacks`, and outlines the node as far as they call for. Gives nothing if an amount is too large for 64 bits.
-    #[inline]
-    fn find_lacks(&mut self, &Crowded { slot, node, needs, .. }: &Crowded<'_>) -> Option<()> {
+    /// Visits each resource of which the node has too little: its place in `resources`, its sizes, and how much more must
+    /// be free. Gives nothing if an amount is too large for 64 bits.
+    #[inline(always)]
+    fn visit_lacks(&mut self, node: &Crowded<'_>, mut visit: impl FnMut(usize, &Sizes, i64)) -> Option<()> {
+        let &Crowded { slot, node, needs, .. } = node;
         if self.resources.len() > MOST_OTHER_RESOURCES + needs.len() {
             self.resources.clear();
         }
-        self.lacks.clear();
         for (resource, needed) in needs {
-            let at = self.resources.iter().position(|known| known.resource == *resource).unwrap_or_else(|| {
-                self.resources.push(OneResource { resource: resource.clone(), free: Vec::new(), sizes: Vec::new() });
-                self.resources.len() - 1
-            });
+            let at = self.resources.iter().position(|known| known.resource == *resource);
+            let at = at.unwrap_or_else(|| self.add_resource(resource));
             let OneResource { free, sizes, .. } = &mut self.resources[at];
-            let free = entry(free, slot);
-            if free.is_none() {
-                *free = (node.room().resources.get(resource) - node.load().requested.get(resource)).try_into().ok();
-            }
-            let lacking = i64::try_from(needed - Amount::from((*free)?)).ok()?;
+            let free = match free.get(slot) {
+                Some(Some(free)) => *free,
+                _ => note_free(free, resource, slot, node)?,
+            };
+            let lacking = i64::try_from(needed - Amount::from(free)).ok()?;
             if lacking > 0 {
-                let sizes = entry(sizes, slot);
-                if sizes.is_none() {
-                    *sizes = Some(Sizes::of(resource, entry(&mut self.residents, slot), node.pods())?);
+                match sizes.get(slot) {
+                    Some(Some(sizes)) => visit(at, sizes, lacking),
+                    _ => {
+                        let fresh = Sizes::of(resource, entry(&mut self.residents, slot), node.pods())?;
+                        visit(at, entry(sizes, slot).insert(fresh), lacking);
+                    }
                 }
-                self.lacks.push((at, lacking));
             }
         }
         Some(())
+    }
+
+    #[cold]
+    fn add_resource(&mut self, resource: &Resource) -> usize {
+        self.resources.push(OneResource { resource: resource.clone(), free: Vec::new(), sizes: Vec::new() });
+        self.resources.len() - 1
     }
 
     #[inline]
@@ -153,28 +184,11 @@ impl Outlines {
         &self.cost
     }
 
-    /// A toll that no set of the node's pods can beat, if it is to free all that is lacking.
-    #[inline]
-    fn least_toll(&self, node: &Crowded<'_>) -> Option<Toll> {
-        let mut tolls = self
-            .lacks
-            .iter()
-            .map(|&(resource, lacking)| self.resources[resource].sizes[node.slot].as_ref()?.least_toll(lacking));
-        let toll = match tolls.next() {
-            Some(first) => tolls.try_fold(first?, |so_far, next| Some(both(so_far, next?)))?,
-            None => {
-                let (Reverse(priority), started) = node.node.pods().iter().map(|pod| importance(pod)).max()?;
-                Toll { highest_priority: priority.into(), sum_of_priorities: priority.into(), victims: 1, started }
-            }
-        };
-        (toll.highest_priority < node.priority_ceiling).then_some(toll)
-    }
-
     /// Takes all pods of `order` off the node, and puts back those that then fit.
-    fn cost_of_reprieve(&self, slot: Slot, order: &[(u32, bool)]) -> Option<Cost> {
+    fn cost_of_reprieve(&self, slot: Slot, by_resource: &[(usize, i64)], order: &[(u32, bool)]) -> Option<Cost> {
         let pods = self.residents[slot].as_ref()?;
         let mut lacks = SmallVec::<[_; 4]>::new();
-        lacks.extend(self.lacks.iter().map(|&(resource, lacking)| (self.steps(resource, slot), lacking)));
+        lacks.extend(by_resource.iter().map(|&(resource, lacking)| (self.steps(resource, slot), lacking)));
         let lacks = &mut lacks[..];
         let requested = |steps: &[Step], pod: u32| {
             let pod = pod as usize;
@@ -202,6 +216,15 @@ impl Outlines {
     }
 }
 
+impl OneResource {
+    /// Nothing unless the node is outlined, lacks the resource, and could free enough of it.
+    #[inline(always)]
+    fn least_toll(&self, slot: Slot, needed: i64) -> Option<Toll> {
+        let lacking = needed.checked_sub((*self.free.get(slot)?)?).filter(|lacking| *lacking > 0)?;
+        self.sizes.get(slot)?.as_ref()?.least_toll(lacking)
+    }
+}
+
 impl Sizes {
     #[cold]
     fn of(resource: &Resource, residents: &mut Option<Box<[Resident]>>, pods: &[Arc<Pod>]) -> Option<Self> {
@@ -223,7 +246,7 @@ impl Sizes {
 
     /// The most important victim is no earlier than the pod at which the first ones have freed enough. The rest of the
     /// toll counts only between sets whose highest priority is that pod's.
-    #[inline]
+    #[inline(always)]
     fn least_toll(&self, lacking: i64) -> Option<Toll> {
         let too_few = self.first_steps.iter().filter(|step| step.freed < lacking).count();
         let later = || self.steps.iter().find(|step| step.freed >= lacking);
@@ -232,6 +255,19 @@ impl Sizes {
         let sum_of_priorities = priority + (victims - 1) * self.first_steps[0].priority;
         Some(Toll { highest_priority: priority, sum_of_priorities, victims, started })
     }
+}
+
+/// The bound for a node that has enough of everything.
+#[cold]
+fn toll_of_least_important(pods: &[Arc<Pod>]) -> Option<Toll> {
+    let (Reverse(priority), started) = pods.iter().map(|pod| importance(pod)).max()?;
+    Some(Toll { highest_priority: priority.into(), sum_of_priorities: priority.into(), victims: 1, started })
+}
+
+#[cold]
+fn note_free(by_slot: &mut Vec<Option<i64>>, resource: &Resource, slot: Slot, node: &NodeState) -> Option<i64> {
+    let free = node.room().resources.get(resource) - node.load().requested.get(resource);
+    Some(*entry(by_slot, slot).insert(free.try_into().ok()?))
 }
 
 /// The bound for sets that must free two resources, given that for each.
