@@ -15,7 +15,7 @@ use crate::pending::Notice;
 use crate::queue::Unit;
 use crate::stats::{Attempt, AttemptResult};
 
-/// A gang that has evicted, or a pod that has evicted for devices, is tried again after this long at the latest, in case its victims never go.
+/// A gang that has evicted, or a pod that has done so for devices, waits at most this long before it is tried again.
 const VICTIM_RECHECK: Duration = Duration::from_secs(60);
 
 /// Turns a decision into its consequences: binding cycles, evictions, or a wait with a message. It lives for one
