@@ -144,7 +144,7 @@ fn preemptor(name: &str, rng: &mut Rng) -> Value {
 fn few_trials_give_the_victims_and_messages_of_a_trial_on_every_node() {
     let counts = [true, false].map(|_| Arc::<Counts>::default());
     let (mut victims, mut futile) = (0, 0);
-    for seed in 0..6 {
+    for seed in 0..8 {
         let rng = &mut Rng::with_seed(seed);
         let mut worlds = [world(true, &counts[0]), world(false, &counts[1])];
         let cluster = full_cluster(rng);
